@@ -1,0 +1,1 @@
+"""Streaming extreme multi-label classification."""

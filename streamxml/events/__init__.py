@@ -1,0 +1,1 @@
+"""Bytes to events: schema, field mapping, limits and file formats."""
