@@ -1,0 +1,1 @@
+"""What every kernel is built from: the compiler settings, flat memory and small routines."""

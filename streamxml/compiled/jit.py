@@ -1,0 +1,85 @@
+"""The two decorators that turn plain functions into machine code.
+
+Compiled code runs without numba's runtime, so passing arrays around costs no reference counting.
+In return it cannot allocate, copy a slice or return an array: callers pass scratch space in.
+"""
+
+import functools
+import hashlib
+import logging
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+from numba.core import event
+from numba.extending import register_jitable
+
+log = logging.getLogger(__name__)
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_ROOT = Path(__file__).resolve().parents[2]
+_IMPORT = re.compile(r"^from (streamxml[\w.]*) import (\w+)?", re.MULTILINE)
+
+
+def kernel(function: Function) -> Function:
+    """Compile a function that Python calls. It is cached on disk and releases the GIL."""
+    # numba notices a change to the kernel's own file only. The cache goes by qualified name, so a
+    # digest there keeps it from serving old copies of the routines that other files contribute.
+    function.__qualname__ += f"_{_digest(function.__module__)}"
+    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    try:
+        compiled.enable_caching()
+    except RuntimeError:
+        _warn_uncached()
+    return cast(Function, compiled)
+
+
+def routine(function: Function) -> Function:
+    """Compile a function that only kernels call. It is inlined into them."""
+    return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+@functools.cache
+def _source(module: str) -> str:
+    path = _ROOT.joinpath(*module.split(".")).with_suffix(".py")
+    return path.read_text(encoding="utf-8") if path.is_file() else ""
+
+
+@functools.cache
+def _digest(module: str) -> str:
+    """Return a digest of a module and of the compiled modules that it imports, however deep."""
+    found, pending = {module}, [module]
+    while pending:
+        for package, name in _IMPORT.findall(_source(pending.pop())):
+            for other in {package, f"{package}.{name}"} - found:
+                if "numba" in _source(other) or "compiled." in _source(other):
+                    found.add(other)
+                    pending.append(other)
+    return hashlib.sha256("".join(map(_source, sorted(found))).encode()).hexdigest()[:8]
+
+
+@functools.cache
+def _warn_uncached() -> None:
+    log.warning("No folder can hold compiled kernels. Set NUMBA_CACHE_DIR to start faster.")
+
+
+class _Announcer(event.Listener):
+    """Says, once, why the first run is slow."""
+
+    announced = False
+
+    def on_start(self, compilation: Any) -> None:
+        ours = compilation.data["dispatcher"].py_func.__module__.startswith("streamxml.")
+        if ours and not self.announced:
+            self.announced = True
+            log.info("Compiling kernels for this machine. They are cached for later runs.")
+
+    def on_end(self, compilation: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
