@@ -1,0 +1,1 @@
+"""Predict, score, learn and join feedback: deterministic, with no I/O and no clock."""

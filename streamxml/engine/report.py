@@ -1,0 +1,53 @@
+"""The engine's figures, as plain data for Prometheus, the status page and the commands."""
+
+import msgspec
+
+from streamxml.metrics.quality import Quality
+
+EVENT_OUTCOMES = ("labelled", "unlabelled", "feedback", "tombstone", "command", "served", "empty")
+JOIN_OUTCOMES = ("joined", "corrected", "repeated", "expired", "evicted", "unmatched", "forgotten")
+DELAY_BOUNDS = (1.0, 10.0, 60.0, 600.0, 3600.0, 21_600.0, 86_400.0, 259_200.0, 604_800.0)
+"""The upper bounds, in seconds, of the buckets of feedback delay."""
+
+
+class ModelReport(msgspec.Struct, frozen=True):
+    name: str
+    window: Quality
+    """Over the rolling window."""
+    total: Quality
+    """Over every scored event."""
+    labels: int
+    memory: dict[str, int]
+    """Bytes by part."""
+    evictions: dict[str, int]
+
+
+class Report(msgspec.Struct, frozen=True):
+    models: list[ModelReport]
+    """The published model, then its challengers."""
+    learned: int
+    """The `model_version` of the next prediction."""
+    events: dict[str, int]
+    """Inputs by each of EVENT_OUTCOMES."""
+    abstained: int
+    """Predictions that held no label."""
+    joins: dict[str, int]
+    """Held items and feedback by each of JOIN_OUTCOMES."""
+    held: int
+    """Ids that are held now."""
+    delay_counts: list[int]
+    """Joins by bucket of DELAY_BOUNDS, not cumulative, and then the later ones."""
+    delay_seconds: float
+    """The sum of their delays."""
+    last_label_time: float
+    """The `now` at which labels were last processed, or 0."""
+    drifts: int
+    """How often the published model's P@1 has fallen by more than chance explains."""
+    retired: int
+    memory: dict[str, int]
+    """Bytes of `models`, `held items` and `metrics`."""
+    memory_budget: int
+
+    @property
+    def published(self) -> ModelReport:
+        return self.models[0]

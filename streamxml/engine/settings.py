@@ -1,0 +1,78 @@
+"""The engine's settings, and how it divides its memory."""
+
+import math
+from collections import Counter
+
+import msgspec
+
+from streamxml.errors import SettingsError
+from streamxml.metrics.settings import MetricSettings
+from streamxml.model.settings import ModelSettings
+
+MIB = 1 << 20
+MAX_TOP_K = 100
+MIN_MODEL_MEMORY = 4 * MIB
+HOLD_SHARE = 8
+METRICS_SHARE = 16
+MAX_METRICS_MEMORY = 32 * MIB
+
+
+class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
+    model: ModelSettings = msgspec.field(default_factory=ModelSettings)
+    """The published model. Its own `memory` is replaced by a share of the whole budget."""
+    challengers: tuple[ModelSettings, ...] = ()
+    """Models that learn and are scored beside it, and are not published."""
+    memory: int = 1024 * MIB
+    """Bytes for the models, the held items and the metrics together."""
+    top_k: int = 5
+    threshold: float = 0.0
+    """Labels that score less are not published."""
+    hold_seconds: float = 7 * 86_400.0
+    """How long, in event time, an item and its feedback wait for each other."""
+    hold_memory: int | None = None
+    """The part of `memory` for held items: an eighth unless set."""
+    replicas: bool = False
+    """Whether replicas publish. The engine then publishes nothing, and scores what they served."""
+    metrics: MetricSettings = msgspec.field(default_factory=MetricSettings)
+
+    def __post_init__(self) -> None:
+        if not 1 <= self.top_k <= MAX_TOP_K:
+            raise SettingsError(f"top_k must be from 1 to {MAX_TOP_K}, not {self.top_k}")
+        if not 0 <= self.threshold <= 1:
+            raise SettingsError(f"threshold must be from 0 to 1, not {self.threshold}")
+        if not 0 < self.hold_seconds < math.inf:
+            raise SettingsError(f"hold_seconds must be above 0, not {self.hold_seconds}")
+        if self.hold_memory is not None and self.hold_memory < 0:
+            raise SettingsError(f"hold_memory must be 0 or more, not {self.hold_memory}")
+        if self.model_budget < MIN_MODEL_MEMORY:
+            raise SettingsError(
+                f"memory of {self.memory / MIB:g} MiB leaves {max(self.model_budget, 0) / MIB:.1f} "
+                f"MiB for each model after held items and metrics, and a model needs "
+                f"{MIN_MODEL_MEMORY // MIB} MiB"
+            )
+
+    @property
+    def hold_budget(self) -> int:
+        return self.memory // HOLD_SHARE if self.hold_memory is None else self.hold_memory
+
+    @property
+    def metrics_budget(self) -> int:
+        return min(self.memory // METRICS_SHARE, MAX_METRICS_MEMORY)
+
+    @property
+    def model_budget(self) -> int:
+        spare = self.memory - self.hold_budget - self.metrics_budget
+        return spare // (1 + len(self.challengers))
+
+    def models(self) -> dict[str, ModelSettings]:
+        """Return every model with its budget, the published one first.
+
+        A second model of the same kind is named like `ensemble-2`.
+        """
+        seen: Counter[str] = Counter()
+        named = {}
+        for model in (self.model, *self.challengers):
+            seen[model.name] += 1
+            name = model.name if seen[model.name] == 1 else f"{model.name}-{seen[model.name]}"
+            named[name] = msgspec.structs.replace(model, memory=self.model_budget)
+        return named

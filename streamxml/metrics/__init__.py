@@ -1,0 +1,1 @@
+"""Ranking measures, label propensities, rolling windows and drift."""
