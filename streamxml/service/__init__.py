@@ -1,0 +1,1 @@
+"""The running daemon: its loop, commits, health, Prometheus and HTTP."""

@@ -1,0 +1,1 @@
+"""Snapshots: their format, the directory that keeps them, and copies for replicas."""

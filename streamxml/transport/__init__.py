@@ -1,0 +1,1 @@
+"""Kafka, files and an in-memory log behind one small interface."""

@@ -1,0 +1,99 @@
+"""What the loop needs from a source of records and a place for its results."""
+
+import enum
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Protocol
+
+import msgspec
+
+from streamxml.errors import StreamxmlError
+from streamxml.state.checkpoint import Checkpoint, Position
+
+Headers = Sequence[tuple[str, bytes | None]]
+
+
+class Record(msgspec.Struct, gc=False):
+    offset: int
+    source: str
+    """Where it was read, such as `events/0/48950` or `tickets.csv:17`."""
+    value: bytes | None
+    key: bytes | None = None
+    timestamp: float | None = None
+    """Seconds since the epoch."""
+    headers: Headers | None = None
+
+
+class Kind(enum.Enum):
+    """What a partition holds."""
+
+    EVENTS = enum.auto()
+    CONTROL = enum.auto()
+    SERVED = enum.auto()
+
+
+class Batch(msgspec.Struct, gc=False):
+    """Consecutive records of one partition."""
+
+    partition: str
+    records: list[Record]
+    end: int
+    """The position after them. Offsets have gaps, so it can move without any record."""
+    kind: Kind = Kind.EVENTS
+
+
+class BrokerError(StreamxmlError):
+    """The cluster refuses us, or cannot be reached at the start."""
+
+    exit_code = 5
+
+
+class Interrupted(BrokerError):
+    """The connection failed and a commit's fate may be unknown. Connecting again may mend it."""
+
+
+class Fenced(StreamxmlError):
+    """Another learner has taken over this one's identity."""
+
+    exit_code = 6
+
+
+class Gap(StreamxmlError):
+    """The input no longer continues from the saved position."""
+
+    exit_code = 7
+
+
+class Transport(Protocol):
+    """Used from one thread: `open`, `replay`, then `poll`, `publish` and `commit` in a loop."""
+
+    commit_interval: float
+    """The seconds for which work may stay uncommitted."""
+    skipped: int
+    """The offsets passed over in gaps."""
+
+    def open(self, checkpoint: Checkpoint) -> bool:
+        """Connect at the checkpoint. Return whether the start had to jump away from it."""
+
+    def replay(self, order: Iterable[tuple[str, int]]) -> Iterator[Batch]:
+        """Yield what was committed after the checkpoint, following `order`'s (partition, end)."""
+
+    def poll(self, timeout: float) -> list[Batch] | None:
+        """Return new records, or None at the end of the input."""
+
+    def publish(self, batch: Batch, predictions: Sequence[object | None]) -> None:
+        """Send the prediction for each record that has one."""
+
+    def reject(self, record: Record, reason: str) -> None:
+        """Send a record to the dead letters."""
+
+    def commit(self) -> None:
+        """Make durable all that was published, together with the positions."""
+
+    def positions(self) -> dict[str, Position]:
+        """Return the position after the last batch handed out."""
+
+    def lag(self) -> dict[str, int]:
+        """Return the offsets left to read in each partition, as last seen."""
+
+    def close(self) -> None:
+        """Disconnect without committing. `open` may follow."""

@@ -1,0 +1,109 @@
+"""How to reach a cluster, and which topics to use."""
+
+from pathlib import Path
+from typing import Any
+
+import msgspec
+
+from streamxml.errors import SettingsError
+
+CLIENTS = ("kafka-python", "confluent")
+PROTOCOLS = ("PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL")
+MECHANISMS = ("PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "OAUTHBEARER")
+GUARANTEES = ("exactly-once", "at-least-once")
+CONTROL_SUFFIX = ".control"
+
+
+class KafkaSettings(msgspec.Struct, frozen=True, kw_only=True):
+    bootstrap_servers: str = "localhost:9092"
+    client: str = "kafka-python"
+    security_protocol: str = "PLAINTEXT"
+    ssl_ca: Path | None = None
+    ssl_cert: Path | None = None
+    ssl_key: Path | None = None
+    ssl_key_password: str | None = None
+    sasl_mechanism: str = "PLAIN"
+    sasl_username: str | None = None
+    sasl_password: str | None = None
+    oauth_hook: str | None = None
+    """`module:function`, which returns a token and its expiry in seconds since the epoch."""
+    options: dict[str, Any] = {}
+    """Passed to the client as they are, under its own names."""
+    timeout: float = 10.0
+    """The seconds to wait for the cluster to answer."""
+
+    def __post_init__(self) -> None:
+        _require_one_of("client", self.client, CLIENTS)
+        _require_one_of("security_protocol", self.security_protocol, PROTOCOLS)
+        _require_one_of("sasl_mechanism", self.sasl_mechanism, MECHANISMS)
+        if self.timeout <= 0:
+            raise SettingsError(f"the broker timeout must be positive, not {self.timeout}")
+        if (self.ssl_ca or self.ssl_cert or self.ssl_key) and not self.uses_tls:
+            raise SettingsError("certificates need --security-protocol SSL or SASL_SSL")
+        if self.ssl_key and not self.ssl_cert:
+            raise SettingsError("--ssl-key needs --ssl-cert")
+        if not self.uses_sasl:
+            if self.sasl_username or self.sasl_password or self.oauth_hook:
+                raise SettingsError("a login needs --security-protocol SASL_SSL or SASL_PLAINTEXT")
+        elif (self.sasl_mechanism == "OAUTHBEARER") != bool(self.oauth_hook):
+            raise SettingsError("--sasl-mechanism OAUTHBEARER and --oauth-hook go together")
+        elif not self.oauth_hook and not (self.sasl_username and self.sasl_password):
+            raise SettingsError(f"SASL {self.sasl_mechanism} needs a user name and a password")
+
+    def __repr__(self) -> str:
+        return f"KafkaSettings({self.bootstrap_servers!r})"  # never the secrets
+
+    @property
+    def uses_tls(self) -> bool:
+        return self.security_protocol.endswith("SSL")
+
+    @property
+    def uses_sasl(self) -> bool:
+        return self.security_protocol.startswith("SASL")
+
+
+class TopicSettings(msgspec.Struct, kw_only=True):
+    """Names that are left empty are derived from the first input topic's."""
+
+    topics: tuple[str, ...]
+    feedback_topics: tuple[str, ...] = ()
+    output_topic: str = ""
+    dead_letter_topic: str = ""
+    control_topic: str = ""
+    group: str = ""
+    guarantee: str = "exactly-once"
+    replicated: bool = False
+    """Whether replicas publish the predictions, and the learner reads them back to score them."""
+    skip_gaps: bool = False
+    exit_at_end: bool = False
+
+    def __post_init__(self) -> None:
+        _require_one_of("guarantee", self.guarantee, GUARANTEES)
+        if not self.topics:
+            raise SettingsError("name at least one input topic with --topic")
+        first = self.topics[0]
+        self.output_topic = self.output_topic or f"{first}.predictions"
+        self.dead_letter_topic = self.dead_letter_topic or f"{first}.dead-letter"
+        self.control_topic = self.control_topic or first + CONTROL_SUFFIX
+        self.group = self.group or f"streamxml.{first}"
+        roles = dict.fromkeys(self.inputs, "an input")
+        for topic, role in [
+            (self.output_topic, "the output topic"),
+            (self.dead_letter_topic, "the dead-letter topic"),
+            (self.control_topic, "the control topic"),
+        ]:
+            if roles.setdefault(topic, role) != role:
+                raise SettingsError(f"{topic} is {role}, and cannot also be {roles[topic]}")
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        return (*self.topics, *self.feedback_topics)
+
+    @property
+    def transactional(self) -> bool:
+        return self.guarantee == "exactly-once"
+
+
+def _require_one_of(field: str, value: str, choices: tuple[str, ...]) -> None:
+    if value not in choices:
+        raise SettingsError(f"{field} must be one of {', '.join(choices)}, not {value!r}")
