@@ -3,7 +3,7 @@
 import msgspec
 
 
-class Event(msgspec.Struct, gc=False):
+class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """An item, its labels, or both.
 
     The decoder guarantees that strings encode as UTF-8, that labels and feature names hold no NUL,

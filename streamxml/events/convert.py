@@ -1,0 +1,118 @@
+"""Check the JSON value of each field, and give it the type that an Event has."""
+
+from collections.abc import Iterator
+from typing import Any
+
+from streamxml.errors import InputError
+from streamxml.events import limits
+from streamxml.events.values import LabelSplitter, epoch_seconds, parse_time, shown
+
+ID_RANGE = range(-(2**63), 2**64)
+_TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
+
+
+def to_id(value: Any) -> str | int | None:
+    value = _whole(value)
+    if type(value) is str:
+        limits.check_size("the id", len(value), limits.MAX_NAME_CHARS, "characters")
+    elif type(value) is int:
+        if value not in ID_RANGE:
+            raise InputError("the id does not fit in 64 bits: send it as a string")
+    elif value is not None:
+        raise InputError(f"the id must be a string or an integer, not {shown(value)}")
+    return value
+
+
+def to_text(fields: dict[str, Any]) -> str | None:
+    """Join the text fields, a line each. A field may hold a list of strings."""
+    parts = []
+    for name, value in fields.items():
+        for part in value if isinstance(value, list) else [value]:
+            if isinstance(part, str):
+                parts.append(part)
+            elif part is not None:
+                raise InputError(f"{shown(name)} must be a string, not {shown(part)}")
+    text = "\n".join(filter(None, parts))
+    limits.check_size("the text", len(text), limits.MAX_TEXT_CHARS, "characters")
+    return text if parts else None
+
+
+def to_features(value: Any) -> dict[str, float] | None:
+    if value is None:
+        return None
+    if not isinstance(value, dict):
+        raise InputError(f"'features' must be an object, not {shown(value)}")
+    features = {}
+    for key, item in value.items():
+        for name, number in _flatten(key, item):
+            features[_checked_name("a feature's name", name)] = number
+            if len(features) > limits.MAX_FEATURES:
+                raise InputError(f"the features are over the limit of {limits.MAX_FEATURES:,}")
+    return features
+
+
+def _flatten(name: str, value: Any) -> Iterator[tuple[str, float]]:
+    _checked_name("a feature's name", name)
+    if isinstance(value, bool):
+        yield f"{name}={str(value).lower()}", 1.0
+    elif isinstance(value, str):
+        yield f"{name}={value}", 1.0
+    elif isinstance(value, int | float):
+        try:
+            yield name, float(value)
+        except OverflowError:
+            raise InputError(f"the feature {shown(name)} is out of range") from None
+    elif isinstance(value, dict):
+        for key, item in value.items():
+            yield from _flatten(f"{name}.{key}", item)
+    elif isinstance(value, list):
+        # Strings are categories; numbers are a vector, such as an embedding.
+        for index, item in enumerate(value):
+            yield from _flatten(name if isinstance(item, str) else f"{name}.{index}", item)
+
+
+def to_labels(field: str, value: Any, splitter: LabelSplitter) -> list[str] | None:
+    if isinstance(value, str):
+        value = splitter.split(value)
+    if value is None:
+        return None
+    items = value if isinstance(value, list) else [value]
+    limits.check_size(shown(field), len(items), limits.MAX_LABELS, "labels")
+    labels = []
+    for item in map(_whole, items):
+        if type(item) not in (str, int):
+            raise InputError(f"{shown(field)} must hold strings or integers, not {shown(item)}")
+        if item == "":
+            raise InputError(f"{shown(field)} holds an empty label")
+        labels.append(_checked_name("a label", str(item)))
+    return labels
+
+
+def to_flag(field: str, value: Any) -> bool:
+    flag = _TRUTH.get(str(value).strip().lower()) if isinstance(value, str | int) else None
+    if flag is None and value is not None:
+        raise InputError(f"{field!r} must be true or false, not {shown(value)}")
+    return bool(flag)
+
+
+def to_time(value: Any, date_order: str | None) -> float | None:
+    if value is None or value == "":
+        return None
+    if type(value) in (int, float):
+        return epoch_seconds(value)
+    if isinstance(value, str):
+        return parse_time(value, date_order)
+    raise InputError(f"the time must be RFC 3339 or an epoch, not {shown(value)}")
+
+
+def _whole(value: Any) -> Any:
+    """Data frames write 7 as 7.0 in any column that has a gap."""
+    exact = type(value) is float and value.is_integer() and abs(value) <= 2**53
+    return int(value) if exact else value
+
+
+def _checked_name(what: str, name: str) -> str:
+    limits.check_size(what, len(name), limits.MAX_NAME_CHARS, "characters")
+    if "\0" in name:
+        raise InputError(f"{what} holds a NUL character: {shown(name)}")
+    return name

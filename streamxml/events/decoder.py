@@ -1,0 +1,209 @@
+"""Turn a record's bytes into an Event."""
+
+import copy
+import logging
+from datetime import datetime
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta
+
+from streamxml.errors import InputError
+from streamxml.events import convert, fields, limits
+from streamxml.events.payload import FRAME_BYTES, is_framed, parse_object
+from streamxml.events.schema import Event
+from streamxml.events.settings import FieldMapping
+from streamxml.events.values import LAST_EPOCH_SECOND, LabelSplitter, datetime_seconds
+
+log = logging.getLogger(__name__)
+
+WARN_AFTER = 100
+"""A stream that has shown no labels, or no content, after this many events is told so."""
+
+_Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_CHARS)]
+_Labels = Annotated[list[_Name], Meta(max_length=limits.MAX_LABELS)]
+_Seconds = Annotated[float, Meta(gt=-LAST_EPOCH_SECOND, lt=LAST_EPOCH_SECOND)]
+
+
+class _Plain(msgspec.Struct, gc=False, forbid_unknown_fields=True):
+    """The common record, which msgspec checks alone. Any other takes the general path."""
+
+    id: _Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    text: Annotated[str, Meta(max_length=limits.MAX_TEXT_CHARS)] | None = None
+    features: Annotated[dict[_Name, float], Meta(max_length=limits.MAX_FEATURES)] | None = None
+    labels: _Labels | None = None
+    ts: _Seconds | datetime | None = None
+
+
+_decode_plain = msgspec.json.Decoder(_Plain).decode
+
+
+def key_id(key: bytes) -> str:
+    """Return the id that a record's key stands for. A binary key is written in hexadecimal."""
+    try:
+        text = (key[FRAME_BYTES:] if is_framed(key) else key).decode()
+    except UnicodeDecodeError:
+        return key.hex()
+    return text if text.isprintable() else key.hex()
+
+
+class Decoder:
+    """Reads the records of one stream, and remembers which fields it recognised in them.
+
+    Args:
+        mapping: Where the parts of an event are.
+        expect_labels: Whether to warn of a stream that has none.
+    """
+
+    def __init__(self, mapping: FieldMapping | None = None, *, expect_labels: bool = True) -> None:
+        self.mapping = mapping or FieldMapping()
+        self._own_names = not self.mapping.paths
+        self._expect_labels = expect_labels
+        self._splitter = LabelSplitter(self.mapping.label_separator)
+        self._text_fields: list[str] = []
+        self._labels_field: str | None = None
+        self._events = 0
+        self._seen_content = self._seen_labels = self._settled = False
+
+    def state(self) -> dict[str, Any]:
+        """Return what has been recognised so far, as JSON data."""
+        return {
+            "text": list(self._text_fields),
+            "labels": self._labels_field,
+            "separator": self._splitter.separator,
+        }
+
+    def restore(self, state: dict[str, Any]) -> None:
+        """Continue from `state`, so that later records read as they would have without a stop."""
+        self._text_fields = list(state.get("text", ()))
+        self._labels_field = state.get("labels")
+        self._splitter.separator = self.mapping.label_separator or state.get("separator")
+        self._settled = False
+
+    def decode(
+        self,
+        value: bytes,
+        key: bytes | None = None,
+        timestamp: float | None = None,
+        source: str = "",
+    ) -> Event:
+        """Return the event in a record, or raise InputError with the reason that it has none."""
+        event = self._plain(value) if self._own_names else None
+        if event is None:
+            event = self._general(parse_object(value), keyed=bool(key))
+        elif not self._settled:
+            self._remember(["text"] if event.has_content else [], event.labels, "labels")
+        if event.id is None:
+            event.id = convert.to_id(key_id(key)) if key else source
+        if event.ts is None:
+            event.ts = timestamp
+        event.source = source
+        if not self._settled:
+            self._watch(event, value)
+        return event
+
+    @staticmethod
+    def _plain(value: bytes) -> Event | None:
+        if len(value) > limits.MAX_RECORD_BYTES or value.find(b"\\u0000") >= 0:
+            return None
+        try:
+            plain = _decode_plain(value)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        event = Event(plain.id, plain.text, plain.features, plain.labels)
+        if plain.text is None and plain.features is None and None in (plain.id, plain.labels):
+            return None
+        if (ts := plain.ts) is not None:
+            event.ts = datetime_seconds(ts) if isinstance(ts, datetime) else ts
+        return event
+
+    def _general(self, record: dict[str, Any], keyed: bool) -> Event:
+        mapping = self.mapping
+        folded = {fields.fold(name): value for name, value in record.items()} | record
+        labels_field = mapping.labels or self._find_labels(record)
+        labels = fields.lookup(record, labels_field) if labels_field else None
+        if mapping.names_content:
+            text = {path: fields.lookup(record, path) for path in mapping.text}
+            named = {path: fields.lookup(record, path) for path in mapping.features}
+            features = {path: value for path, value in named.items() if value is not None} or None
+            if mapping.features == ("features",):
+                features = named["features"]
+        else:
+            text = {name: record.get(name) for name in self._find_text(record, labels_field)}
+            features = folded.get("features")
+        # A record that is refused must not settle the stream's separator.
+        splitter = copy.copy(self._splitter)
+        event = Event(
+            id=convert.to_id(fields.lookup(record, mapping.id) if mapping.id else folded.get("id")),
+            text=convert.to_text(text),
+            features=convert.to_features(features),
+            labels=convert.to_labels(labels_field or "labels", labels, splitter),
+            partial=convert.to_flag("partial", folded.get("partial")),
+            ts=convert.to_time(
+                fields.lookup(record, mapping.time) if mapping.time else folded.get("ts"),
+                mapping.date_order,
+            ),
+        )
+        for name in fields.LIST_FIELDS:
+            if name in folded and name != labels_field:
+                setattr(event, name, convert.to_labels(name, folded[name], splitter))
+        if not event.has_content:
+            self._check_feedback(event, record, keyed)
+        self._splitter = splitter
+        self._remember(list(text) if event.has_content else [], event.labels, labels_field)
+        return event
+
+    def _find_labels(self, record: dict[str, Any]) -> str | None:
+        if "labels" in record:
+            return "labels"
+        if self._labels_field is None:
+            return fields.guess_labels(set(record).difference(self.mapping.paths))
+        return self._labels_field
+
+    def _find_text(self, record: dict[str, Any], labels_field: str | None) -> list[str]:
+        """Recognise text fields, except in a record that keeps to streamxml's own names."""
+        native = self._text_fields == ["text"]
+        if "text" in record or "features" in record:
+            if native or (not self._text_fields and labels_field in (None, "labels")):
+                return ["text"]
+        elif native and ("labels" in record or "rejected" in record):
+            return []
+        names = fields.matching(record, fields.TEXT_NAMES)
+        return [name for name in names if name != labels_field and isinstance(record[name], str)]
+
+    def _check_feedback(self, event: Event, record: dict[str, Any], keyed: bool) -> None:
+        if event.labels is None and event.rejected:
+            event.labels, event.partial = [], True
+        if event.labels is None or (event.id is None and not keyed):
+            missing = "labels" if event.labels is None else "id to join its labels by"
+            raise InputError(
+                f"the record has no text or features, and no {missing}. Its fields are "
+                f"{fields.listed(fields.leaf_paths(record))}: see --text-field and --feature-field"
+            )
+
+    def _remember(
+        self, text: list[str], labels: list[str] | None, labels_field: str | None
+    ) -> None:
+        if text and not self._text_fields:
+            self._text_fields = text
+            if text != ["text"] and not self.mapping.names_content:
+                log.info("reading text from %s (--text-field changes that)", fields.listed(text))
+        if labels is not None and labels_field != self._labels_field:
+            self._labels_field = labels_field
+            if labels_field != "labels" and not self.mapping.labels:
+                log.info("reading labels from %r (--labels-field changes that)", labels_field)
+
+    def _watch(self, event: Event, value: bytes) -> None:
+        """Warn early of a stream that can teach nothing."""
+        self._events += 1
+        self._seen_content |= event.has_content
+        self._seen_labels |= event.labels is not None
+        self._settled = self._seen_content and self._seen_labels and self._labels_field == "labels"
+        if self._events != WARN_AFTER:
+            return
+        names = fields.listed(fields.leaf_paths(parse_object(value)))
+        warning = "none of the first %d events has %s. The last one's fields are %s: see %s"
+        if not self._seen_content:
+            log.warning(warning, WARN_AFTER, "text or features", names, "--text-field")
+        elif self._expect_labels and not self._seen_labels:
+            log.warning(warning, WARN_AFTER, "labels", names, "--labels-field")

@@ -1,0 +1,28 @@
+"""How large one record may be. Each limit is far above real use."""
+
+from streamxml.errors import InputError
+
+MAX_RECORD_BYTES = 8 * 2**20
+MAX_NESTING = 64
+MAX_TEXT_CHARS = 1_000_000
+MAX_FEATURES = 100_000
+MAX_LABELS = 10_000
+"""In each of `labels`, `rejected`, `known`, `allow` and `deny`."""
+MAX_NAME_CHARS = 1_000
+"""Of an id, a label or a feature's name."""
+
+
+class Unreadable(bytes):
+    """Part of a file that could not be made into a record. The decoder refuses it for `reason`."""
+
+    reason: str
+
+    def __new__(cls, value: bytes, reason: str) -> "Unreadable":
+        self = super().__new__(cls, value)
+        self.reason = reason
+        return self
+
+
+def check_size(what: str, size: int, limit: int, unit: str) -> None:
+    if size > limit:
+        raise InputError(f"{what} has {size:,} {unit}; the limit is {limit:,}")
