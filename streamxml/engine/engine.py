@@ -1,0 +1,283 @@
+"""The engine: inputs in, predictions out, and always test before train."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, Self
+
+import msgspec
+import numpy as np
+from msgspec.structs import replace
+
+from streamxml.compiled.types import Array, Records
+from streamxml.engine.explain import add_reasons
+from streamxml.engine.joiner import Joiner
+from streamxml.engine.messages import Input, LabelCommand, Prediction, Served, Tombstone
+from streamxml.engine.plan import Plan, labels_to_find
+from streamxml.engine.rankings import Ranked, rekey
+from streamxml.engine.report import EVENT_OUTCOMES, ModelReport, Report
+from streamxml.engine.settings import EngineSettings
+from streamxml.engine.taxonomy import Taxonomy
+from streamxml.errors import StateError
+from streamxml.events.schema import Event
+from streamxml.metrics.batch import RANKED
+from streamxml.metrics.quality import LabelQuality
+from streamxml.metrics.scoreboard import Scoreboard, under
+from streamxml.metrics.settings import LabelCounts
+from streamxml.model.model import Model
+
+
+class Engine:
+    """Runs the models, the metrics and the feedback join. It is not thread safe.
+
+    The same inputs give the same outputs and state, however they are cut into batches. Where a
+    method takes `now`, that only ages the rolling window and dates the last label.
+    """
+
+    def __init__(self, settings: EngineSettings, saved: Mapping[str, Model] | None = None) -> None:
+        self.settings = settings
+        self.learned = 0
+        self._models = {
+            name: saved[name] if saved and name in saved else Model(model)
+            for name, model in settings.models().items()
+        }
+        self._name = next(iter(self._models))
+        self._frozen = False
+        self._taxonomy = Taxonomy()
+        self._joiner = Joiner(settings, self._taxonomy)
+        self._scores = Scoreboard(settings.metrics, list(self._models), settings.metrics_budget)
+        self._events = dict.fromkeys(EVENT_OUTCOMES, 0)
+        self._abstained = 0
+        self._last_label_time = 0.0
+
+    def process(self, inputs: Sequence[Input], now: float = math.nan) -> list[Prediction | None]:
+        """Take inputs in order, and return for each the prediction to publish, if any."""
+        outputs: list[Prediction | None] = [None] * len(inputs)
+        plan = Plan(self.learned, not self._frozen)
+        for position, item in enumerate(inputs):
+            if type(item) is Event:
+                if item.labels is None and item.rejected:
+                    item = replace(item, labels=[], partial=True)
+                if item.text is not None or item.features is not None:
+                    self._plan_item(item, position, plan)
+                else:
+                    self._plan_feedback(item, plan)
+            elif isinstance(item, LabelCommand):
+                self._run(plan, outputs, now)
+                plan = Plan(self.learned, not self._frozen)
+                self._curate(item)
+            elif isinstance(item, Served):
+                self._events["served"] += 1
+                if self.settings.replicas:
+                    self._joiner.served(item, plan)
+            elif isinstance(item, Tombstone):
+                self._events["tombstone"] += 1
+                if item.id is not None:
+                    self._joiner.forget(item.id)
+        self._run(plan, outputs, now)
+        return outputs
+
+    def _plan_item(self, event: Event, position: int, plan: Plan) -> None:
+        held, taxonomy, replicas = self._joiner.held, self._taxonomy, self.settings.replicas
+        if event.ts is not None and event.ts > held.latest:
+            held.advance(event.ts)
+        if taxonomy.retired or taxonomy.aliases:
+            event = taxonomy.translate(event)
+        step = plan.step(event, None if replicas else position)
+        unlabelled = event.labels is None
+        self._events["unlabelled" if unlabelled else "labelled"] += 1
+        waits = unlabelled or replicas or (held.entries and str(event.id) in held.entries)
+        if waits and event.id is not None and not self._frozen:
+            self._joiner.item(event, step, plan)
+        elif (labels := labels_to_find(event)) is not None:
+            plan.score(labels, event.partial, step)
+
+    def _plan_feedback(self, event: Event, plan: Plan) -> None:
+        if event.labels is None or event.id is None:
+            self._events["empty"] += 1
+            return
+        self._events["feedback"] += 1
+        if not self._frozen:
+            self._joiner.feedback(event, plan)
+
+    def _curate(self, command: LabelCommand) -> None:
+        self._events["command"] += 1
+        label, new_name = self._taxonomy.apply(command, self._models.values())
+        if new_name is not None:
+            self._scores.rename(label, new_name)
+        elif command.action == "retire":
+            self._scores.labels.forget(label)
+
+    def _run(self, plan: Plan, outputs: list[Prediction | None], now: float) -> None:
+        k, threshold = self.settings.top_k, self.settings.threshold
+        rankings = np.zeros((len(plan.steps) or 1, len(self._models), k), RANKED)
+        if plan.steps:
+            answers = [Ranked(model, plan.steps, k, threshold) for model in self._models.values()]
+            for column, answer in enumerate(answers):
+                answer.copy_to(rankings[:, column])
+            self._publish(plan, answers[0], outputs)
+        for step, entry in plan.kept:
+            entry.rankings = rankings[step].tobytes()
+        if plan.labels:
+            self._scores.score(plan.labels, plan.partial, self._to_score(plan, rankings), now)
+        if (plan.labels or plan.learned > self.learned) and not math.isnan(now):
+            self._last_label_time = now
+        self.learned = plan.learned
+
+    def _publish(self, plan: Plan, answer: Ranked, outputs: list[Prediction | None]) -> None:
+        if not plan.published:
+            return
+        labels, steps, name = answer.labels(), plan.steps, self._name
+        for position, step, version in plan.published:
+            event, best = steps[step], labels[step]
+            outputs[position] = Prediction(event.id, best, name, version, event.source)
+            if not best:
+                self._abstained += 1
+
+    def _to_score(self, plan: Plan, rankings: Records) -> Records:
+        """Return the rankings that were published for the events that the plan scores."""
+        scored = rankings.take(plan.scored_steps, axis=0)
+        if plan.late:
+            packed = bytearray().join(
+                served + entry.rankings[len(served) :] for _, entry, served in plan.late
+            )
+            late = np.frombuffer(packed, RANKED).reshape(-1, *rankings.shape[1:])
+            if self._taxonomy:
+                rekey(late, self._taxonomy.key_changes)
+            scored[[place for place, _, _ in plan.late]] = late
+        return scored
+
+    def predict(
+        self, events: Sequence[Event], explain: bool = False, k: int | None = None
+    ) -> list[Prediction]:
+        """Return the published model's predictions. Labels are ignored, and nothing changes."""
+        if not events:
+            return []
+        model = self._models[self._name]
+        questions = [self._taxonomy.translate(replace(event, labels=None)) for event in events]
+        answers = Ranked(model, questions, k or self.settings.top_k, self.settings.threshold)
+        predictions = []
+        for event, labels in zip(questions, answers.labels(), strict=True):
+            if explain:
+                add_reasons(model, event, labels)
+            predictions.append(Prediction(event.id, labels, self._name, self.learned, event.source))
+        return predictions
+
+    def freeze(self, counts: LabelCounts) -> None:
+        """Begin a held-out test: stop learning, clear the figures and fix the propensities."""
+        self._frozen = True
+        metrics = replace(self.settings.metrics, label_counts=counts)
+        self._scores = Scoreboard(metrics, list(self._models), self.settings.metrics_budget)
+
+    def report(self, now: float = math.nan) -> Report:
+        models = [
+            ModelReport(
+                name=name,
+                window=self._scores.recent(name, now),
+                total=self._scores.total(name),
+                labels=model.label_count,
+                memory=model.memory(),
+                evictions=model.evictions(),
+            )
+            for name, model in self._models.items()
+        ]
+        return Report(
+            models=models,
+            learned=self.learned,
+            events=dict(self._events),
+            abstained=self._abstained,
+            joins=dict(self._joiner.joins),
+            held=len(self._joiner.held.entries),
+            delay_counts=list(self._joiner.delay_counts),
+            delay_seconds=self._joiner.delay_seconds,
+            last_label_time=self._last_label_time,
+            drifts=self._scores.drift.drifts,
+            retired=len(self._taxonomy.retired),
+            memory={
+                "models": sum(sum(model.memory.values()) for model in models),
+                "held items": self._joiner.held.nbytes,
+                "metrics": self._scores.nbytes,
+            },
+            memory_budget=self.settings.memory,
+        )
+
+    def label_quality(self) -> list[LabelQuality]:
+        """Return how the frequent labels have fared, the most frequent first."""
+        return self._scores.labels.qualities()
+
+    def label_commands(self) -> list[LabelCommand]:
+        """Return commands that give another engine this one's renamed and retired labels."""
+        return self._taxonomy.commands()
+
+    def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
+        """Return everything needed to continue. The models' arrays are views, not copies."""
+        joiner, held = self._joiner.state()
+        meta = {
+            "settings": msgspec.to_builtins(self.settings),
+            "learned": self.learned,
+            "events": dict(self._events),
+            "abstained": self._abstained,
+            "last_label_time": self._last_label_time,
+            "retired": sorted(self._taxonomy.retired),
+            "aliases": dict(self._taxonomy.aliases),
+            "joiner": joiner,
+        }
+        arrays = {"held": held} | {f"metrics.{n}": a for n, a in self._scores.state().items()}
+        for name, model in self._models.items():
+            arrays |= {f"model.{name}.{part}": a for part, a in model.arrays().items()}
+        return meta, arrays
+
+    @classmethod
+    def from_state(
+        cls,
+        meta: Mapping[str, Any],
+        arrays: Mapping[str, Array],
+        settings: EngineSettings | None = None,
+        frozen: bool = False,
+    ) -> Self:
+        """Continue from `state()`, under the saved settings unless others are given.
+
+        Challengers may come, go, or become the published model. A frozen engine adopts the
+        published model's arrays, only predicts and scores, and starts with empty counters.
+        """
+        try:
+            saved = msgspec.convert(meta["settings"], EngineSettings)
+            settings = settings or saved
+            if frozen:
+                settings = replace(settings, challengers=(), replicas=False)
+            engine = cls(settings, _load_models(saved, settings, arrays, frozen))
+            engine._frozen = frozen
+            engine.learned = meta["learned"]
+            engine._taxonomy.retired.update(meta["retired"])
+            engine._taxonomy.aliases.update(meta["aliases"])
+            if not frozen:
+                engine._resume(meta, arrays, saved)
+        except (KeyError, IndexError, TypeError, ValueError, msgspec.DecodeError) as error:
+            raise StateError(f"the saved engine cannot be read: {error!r}") from error
+        return engine
+
+    def _resume(
+        self, meta: Mapping[str, Any], arrays: Mapping[str, Array], saved: EngineSettings
+    ) -> None:
+        self._events.update(meta["events"])
+        self._abstained, self._last_label_time = meta["abstained"], meta["last_label_time"]
+        self._scores.restore(under("metrics.", arrays))
+        self._joiner.restore(meta["joiner"], arrays["held"])
+        before, after = list(saved.models()), list(self._models)
+        if (before, saved.top_k) != (after, self.settings.top_k):
+            self._joiner.reshape(before, after)
+
+
+def _load_models(
+    saved: EngineSettings, wanted: EngineSettings, arrays: Mapping[str, Array], frozen: bool
+) -> dict[str, Model]:
+    have = saved.models()
+    if wanted.model.name not in have:
+        raise StateError(
+            f"the saved model is {saved.model.name}, not {wanted.model.name}: pass --model "
+            f"{saved.model.name} --challenger {wanted.model.name}, or use another --state"
+        )
+    return {
+        name: Model.from_arrays(settings, under(f"model.{name}.", arrays), frozen=frozen)
+        for name, settings in wanted.models().items()
+        if name in have
+    }

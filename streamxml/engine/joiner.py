@@ -1,0 +1,137 @@
+"""Joins items, their feedback and what replicas served, by id and in any order."""
+
+from bisect import bisect_left
+from collections import Counter
+from typing import Any
+
+import msgspec
+from msgspec.structs import replace
+
+from streamxml.compiled.types import Array
+from streamxml.engine.held import Held, HeldItems
+from streamxml.engine.messages import Served
+from streamxml.engine.plan import Plan, labels_to_find
+from streamxml.engine.rankings import pack_served, ranking_bytes, reshape
+from streamxml.engine.report import DELAY_BOUNDS, JOIN_OUTCOMES
+from streamxml.engine.settings import EngineSettings
+from streamxml.engine.taxonomy import Taxonomy
+from streamxml.events.schema import Event
+
+MAX_EARLY_FEEDBACK = 16
+"""Verdicts that may wait for one item. Beyond that, each replaces the one before it."""
+
+_encode = msgspec.msgpack.Encoder().encode
+_decode = msgspec.msgpack.Decoder().decode
+
+
+class Joiner:
+    def __init__(self, settings: EngineSettings, taxonomy: Taxonomy) -> None:
+        self._settings = settings
+        self._taxonomy = taxonomy
+        self.joins = Counter(dict.fromkeys(JOIN_OUTCOMES, 0))
+        self.delay_counts = [0] * (len(DELAY_BOUNDS) + 1)
+        self.delay_seconds = 0.0
+        size = ranking_bytes(1 + len(settings.challengers), settings.top_k)
+        self.held = HeldItems(settings.hold_budget, settings.hold_seconds, size, self.joins)
+
+    def item(self, event: Event, step: int, plan: Plan) -> None:
+        """Hold an item that `step` predicts, and learns if it has labels."""
+        key = str(event.id)
+        content = _encode((event.text, event.features, event.known))
+        old = self.held.take(key) or Held()
+        if old.content == content and event.labels is None:
+            # Delivered again: its feedback still counts once.
+            entry = replace(old)
+        else:
+            entry = Held(event.ts, content, served=b"" if old.scored else old.served)
+        plan.kept.append((step, entry))
+        if event.labels is not None:
+            entry.feedback = (_verdict(event),)
+            self._score_once(entry, event, plan)
+        if old.feedback and not old.content:
+            self._record_delay(0.0)
+            for verdict in old.feedback:
+                self._learn(entry, verdict, plan)
+        self.held.put(key, entry)
+
+    def feedback(self, event: Event, plan: Plan) -> None:
+        key, verdict = str(event.id), _verdict(event)
+        entry = self.held.take(key) or Held()
+        if entry.content:
+            if not entry.feedback and entry.ts is not None and event.ts is not None:
+                self._record_delay(max(event.ts - entry.ts, 0.0))
+            self._learn(entry, verdict, plan)
+        elif verdict in entry.feedback[-1:]:
+            self.joins["repeated"] += 1
+        else:
+            self.joins["unmatched"] += len(entry.feedback) == MAX_EARLY_FEEDBACK
+            entry.feedback = (*entry.feedback[: MAX_EARLY_FEEDBACK - 1], verdict)
+        self.held.put(key, entry)
+
+    def served(self, served: Served, plan: Plan) -> None:
+        key = str(served.id)
+        entry = self.held.take(key) or Held()
+        entry.served = pack_served(served.predictions, self._settings.top_k)
+        if entry.truth:
+            labels, partial = _decode(entry.truth)
+            entry.truth, entry.scored = b"", True
+            plan.score_held(self._taxonomy.current(labels), partial, entry)
+        self.held.put(key, entry)
+
+    def forget(self, event_id: str | int) -> None:
+        if self.held.take(str(event_id)) is not None:
+            self.joins["forgotten"] += 1
+
+    def _learn(self, entry: Held, verdict: bytes, plan: Plan) -> None:
+        if verdict in entry.feedback:
+            self.joins["repeated"] += 1
+            return
+        self.joins["corrected" if entry.feedback else "joined"] += 1
+        entry.feedback = (verdict,)
+        text, features, known = _decode(entry.content)
+        labels, rejected, partial = _decode(verdict)
+        event = Event(None, text, features, labels, rejected or None, partial, known)
+        event = self._taxonomy.translate(event)
+        self._score_once(entry, event, plan)
+        plan.step(event)
+
+    def _score_once(self, entry: Held, event: Event, plan: Plan) -> None:
+        labels = labels_to_find(event)
+        if entry.scored or entry.truth or labels is None:
+            return
+        if self._settings.replicas and not entry.served:
+            entry.truth = _encode((labels, event.partial))
+        else:
+            entry.scored = True
+            plan.score_held(labels, event.partial, entry)
+
+    def _record_delay(self, seconds: float) -> None:
+        self.delay_counts[bisect_left(DELAY_BOUNDS, seconds)] += 1
+        self.delay_seconds += seconds
+
+    def state(self) -> tuple[dict[str, Any], Array]:
+        clock, entries = self.held.state()
+        delays = {"delay_counts": list(self.delay_counts), "delay_seconds": self.delay_seconds}
+        return {"clock": clock, "joins": dict(self.joins), **delays}, entries
+
+    def restore(self, meta: dict[str, Any], entries: Array) -> None:
+        self.joins.update(meta["joins"])
+        self.delay_counts, self.delay_seconds = list(meta["delay_counts"]), meta["delay_seconds"]
+        self.held.restore(meta["clock"], entries)
+
+    def reshape(self, before: list[str], after: list[str]) -> None:
+        """Fit the restored rankings to the present models and `top_k`."""
+        k = self._settings.top_k
+        for entry in self.held.entries.values():
+            if entry.rankings:
+                entry.rankings = reshape(entry.rankings, before, after, k)
+            if entry.served:
+                self.held.nbytes += ranking_bytes(1, k) - len(entry.served)
+                entry.served = reshape(entry.served, after[:1], after[:1], k)
+
+
+def _verdict(event: Event) -> bytes:
+    """Encode an event's feedback so that a repeat, in whatever order, gives the same bytes."""
+    return _encode(
+        (sorted({*(event.labels or ())}), sorted({*(event.rejected or ())}), event.partial)
+    )

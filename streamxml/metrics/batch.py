@@ -1,0 +1,43 @@
+"""Rankings and true labels, in the form that the kernels read."""
+
+from collections.abc import Sequence
+from itertools import chain
+from typing import NamedTuple
+
+import numpy as np
+
+from streamxml.compiled.hashing import label_keys
+from streamxml.compiled.jit import routine
+from streamxml.compiled.types import Flags, Keys, Longs
+
+RANKED = np.dtype([("key", "<u8"), ("score", "<f4")])
+"""One place in a ranking. Rankings have the shape (events, models, k), and end in keys of 0."""
+UNRANKED = -1.0
+"""The first score of a model that never saw the item, and so is not scored on it."""
+NOT_FOUND = -1
+
+
+class Truth(NamedTuple):
+    keys: Keys
+    """The distinct true labels of all the events, end to end."""
+    starts: Longs
+    """Event i has `keys[starts[i] : starts[i + 1]]`."""
+    partial: Flags
+
+
+def pack_truth(labels: Sequence[list[str]], partial: Sequence[bool]) -> tuple[Truth, list[str]]:
+    """Return the events' labels packed, and the name of each key."""
+    distinct = [y if len(set(y)) == len(y) else list(dict.fromkeys(y)) for y in labels]
+    starts = np.zeros(len(distinct) + 1, np.int64)
+    np.cumsum(np.fromiter(map(len, distinct), np.int64, len(distinct)), out=starts[1:])
+    names = list(chain.from_iterable(distinct))
+    return Truth(label_keys(names), starts, np.array(partial, np.bool_)), names
+
+
+@routine
+def find_true(truth: Truth, event: int, key: int) -> int:
+    """Return where in `truth.keys` the event has this label, or `NOT_FOUND`."""
+    for at in range(truth.starts[event], truth.starts[event + 1]):
+        if truth.keys[at] == key:
+            return at
+    return NOT_FOUND

@@ -1,0 +1,231 @@
+"""Label counts over a fixed horizon, and the weights of Jain et al. (2016) that they give."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from streamxml.compiled.arena import lazy_zeros
+from streamxml.compiled.hashing import label_keys
+from streamxml.compiled.jit import kernel, routine
+from streamxml.compiled.types import Array, Flags, Ints, Keys, Longs, Records, i64, u64
+from streamxml.metrics.batch import Truth
+from streamxml.metrics.quality import DEPTH
+from streamxml.metrics.settings import MetricSettings
+
+_END = u64(0)
+"""Closes an event in the ring. No label has this key."""
+_MAX_LABELS_PER_EVENT = 64
+"""The ring has room for a horizon of events with this many labels, if memory allows."""
+_MIN_RING = 1024
+_MAX_HEAD_COUNT = 1 << 16
+_HEAD_INTERVAL = 256
+"""Events between updates of the count at which the head begins."""
+_FIRST, _LAST, _EVENTS, _DISTINCT, _MASS, _HEAD, _SEEN, _SIZES = range(8)
+
+
+class Weights(NamedTuple):
+    true: Array
+    """The inverse propensity of each key of the truth."""
+    true_tail: Flags
+    """Whether it is a tail label."""
+    ranked_tail: Flags
+    """The same for the rankings, of shape (events, models, DEPTH)."""
+
+
+class _Counts(NamedTuple):
+    ring: Keys
+    """The labels of the events in the horizon, from `_FIRST` to `_LAST`."""
+    keys: Keys
+    """A table with linear probing, at most half full."""
+    counts: Longs
+    labels_by_count: Ints
+    sizes: Longs
+
+
+class Propensities:
+    """Counts labels over the latest events: the horizon, or fewer if `memory` cannot hold that.
+
+    The head is the most frequent labels that together make up half of all occurrences.
+    """
+
+    def __init__(self, settings: MetricSettings, memory: int) -> None:
+        self._settings = settings
+        table = settings.label_counts
+        ring = max(min(memory // 16, settings.horizon * _MAX_LABELS_PER_EVENT), _MIN_RING)
+        slots = ring // 2 if table is None else 2 * len(table.labels) + 2
+        self._counts = _Counts(
+            lazy_zeros((ring if table is None else 0,), np.uint64),
+            lazy_zeros((slots,), np.uint64),
+            lazy_zeros((slots,), np.int64),
+            lazy_zeros((min(ring, _MAX_HEAD_COUNT),), np.int32),
+            np.zeros(_SIZES, np.int64),
+        )
+        self._counts.sizes[_HEAD] = 1
+        if table is not None:
+            self._counts.sizes[_EVENTS] = table.events
+            counts = np.array(list(table.labels.values()), np.int64)
+            _fill(self._counts, label_keys(list(table.labels)), counts)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self._counts)
+
+    def weigh(self, truth: Truth, rankings: Records) -> Weights:
+        """Weigh each event's labels by the events before it, and then count them."""
+        weights = Weights(
+            np.empty(len(truth.keys)),
+            np.empty(len(truth.keys), np.bool_),
+            np.zeros((*rankings.shape[:2], DEPTH), np.bool_),
+        )
+        a, b = float(self._settings.propensity_a), float(self._settings.propensity_b)
+        _weigh(self._counts, self._settings.horizon, a, b, truth, rankings, weights)
+        return weights
+
+    def rename(self, old: str, new: str) -> None:
+        """Count one label's past as another's. A frozen table stays as it is."""
+        _rename(self._counts, *label_keys([old, new]))
+
+    def state(self) -> dict[str, Array]:
+        ring, sizes = self._counts.ring, self._counts.sizes
+        first, size = sizes[_FIRST] % max(len(ring), 1), sizes[_LAST] - sizes[_FIRST]
+        before_wrap = ring[first : first + size]
+        history = np.concatenate([before_wrap, ring[: size - len(before_wrap)]])
+        return {"history": history, "head": sizes[[_HEAD, _SEEN]]}
+
+    def restore(self, state: dict[str, Array]) -> None:
+        if self._settings.label_counts is None:
+            _replay(self._counts, self._settings.horizon, np.array(state["history"], np.uint64))
+            self._counts.sizes[[_HEAD, _SEEN]] = state["head"]
+
+
+@routine
+def _home(table: _Counts, key: int) -> int:
+    return i64(((key >> u64(32)) * u64(len(table.keys))) >> u64(32))
+
+
+@routine
+def _next(table: _Counts, slot: int) -> int:
+    return slot + 1 if slot + 1 < len(table.keys) else 0
+
+
+@routine
+def _slot(table: _Counts, key: int) -> int:
+    """Return the key's slot, or the empty one where it would go."""
+    slot = _home(table, key)
+    while table.keys[slot] and table.keys[slot] != key:
+        slot = _next(table, slot)
+    return slot
+
+
+@routine
+def _vacate(table: _Counts, hole: int) -> None:
+    """Empty a slot, and move back the keys that probed past it."""
+    size = len(table.keys)
+    slot = _next(table, hole)
+    while table.keys[slot]:
+        if (slot - _home(table, table.keys[slot])) % size >= (slot - hole) % size:
+            table.keys[hole], table.counts[hole] = table.keys[slot], table.counts[slot]
+            hole = slot
+        slot = _next(table, slot)
+    table.keys[hole] = 0
+    table.counts[hole] = 0
+
+
+@routine
+def _add(table: _Counts, key: int, change: int) -> None:
+    slot = _slot(table, key)
+    before = table.counts[slot]
+    after = before + change
+    table.keys[slot], table.counts[slot] = key, after
+    top = len(table.labels_by_count) - 1
+    table.labels_by_count[min(before, top)] -= 1
+    table.labels_by_count[min(after, top)] += 1
+    table.sizes[_MASS] += change
+    table.sizes[_DISTINCT] += i64(after > 0) - i64(before > 0)
+    if after == 0:
+        _vacate(table, slot)
+
+
+@routine
+def _find_head(table: _Counts) -> None:
+    count, mass = 0, 0
+    while 2 * mass <= table.sizes[_MASS] and count < len(table.labels_by_count) - 1:
+        count += 1
+        mass += count * table.labels_by_count[count]
+    table.sizes[_HEAD] = count if table.sizes[_MASS] else 1
+
+
+@routine
+def _push(table: _Counts, horizon: int, labels: Keys) -> None:
+    """Count one event, after dropping the oldest ones to make room."""
+    ring, sizes = table.ring, table.sizes
+    max_distinct = len(table.keys) // 2
+    size = min(len(labels), max_distinct)
+    while (
+        sizes[_EVENTS] >= horizon
+        or sizes[_LAST] - sizes[_FIRST] + size >= len(ring)
+        or sizes[_DISTINCT] + size > max_distinct
+    ):
+        while key := ring[sizes[_FIRST] % len(ring)]:
+            _add(table, key, -1)
+            sizes[_FIRST] += 1
+        sizes[_FIRST] += 1
+        sizes[_EVENTS] -= 1
+    for at in range(size + 1):
+        ring[sizes[_LAST] % len(ring)] = labels[at] if at < size else _END
+        sizes[_LAST] += 1
+        if at < size:
+            _add(table, labels[at], 1)
+    sizes[_EVENTS] += 1
+    sizes[_SEEN] += 1
+    if sizes[_SEEN] % _HEAD_INTERVAL == 0 or sizes[_SEEN] < _HEAD_INTERVAL:
+        _find_head(table)
+
+
+@kernel
+def _weigh(
+    table: _Counts, horizon: int, a: float, b: float, truth: Truth, rankings: Records, out: Weights
+) -> None:
+    factor = (b + 1) ** a
+    for event in range(len(rankings)):
+        scale = max(math.log(max(table.sizes[_EVENTS], 1)) - 1, 0.0) * factor
+        head = table.sizes[_HEAD]
+        start, stop = truth.starts[event], truth.starts[event + 1]
+        for at in range(start, stop):
+            count = table.counts[_slot(table, truth.keys[at])]
+            out.true[at] = 1 + scale * (count + b) ** -a
+            out.true_tail[at] = count < head
+        for model in range(rankings.shape[1]):
+            for rank in range(min(rankings.shape[2], DEPTH)):
+                count = table.counts[_slot(table, rankings[event, model, rank].key)]
+                out.ranked_tail[event, model, rank] = count < head
+        if len(table.ring):
+            _push(table, horizon, truth.keys[start:stop])
+
+
+@kernel
+def _fill(table: _Counts, keys: Keys, counts: Longs) -> None:
+    for at in range(len(keys)):
+        _add(table, keys[at], counts[at])
+    _find_head(table)
+
+
+@kernel
+def _replay(table: _Counts, horizon: int, history: Keys) -> None:
+    start = 0
+    for at in range(len(history)):
+        if history[at] == _END:
+            _push(table, horizon, history[start:at])
+            start = at + 1
+
+
+@kernel
+def _rename(table: _Counts, old: int, new: int) -> None:
+    count = table.counts[_slot(table, old)]
+    if count and len(table.ring):
+        _add(table, old, -count)
+        _add(table, new, count)
+        for at in range(table.sizes[_FIRST], table.sizes[_LAST]):
+            if table.ring[at % len(table.ring)] == old:
+                table.ring[at % len(table.ring)] = new
