@@ -102,6 +102,24 @@ class Decoder:
             self._watch(event, value)
         return event
 
+    def for_questions(self) -> "Decoder":
+        """Return a decoder that reads as this one does now, and leaves it unchanged."""
+        other = Decoder(self.mapping, expect_labels=False)
+        other.restore(self.state())
+        return other
+
+    def decode_question(self, value: bytes, source: str) -> Event:
+        """Read an item to predict for, in the stream's fields or else in streamxml's own."""
+        try:
+            event = self.decode(value, source=source)
+        except InputError:
+            if self._own_names or not {"text", "features"}.intersection(parse_object(value)):
+                raise
+            event = Decoder().decode(value, source=source)
+        if not event.has_content:
+            raise InputError("the event has no text or features to predict from")
+        return event
+
     @staticmethod
     def _plain(value: bytes) -> Event | None:
         if len(value) > limits.MAX_RECORD_BYTES or value.find(b"\\u0000") >= 0:

@@ -1,0 +1,3 @@
+from streamxml.cli import main
+
+main(prog_name="streamxml")

@@ -1,0 +1,55 @@
+"""The command line. Each command is the `command` of a module named after it."""
+
+import functools
+import importlib
+import importlib.util
+from typing import Any
+
+import click
+
+from streamxml.cli import config, terminal
+from streamxml.errors import StreamxmlError
+
+COMMANDS = ("demo", "evaluate", "run", "serve", "produce", "predict", "inspect", "labels")
+
+
+@functools.cache
+def _load(name: str) -> click.Command:
+    command: click.Command = importlib.import_module(f"{__name__}.{name}").command
+    command.name = name
+    config.make_configurable(command)
+    return command
+
+
+class _Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return [name for name in COMMANDS if importlib.util.find_spec(f"{__name__}.{name}")]
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        return _load(cmd_name) if cmd_name in self.list_commands(ctx) else None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        ctx.with_resource(terminal.logging_to_stderr())
+        try:
+            return super().invoke(ctx)
+        except StreamxmlError as error:
+            click.echo(f"Error: {terminal.printable(str(error))}", err=True)
+            ctx.exit(error.exit_code)
+
+
+@click.group(
+    cls=_Commands,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
+@click.version_option(package_name="streamxml")
+def main() -> None:
+    """Learn to label a stream, with any number of labels, as its events arrive.
+
+    Every option can also come from a STREAMXML_* variable or from a TOML file (--config).
+
+    \b
+    Examples:
+      streamxml demo
+      streamxml evaluate tickets.csv
+      streamxml run --topic tickets --state ./state
+    """

@@ -1,0 +1,1 @@
+"""The one HTTP address: metrics, health, the status page and predictions."""
