@@ -48,6 +48,8 @@ class Engine:
         self._events = dict.fromkeys(EVENT_OUTCOMES, 0)
         self._abstained = 0
         self._last_label_time = 0.0
+        self.first_report = self.report()
+        """The figures that this object started from: zeros, or those of the saved state."""
 
     def process(self, inputs: Sequence[Input], now: float = math.nan) -> list[Prediction | None]:
         """Take inputs in order, and return for each the prediction to publish, if any."""
@@ -251,6 +253,7 @@ class Engine:
             engine._taxonomy.aliases.update(meta["aliases"])
             if not frozen:
                 engine._resume(meta, arrays, saved)
+            engine.first_report = engine.report()
         except (KeyError, IndexError, TypeError, ValueError, msgspec.DecodeError) as error:
             raise StateError(f"the saved engine cannot be read: {error!r}") from error
         return engine

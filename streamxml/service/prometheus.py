@@ -1,0 +1,227 @@
+"""The Prometheus metrics, read from the status at each scrape.
+
+Counters start from zero whenever a model is loaded. A total resumed from a snapshot would come back
+a little lower than its last scrape, and `rate()` would count the whole of it again.
+"""
+
+import time
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import accumulate
+
+from prometheus_client import CollectorRegistry, Metric, ProcessCollector
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+
+from streamxml.engine.report import DELAY_BOUNDS, Report
+from streamxml.metrics.quality import BANDS, KS
+from streamxml.service.status import Status
+
+PREFIX = "streamxml_"
+
+Rows = Iterable[tuple[Sequence[str], float]]
+"""The label values and the number of each series."""
+
+_AT_K = {
+    "precision_at_k": "P",
+    "psprecision_at_k": "PSP",
+    "unnormalised_psprecision_at_k": "unnormalised PSP",
+    "ndcg_at_k": "nDCG",
+    "psndcg_at_k": "PSnDCG",
+    "recall_at_k": "R",
+}
+_RATIOS: dict[str, tuple[str, list[str], dict[str, list[str]]]] = {
+    **{
+        name: (f"{figure}@k", ["k"], {f"{figure}@{k}": [str(k)] for k in KS})
+        for name, figure in _AT_K.items()
+    },
+    **{
+        f"band_{figure}": (
+            f"The top five's {figure} on head and on tail labels",
+            ["band"],
+            {f"{band} {figure}": [band] for band in BANDS},
+        )
+        for figure in ("precision", "recall")
+    },
+    "coverage": ("The share of scored predictions that held a label", [], {"coverage": []}),
+    "published_precision": ("The share of published labels that was right", [], {"precision": []}),
+}
+"""By metric: what it is, its labels beside `model`, and their values for each figure."""
+_LOOP_COUNTERS = {
+    "records": "Records read, whatever became of them.",
+    "published": "Predictions published.",
+    "dead_letters": "Records refused.",
+    "replayed": "Records read again after a snapshot was loaded.",
+    "skipped": "Offsets passed over in gaps.",
+    "commits": "Batches committed.",
+    "recoveries": "Returns to a snapshot after a failed commit.",
+    "snapshots": "Snapshots saved, or on a replica loaded.",
+    "snapshot_failures": "Snapshots that failed.",
+}
+
+
+def registry(status: Status) -> CollectorRegistry:
+    """Return a new registry with streamxml's metrics and the process's own."""
+    metrics = CollectorRegistry()
+    metrics.register(_StatusCollector(status))
+    ProcessCollector(registry=metrics)
+    return metrics
+
+
+class _StatusCollector(Collector):
+    def __init__(self, status: Status) -> None:
+        self._status = status
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._status
+        yield from _loop(status)
+        with status.lock:
+            if status.engine is None:
+                return
+            report, first = status.engine.report(time.time()), status.engine.first_report
+        yield _gauge(
+            "model_info",
+            "The published model, and this process's role.",
+            ["model", "role"],
+            [([report.published.name, status.role], 1)],
+        )
+        yield from _models(report, first)
+        yield from _inputs(report, first)
+        if status.role == "learner":
+            yield from _quality(report, first)
+            yield from _feedback(report, first)
+
+
+def _loop(status: Status) -> Iterator[Metric]:
+    for name, meaning in _LOOP_COUNTERS.items():
+        yield CounterMetricFamily(PREFIX + name, meaning, getattr(status.counters, name))
+    yield _value("live", "1 unless the loop has stalled.", status.why_not_live() is None)
+    yield _value("ready", "1 while records are being answered.", status.why_not_ready() is None)
+    yield _histogram(
+        "latency_seconds",
+        "From a record's timestamp to the commit of its prediction.",
+        status.latency.bounds,
+        status.latency.counts.tolist(),
+        status.latency.total,
+    )
+    yield _gauge(
+        "lag_records",
+        "Offsets between this process and the end of a partition.",
+        ["topic", "partition"],
+        [(name.rpartition("/")[::2], lag) for name, lag in status.lag.items()],
+    )
+    if status.snapshot_time is not None:
+        age = time.time() - status.snapshot_time
+        yield _value("snapshot_age_seconds", "The age of the newest snapshot.", age)
+        yield _value("snapshot_bytes", "The size of the newest snapshot.", status.snapshot_bytes)
+        pause = status.snapshot_pause
+        yield _value("snapshot_pause_seconds", "How long it held up the stream.", pause)
+
+
+def _models(report: Report, first: Report) -> Iterator[Metric]:
+    yield _value("model_version", "Events that the model has learned.", report.learned)
+    yield _value("retired_labels", "Labels that are retired.", report.retired)
+    yield _gauge(
+        "labels", "Labels known.", ["model"], [([m.name], m.labels) for m in report.models]
+    )
+    yield _gauge(
+        "model_bytes",
+        "A model's memory.",
+        ["model", "part"],
+        [([m.name, part], size) for m in report.models for part, size in m.memory.items()],
+    )
+    yield _gauge(
+        "memory_bytes",
+        "Memory that counts against the budget.",
+        ["part"],
+        [([part], size) for part, size in report.memory.items()],
+    )
+    yield _value("memory_budget_bytes", "The --memory budget.", report.memory_budget)
+    yield _counter(
+        "evictions",
+        "Entries that a full model has dropped.",
+        ["model", "kind"],
+        [
+            ([model.name, *kind], count)
+            for model, before in zip(report.models, first.models, strict=True)
+            for kind, count in _gains(model.evictions, before.evictions)
+        ],
+    )
+
+
+def _inputs(report: Report, first: Report) -> Iterator[Metric]:
+    yield _counter("events", "Inputs by kind.", ["outcome"], _gains(report.events, first.events))
+    empty = report.abstained - first.abstained
+    yield CounterMetricFamily(PREFIX + "abstentions", "Predictions that held no label.", empty)
+
+
+def _quality(report: Report, first: Report) -> Iterator[Metric]:
+    pairs = list(zip(report.models, first.models, strict=True))
+    for name, (meaning, extra, figures) in _RATIOS.items():
+        labels = ["model", *extra]
+        series = [(m, m0, f, [m.name, *values]) for m, m0 in pairs for f, values in figures.items()]
+        recent = [(key, m.window.figures[f]) for m, _, f, key in series if f in m.window.figures]
+        yield _gauge(name, f"{meaning}, over the rolling window.", labels, recent)
+        for side, part in enumerate(("numerator", "denominator")):
+            sums = [
+                (key, m.total.ratios[f][side] - m0.total.ratios[f][side])
+                for m, m0, f, key in series
+            ]
+            yield _counter(f"{name}_{part}", f"{meaning}: the {part}.", labels, sums)
+    yield _gauge(
+        "calibration_error",
+        "The expected calibration error of the top five scores, over the rolling window.",
+        ["model"],
+        [([m.name], m.window.figures["ECE"]) for m in report.models if "ECE" in m.window.figures],
+    )
+    sizes = [([m.name], m.window.events) for m in report.models]
+    yield _gauge("window_events", "Scored events in the rolling window.", ["model"], sizes)
+    scored = [([m.name], m.total.events - m0.total.events) for m, m0 in pairs]
+    yield _counter("scored_events", "Predictions that met their labels.", ["model"], scored)
+    last = report.last_label_time
+    yield _value("last_label_timestamp_seconds", "When labels last came, or 0.", last)
+    drifts = report.drifts - first.drifts
+    yield CounterMetricFamily(PREFIX + "drifts", "Falls in P@1 that ADWIN found.", drifts)
+
+
+def _feedback(report: Report, first: Report) -> Iterator[Metric]:
+    yield _value("held_items", "Ids held for feedback.", report.held)
+    outcomes = _gains(report.joins, first.joins)
+    yield _counter("joins", "What became of held items and feedback.", ["outcome"], outcomes)
+    yield _histogram(
+        "feedback_delay_seconds",
+        "Event time from an item to its first feedback.",
+        DELAY_BOUNDS,
+        [now - then for now, then in zip(report.delay_counts, first.delay_counts, strict=True)],
+        report.delay_seconds - first.delay_seconds,
+    )
+
+
+def _gains(now: Mapping[str, int], before: Mapping[str, int]) -> Rows:
+    return [([name], count - before.get(name, 0)) for name, count in now.items()]
+
+
+def _value(name: str, meaning: str, value: float) -> Metric:
+    return GaugeMetricFamily(PREFIX + name, meaning, value)
+
+
+def _gauge(name: str, meaning: str, labels: Sequence[str], rows: Rows) -> Metric:
+    family = GaugeMetricFamily(PREFIX + name, meaning, labels=labels)
+    for values, number in rows:
+        family.add_metric(values, number)
+    return family
+
+
+def _counter(name: str, meaning: str, labels: Sequence[str], rows: Rows) -> Metric:
+    family = CounterMetricFamily(PREFIX + name, meaning, labels=labels)
+    for values, number in rows:
+        family.add_metric(values, number)
+    return family
+
+
+def _histogram(
+    name: str, meaning: str, bounds: Sequence[float], counts: Sequence[int], total: float
+) -> Metric:
+    edges = [*map(floatToGoString, bounds), "+Inf"]
+    buckets = list(zip(edges, accumulate(counts), strict=True))
+    return HistogramMetricFamily(PREFIX + name, meaning, buckets=buckets, sum_value=total)
