@@ -1,0 +1,42 @@
+"""Read a file for a command: with a progress bar, and an account of what was refused."""
+
+import logging
+from collections.abc import Generator
+from typing import TYPE_CHECKING
+
+from streamxml.cli.terminal import file_progress
+from streamxml.errors import InputError
+from streamxml.events.schema import Event
+
+if TYPE_CHECKING:
+    from streamxml.events.decoder import Decoder
+
+log = logging.getLogger(__name__)
+
+REFUSALS_SHOWN = 10
+
+
+class Refusals:
+    """Counts refused records, and shows the first few."""
+
+    def __init__(self) -> None:
+        self.count = 0
+
+    def __call__(self, error: InputError) -> None:
+        self.count += 1
+        if self.count <= REFUSALS_SHOWN:
+            log.warning("%s", error)
+
+    def fail_if_any(self, outcome: str) -> None:
+        if self.count:
+            raise InputError(f"records that could not be read and {outcome}: {self.count:,}")
+
+
+def read_with_progress(
+    verb: str, path: str, decoder: "Decoder", refusals: Refusals | None
+) -> Generator[list[Event], None, None]:
+    """Yield batches of events. Without `refusals`, the first bad record is an error."""
+    from streamxml.events.files import read_events
+
+    with file_progress(verb, path) as advance:
+        yield from read_events(path, decoder, advance, refusals)

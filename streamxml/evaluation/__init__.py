@@ -1,0 +1,1 @@
+"""Measure models on files: test-then-train, or one pass and then a frozen test."""
