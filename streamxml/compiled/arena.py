@@ -15,7 +15,7 @@ from typing import TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamxml.compiled.types import Array, Longs
+from streamxml.compiled.types import Array, Flags, Longs
 from streamxml.errors import SettingsError, StateError
 
 T = TypeVar("T")
@@ -44,14 +44,14 @@ class Extent:
     share: float
     capacity: int
     used: Longs
-    """One number, which kernels advance: rows from here on are all zero."""
+    """One number, which kernels advance: only the rows before it are saved."""
     row_bytes: int = 0
     arrays: list[Array] = field(default_factory=list)
 
-    def clear(self, rows: Array) -> None:
-        """Return these rows of every array to their untrained state."""
+    def clear(self, gone: Flags) -> None:
+        """Return the flagged rows of every array to their untrained state."""
         for array in self.arrays:
-            array[rows] = 0
+            _live(array, self)[gone] = 0
 
 
 class Arena:
@@ -87,6 +87,11 @@ class Arena:
         if saved is not None and (extra := saved.keys() - arena._state.keys()):
             raise StateError(f"the saved model has a part that these settings lack: {min(extra)}")
         return arena, built
+
+    @property
+    def fresh(self) -> bool:
+        """Whether arrays start as zeros, as opposed to saved ones."""
+        return self._saved is None
 
     def _divide(self, memory: int) -> dict[str, int]:
         per_share = (memory - self._fixed_bytes) / sum(e.share for e in self._extents.values())

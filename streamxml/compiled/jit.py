@@ -1,7 +1,7 @@
-"""The two decorators that turn plain functions into machine code.
+"""The decorators that turn plain functions into machine code.
 
 Compiled code runs without numba's runtime, so passing arrays around costs no reference counting.
-In return it cannot allocate, copy a slice or return an array: callers pass scratch space in.
+In return it cannot allocate or copy a slice: callers pass scratch space in.
 """
 
 import functools
@@ -41,6 +41,11 @@ def kernel(function: Function) -> Function:
 def routine(function: Function) -> Function:
     """Compile a function that only kernels call. It is inlined into them."""
     return cast(Function, register_jitable(forceinline=True, **_OPTIONS)(function))
+
+
+def view(function: Function) -> Function:
+    """Compile a routine that returns part of an array. Its body is pasted into the caller."""
+    return cast(Function, numba.njit(inline="always")(function))
 
 
 @functools.cache

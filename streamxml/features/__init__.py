@@ -1,0 +1,1 @@
+"""Events to sparse vectors: words, stable hashing and running IDF."""

@@ -1,0 +1,210 @@
+"""Words and named features to a unit vector of positive TF-IDF values."""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.compiled import table
+from streamxml.compiled.arena import Arena, Extent, lazy_zeros
+from streamxml.compiled.hashing import combine, end_of_string, hash_bytes
+from streamxml.compiled.jit import routine
+from streamxml.compiled.machine import prefetch
+from streamxml.compiled.maths import log
+from streamxml.compiled.types import Array, Bytes, Floats, Ids, Ints, Records, f32, record, u64
+from streamxml.features.text import WORD
+
+USAGE = record(count=np.float32, typical=np.float32, seen=np.int64)
+"""How many learned events had a feature, the mean log of its magnitude, and when it last came."""
+
+_TERM = record(key=np.uint64, amount=np.float64, weight=np.float32, number=np.int32)
+_NAMED, _NEGATIVE = u64(1), u64(2)
+_TERMS_PER_WORD = 3
+_LARGEST_LOG_RATIO = 2.5
+"""A value counts as at most e to this power times its feature's typical one."""
+_SCALE_MEMORY = 1000
+
+
+class FeatureSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    pairs: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0.5
+    """The weight of a pair of adjacent words, against 1 for a word."""
+    prefixes: Annotated[float, msgspec.Meta(ge=0, le=10)] = 0.5
+    """The weight of a word's first five letters."""
+    lead: Annotated[int, msgspec.Meta(ge=1)] = 24
+    """How many words at the start of a text get pairs and prefixes."""
+    decay: float = 0.0
+    idf: float = 1.0
+
+
+class Vocabulary(NamedTuple):
+    table: table.Table
+    usage: Records
+    pairs: float
+    prefixes: float
+    lead: int
+    decay: float
+    idf: float
+
+
+class Workbench(NamedTuple):
+    """Space for one event's terms: its distinct words, features, pairs and prefixes."""
+
+    words: Records
+    terms: Records
+    lookup: Ints
+    """A hash table of positions in `terms`, plus one."""
+
+
+def make_vocabulary(arena: Arena, extent: Extent, settings: FeatureSettings) -> Vocabulary:
+    return Vocabulary(
+        table.make_table(arena, "features", extent),
+        arena.array("features.usage", USAGE, per=extent),
+        f32(settings.pairs),
+        f32(settings.prefixes),
+        settings.lead,
+        f32(settings.decay),
+        f32(settings.idf),
+    )
+
+
+def make_workbench(size: int) -> Workbench:
+    """Return space for an event of at most this many words and named features."""
+    terms = size * _TERMS_PER_WORD
+    return Workbench(
+        lazy_zeros((size,), WORD), lazy_zeros((terms,), _TERM), lazy_zeros((4 * terms,), np.int32)
+    )
+
+
+@routine
+def gather(
+    vocabulary: Vocabulary, bench: Workbench, words: int, names: Bytes, at: int, values: Array
+) -> tuple[int, int, int, int]:
+    """List the terms of `bench.words[:words]` and of the features named from `names[at]` on.
+
+    Return where in `bench.terms` the named features end, where the words end and where the rest
+    ends, and where the next event's names start.
+    """
+    mask = 1
+    while mask < 2 * (words * _TERMS_PER_WORD + len(values)):
+        mask *= 2
+    for slot in range(mask):
+        bench.lookup[slot] = 0
+    mask -= 1
+
+    named = 0
+    for value in values:
+        stop = end_of_string(names, at)
+        if value != 0:
+            # A negative value is a feature of its own, so every learner sees positive numbers.
+            key = combine(hash_bytes(names, at, stop), _NAMED if value > 0 else _NEGATIVE)
+            named = _note(vocabulary, bench, mask, named, key, abs(value), f32(1))
+        at = stop + 1
+    plain = named
+    for i in range(words):
+        weight = f32(1) / (f32(1) + vocabulary.decay * log(f32(1) + f32(i) * f32(0.125)))
+        plain = _note(vocabulary, bench, mask, plain, bench.words[i].key, 1.0, weight)
+    size = plain
+    for i in range(words):
+        word, previous = bench.words[i], bench.words[max(i - 1, 0)]
+        leading = i < vocabulary.lead
+        if leading and word.prefix and vocabulary.prefixes:
+            size = _note(vocabulary, bench, mask, size, word.prefix, 1.0, vocabulary.prefixes)
+        weight = vocabulary.pairs if leading else f32(0)
+        if word.unspaced and previous.unspaced:
+            weight = f32(1)
+        if i and weight:
+            key = combine(previous.stem, word.stem)
+            size = _note(vocabulary, bench, mask, size, key, 1.0, weight)
+    return named, plain, size, at
+
+
+@routine
+def _note(
+    vocabulary: Vocabulary,
+    bench: Workbench,
+    mask: int,
+    size: int,
+    key: int,
+    amount: float,
+    weight: float,
+) -> int:
+    """Add to a term, listing it if it is new. Return the number of terms."""
+    slot = key & u64(mask)
+    while bench.lookup[slot]:
+        term = bench.terms[u64(bench.lookup[slot] - 1)]
+        if term.key == key:
+            term.amount += amount
+            return size
+        slot = (slot + u64(1)) & u64(mask)
+    table.expect(vocabulary.table, key)
+    bench.lookup[slot] = size + 1
+    term = bench.terms[u64(size)]
+    term.key, term.amount, term.weight = key, amount, weight
+    return size + 1
+
+
+@routine
+def weigh(
+    vocabulary: Vocabulary,
+    terms: Records,
+    named: int,
+    plain: int,
+    clock: int,
+    learn: bool,
+    features: Ids,
+    values: Floats,
+) -> tuple[int, int]:
+    """Write the vector of `terms`. Return where its plain terms end, and where it ends.
+
+    The plain terms alone have unit length. Weights come from the events before this one, so they
+    are the same whether or not it is learned. A new term is left out unless it is learned.
+    """
+    for term in terms:
+        term.number = table.find(vocabulary.table, term.key)
+        prefetch(vocabulary.usage, term.number)
+    rarest = log(f32(clock + 1)) + vocabulary.idf
+    size, plain_size, squares = 0, 0, f32(0)
+    for i in range(len(terms)):
+        term = terms[i]
+        if term.number == table.MISSING and learn:
+            term.number = table.add(vocabulary.table, term.key)
+        value = term.weight * rarest
+        if i >= named and term.amount > 1:
+            value *= f32(1) + log(term.amount)
+        if term.number != table.MISSING:
+            usage = vocabulary.usage[u64(term.number)]
+            value *= f32(1) - log(usage.count + f32(1)) / rarest
+            if i < named:
+                value *= _magnitude(usage, term.amount, learn)
+            if learn:
+                usage.count += f32(1)
+                usage.seen = clock
+            features[size], values[size] = term.number, value
+            size += 1
+        if i < plain:
+            plain_size = size
+            squares += value * value
+    scale = f32(1) / np.sqrt(max(squares, f32(1e-12)))
+    for i in range(size):
+        values[i] *= scale
+    return plain_size, size
+
+
+@routine
+def _magnitude(usage: Records, amount: float, learn: bool) -> float:
+    """Return a number's size against what is typical of its feature, where typical is 1.
+
+    Units then do not matter, and neither a timestamp nor an outlier can drown other features.
+    """
+    level = f32(0) if amount == 1 else f32(np.log(amount))
+    if usage["count"] == 0 or level == usage["typical"]:
+        if learn:
+            usage["typical"] = level
+        return f32(1)
+    ratio = level - usage["typical"]
+    if learn:
+        # An outlier moves a settled scale by a bounded step, and a young one is soon put right.
+        bound = f32(_LARGEST_LOG_RATIO) + f32(_SCALE_MEMORY) / usage["count"] ** 2
+        step = min(max(ratio, -bound), bound)
+        usage["typical"] += step / min(usage["count"] + f32(1), f32(_SCALE_MEMORY))
+    return f32(np.log2(1 + np.exp(min(max(ratio, -12.0), _LARGEST_LOG_RATIO))))

@@ -1,0 +1,1 @@
+"""The methods. `base.Learner` is their contract, and `registry` lists them."""

@@ -1,0 +1,89 @@
+"""The contract that every learner keeps."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar
+
+import msgspec
+import numpy as np
+from numpy.typing import DTypeLike
+
+from streamxml.compiled.arena import Arena, Extent
+from streamxml.compiled.hashing import label_keys
+from streamxml.compiled.types import Array, Flags, Ids, Keys, Longs
+from streamxml.learners.batch import Batch
+
+Rate = Annotated[float, msgspec.Meta(gt=0, le=100)]
+Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
+Count = Annotated[int, msgspec.Meta(ge=0, le=1024)]
+
+
+class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
+    """The base of each learner's settings. Users reach a field as `--set LEARNER.FIELD=VALUE`."""
+
+
+@dataclass(frozen=True)
+class Space:
+    """Where a learner gets its arrays, and what it may know of the model around it.
+
+    Rows of an array `per` feature or label are zeroed for the learner when those are evicted. The
+    number of features and labels runs ahead of the open row: a label that a learner has not been
+    taught must not affect it.
+    """
+
+    arena: Arena
+    name: str
+    seed: int
+    features: Extent
+    labels: Extent
+    label_keys: Keys
+    """By label: the hash of its name."""
+    label_words: Ids
+    """[label, NAME_WORDS]: the stems of its name, padded with zeros."""
+    evicted: Longs
+    """One counter, for entries that the learner drops for lack of memory."""
+
+    def extent(self, name: str, share: float) -> Extent:
+        """Start a set of the learner's own. Features and labels have a share of 1 each."""
+        return self.arena.extent(f"{self.name}.{name}", share)
+
+    def array(self, name: str, dtype: DTypeLike, *shape: int, per: Extent | None = None) -> Array:
+        return self.arena.array(f"{self.name}.{name}", dtype, *shape, per=per)
+
+    def scratch(self, dtype: DTypeLike, *shape: int, per: Extent | None = None) -> Array:
+        return self.arena.scratch(dtype, *shape, per=per)
+
+    def random(self, name: str = "random") -> Keys:
+        """Return the saved state of a generator. Only learning may advance it."""
+        state = self.array(name, np.uint64, 1)
+        if self.arena.fresh:
+            state[:] = label_keys([f"{self.name} {name} {self.seed}"])
+        return state
+
+
+class Learner(ABC):
+    """A method that proposes and scores labels, alone or as one source of an ensemble.
+
+    All state lives in arrays from the `Space`, so saving, loading and the memory budget need no
+    code here. Results must not depend on how events are split into batches, a row's signals must
+    not depend on its labels, and a row that only predicts must leave the state as it was.
+    """
+
+    Settings: ClassVar[type[Settings]] = Settings
+    signals: ClassVar[int] = 1
+    """Columns that it writes. The first is its score, best on the scale of a logit."""
+    proposals: int = 0
+    """The most candidates that it adds to a row, unless `Batch.depth` is larger."""
+
+    @abstractmethod
+    def __init__(self, settings: Any, space: Space) -> None: ...
+
+    @abstractmethod
+    def step(self, batch: Batch, column: int) -> None:
+        """For each row in order: propose, write signals from `column` on, and then learn."""
+
+    def forget_labels(self, gone: Flags) -> None:  # noqa: B027
+        """Drop every mention of the labels flagged here, whose numbers will be reused."""
+
+    def forget_features(self, gone: Flags) -> None:  # noqa: B027
+        """Drop every mention of the features flagged here, whose numbers will be reused."""

@@ -1,0 +1,35 @@
+"""Every learner and model by name. Importing this loads none of them."""
+
+import pkgutil
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+if TYPE_CHECKING:
+    from streamxml.learners.base import Learner
+
+LEARNERS = {
+    "sparse-index": "sparse_index:SparseIndex",
+    "label-names": "label_names:LabelNames",
+    "popularity": "popularity:Popularity",
+    "low-rank": "low_rank:LowRank",
+}
+"""In the order that they run as sources: a learner can score only what earlier ones proposed."""
+
+_SOURCES_ONLY = {"label-names"}
+
+
+class Preset(NamedTuple):
+    sources: tuple[str, ...]
+    options: Mapping[str, Any] = {}
+
+
+MODELS = {
+    "ensemble": Preset(("popularity", "label-names", "sparse-index")),
+    "fast": Preset(("popularity", "sparse-index")),
+    **{name: Preset((name,)) for name in LEARNERS if name not in _SOURCES_ONLY},
+}
+
+
+def load(name: str) -> type["Learner"]:
+    learner: type[Learner] = pkgutil.resolve_name(f"streamxml.learners.{LEARNERS[name]}")
+    return learner

@@ -1,0 +1,97 @@
+"""Scored candidates to each event's best labels."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from streamxml.compiled import table
+from streamxml.compiled.jit import kernel, routine
+from streamxml.compiled.maths import log, sigmoid
+from streamxml.compiled.selection import item_of, pack, select, sort
+from streamxml.compiled.types import Floats, Ints, Keys, Longs, f32
+from streamxml.learners import batch as sheet
+from streamxml.learners.batch import Batch
+from streamxml.model.labels import LabelTable, propensity_weight
+
+
+@dataclass(slots=True)
+class Ranking:
+    """The best `k` labels of each of `n` events, best first."""
+
+    counts: Ints
+    """[n]: how many each event has."""
+    scores: Floats
+    """[n, k]: probabilities."""
+    keys: Keys
+    """[n, k]: as from `label_keys`, and 0 past the count."""
+    spelled: list[bytes]
+
+    def names(self) -> list[str]:
+        """Return the n × k names in one list, with an empty one past each count."""
+        return b"\0".join(self.spelled).decode().split("\0") if self.spelled else []
+
+
+class Ranker(NamedTuple):
+    counts: Floats
+    """By label: its examples up to the open row. The label table's own count runs ahead."""
+    packed: Longs
+    tail: float
+
+
+@kernel
+def rank(
+    ranker: Ranker,
+    labels: LabelTable,
+    batch: Batch,
+    counts: Ints,
+    numbers: Ints,
+    scores: Floats,
+    keys: Keys,
+) -> None:
+    """Write the ranking of each row that is no rehearsal to the next row of the results."""
+    out = 0
+    for i in range(batch.size):
+        if batch.rows[i].mode == sheet.REHEARSE:
+            continue
+        row = sheet.open_row(batch, i)
+        if row.filtered:
+            _follow_merges(labels, batch, i)
+        size = 0 if row.blank else _list_candidates(ranker, labels, batch, i)
+        counts[out] = select(ranker.packed, size, batch.depth)
+        sort(ranker.packed, counts[out])
+        for j in range(counts[out]):
+            position = item_of(ranker.packed[j])
+            label = batch.candidates[i, position]
+            numbers[out, j] = label
+            scores[out, j] = sigmoid(batch.signals[i, position, -1])
+            keys[out, j] = labels.table.keys[label]
+        for j in range(counts[out], batch.depth):
+            numbers[out, j] = table.MISSING
+        for mark in sheet.truths(batch, row):
+            ranker.counts[mark.label] += f32(1)
+        sheet.close_row(batch, i)
+        out += 1
+
+
+@routine
+def _follow_merges(labels: LabelTable, batch: Batch, i: int) -> None:
+    """Give each label the best score among itself and the labels merged into it."""
+    for position in range(batch.rows[i].size):
+        target = labels.entries[batch.candidates[i, position]].merged_into
+        if target:
+            logit, before = batch.signals[i, position, -1], batch.rows[i].size
+            place = sheet.propose(batch, i, target - 1)
+            if place != sheet.NOWHERE and (place >= before or batch.signals[i, place, -1] < logit):
+                batch.signals[i, place, -1] = logit
+
+
+@routine
+def _list_candidates(ranker: Ranker, labels: LabelTable, batch: Batch, i: int) -> int:
+    row, size = batch.rows[i], 0
+    for position in range(row.size):
+        label, merit = batch.candidates[i, position], batch.signals[i, position, -1]
+        if ranker.tail:
+            weight = propensity_weight(ranker.counts[label], row.clock, ranker.tail)
+            merit = log(sigmoid(merit) * weight)
+        ranker.packed[size] = pack(merit, position)
+        size += not (row.filtered and labels.entries[label].merged_into)
+    return size
