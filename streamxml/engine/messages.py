@@ -1,11 +1,15 @@
 """What goes into the engine beside events, and what comes out."""
 
+import re
 from typing import Literal
 
 import msgspec
 
 from streamxml.errors import InputError
+from streamxml.events import limits
 from streamxml.events.schema import Event
+
+_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
 
 
 class Reason(msgspec.Struct, gc=False):
@@ -57,16 +61,21 @@ class LabelCommand(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unkno
     """The description for `describe`."""
 
     def __post_init__(self) -> None:
-        needs = {"label": True, "to": self.action in ("rename", "merge")}
-        needs["text"] = self.action == "describe"
-        for field, needed in needs.items():
-            value = getattr(self, field)
-            if not needed and value is not None:
+        self._check("label", True, limits.MAX_NAME_CHARS)
+        self._check("to", self.action in ("rename", "merge"), limits.MAX_NAME_CHARS)
+        self._check("text", self.action == "describe", limits.MAX_TEXT_CHARS)
+
+    def _check(self, field: str, needed: bool, limit: int) -> None:
+        value = getattr(self, field)
+        if not needed:
+            if value is not None:
                 raise InputError(f"{self.action} takes no {field!r}")
-            if needed and not (value and value.strip()):
-                raise InputError(f"{self.action} needs a {field!r} that is not empty")
-            if needed and any(c == "\0" or "\ud800" <= c <= "\udfff" for c in value):
-                raise InputError(f"{field!r} holds a NUL or is not valid Unicode")
+            return
+        if not isinstance(value, str) or not value:
+            raise InputError(f"{self.action} needs {field!r}, as a string that is not empty")
+        limits.check_size(repr(field), len(value), limit, "characters")
+        if _UNSTORABLE.search(value):
+            raise InputError(f"{field!r} holds a NUL or is not valid Unicode")
 
 
 Input = Event | Tombstone | LabelCommand | Served

@@ -113,6 +113,7 @@ def _track(rows: Longs, truth: Truth, rankings: Records, taken: Longs) -> None:
                 rows[row, _CREDIT] = min(rows[row, _CREDIT] + 1, _MAX_CREDIT)
         for rank in range(min(len(ranking), DEPTH)):
             key = ranking[rank].key
-            if key and (row := _find(rows, key)) != NOT_FOUND:
+            row = _find(rows, key)
+            if key != 0 and row != NOT_FOUND:
                 rows[row, _PREDICTED] += 1
                 rows[row, _HITS] += find_true(truth, event, key) != NOT_FOUND

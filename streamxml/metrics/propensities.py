@@ -157,6 +157,17 @@ def _find_head(table: _Counts) -> None:
 
 
 @routine
+def _drop_oldest(table: _Counts) -> None:
+    while True:
+        key = table.ring[table.sizes[_FIRST] % len(table.ring)]
+        table.sizes[_FIRST] += 1
+        if key == _END:
+            break
+        _add(table, key, -1)
+    table.sizes[_EVENTS] -= 1
+
+
+@routine
 def _push(table: _Counts, horizon: int, labels: Keys) -> None:
     """Count one event, after dropping the oldest ones to make room."""
     ring, sizes = table.ring, table.sizes
@@ -167,16 +178,12 @@ def _push(table: _Counts, horizon: int, labels: Keys) -> None:
         or sizes[_LAST] - sizes[_FIRST] + size >= len(ring)
         or sizes[_DISTINCT] + size > max_distinct
     ):
-        while key := ring[sizes[_FIRST] % len(ring)]:
-            _add(table, key, -1)
-            sizes[_FIRST] += 1
-        sizes[_FIRST] += 1
-        sizes[_EVENTS] -= 1
-    for at in range(size + 1):
-        ring[sizes[_LAST] % len(ring)] = labels[at] if at < size else _END
-        sizes[_LAST] += 1
-        if at < size:
-            _add(table, labels[at], 1)
+        _drop_oldest(table)
+    for at in range(size):
+        ring[(sizes[_LAST] + at) % len(ring)] = labels[at]
+        _add(table, labels[at], 1)
+    ring[(sizes[_LAST] + size) % len(ring)] = _END
+    sizes[_LAST] += size + 1
     sizes[_EVENTS] += 1
     sizes[_SEEN] += 1
     if sizes[_SEEN] % _HEAD_INTERVAL == 0 or sizes[_SEEN] < _HEAD_INTERVAL:
