@@ -3,7 +3,7 @@
 import threading
 import time
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -13,6 +13,9 @@ from streamxml.events.schema import Event
 
 if TYPE_CHECKING:
     from streamxml.engine.engine import Engine
+    from streamxml.engine.messages import Prediction
+    from streamxml.engine.report import Report
+    from streamxml.events.decoder import Decoder
 
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 SILENCE_SECONDS = 15.0
@@ -77,16 +80,16 @@ class Status:
         self.lock = threading.Lock()
         """Held by whoever uses `engine` or `decoder`."""
         self.engine: Engine | None = None
-        self.decoder: Any = None
+        self.decoder: Decoder | None = None
         self._beat = time.monotonic()
         self._moved: dict[str, float] = {}
 
-    def report(self) -> Any:
+    def report(self) -> "Report | None":
         """Return the engine's report, or None while no model is loaded."""
         with self.lock:
             return self.engine.report(time.time()) if self.engine else None
 
-    def predict(self, events: Sequence[Event], explain: bool = False) -> list[Any]:
+    def predict(self, events: Sequence[Event], explain: bool = False) -> "list[Prediction]":
         """Return predictions without changing the model."""
         with self.lock:
             if self.engine is None:
@@ -120,6 +123,11 @@ class Status:
         now = time.monotonic()
         self.lag = lag
         self._moved = {name: self._moved.get(name, now) for name in lag if lag[name]}
+
+    def committed(self, arrivals: np.ndarray) -> None:
+        """Count a commit, given when each of its records arrived."""
+        self.counters.commits += 1
+        self.latency.observe(np.maximum(time.time() - arrivals, 0))
 
     def moved(self, partition: str) -> None:
         if partition in self._moved:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
@@ -20,6 +20,7 @@ from streamxml.state.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from streamxml.engine.engine import Engine
+    from streamxml.engine.messages import LabelCommand
     from streamxml.engine.settings import EngineSettings
 
 log = logging.getLogger(__name__)
@@ -165,7 +166,7 @@ class Store:
                 leftover.unlink(missing_ok=True)
             yield
 
-    def amend(self, commands: Sequence[Any]) -> Snapshot:
+    def amend(self, commands: "Sequence[LabelCommand]") -> Snapshot:
         """Apply label commands to a state that no learner is using, as a new snapshot."""
         with self.lock():
             engine, newest = self.load()
@@ -178,7 +179,7 @@ class Store:
 
         The result is a new snapshot with the old model and the newest positions.
         """
-        from streamxml.engine.inputs import LabelCommand
+        from streamxml.engine.messages import LabelCommand
 
         with self.lock():
             engine, old = self.load(number=number)

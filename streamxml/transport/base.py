@@ -51,6 +51,10 @@ class Interrupted(BrokerError):
     """The connection failed and a commit's fate may be unknown. Connecting again may mend it."""
 
 
+class Unreachable(Interrupted):
+    """No broker answers."""
+
+
 class Fenced(StreamxmlError):
     """Another learner has taken over this one's identity."""
 
@@ -68,6 +72,8 @@ class Transport(Protocol):
 
     commit_interval: float
     """The seconds for which work may stay uncommitted."""
+    replays: bool
+    """Whether it is a log, which keeps commits that are ahead of the last snapshot."""
     skipped: int
     """The offsets passed over in gaps."""
 

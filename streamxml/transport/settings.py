@@ -1,7 +1,6 @@
 """How to reach a cluster, and which topics to use."""
 
 from pathlib import Path
-from typing import Any
 
 import msgspec
 
@@ -27,7 +26,7 @@ class KafkaSettings(msgspec.Struct, frozen=True, kw_only=True):
     sasl_password: str | None = None
     oauth_hook: str | None = None
     """`module:function`, which returns a token and its expiry in seconds since the epoch."""
-    options: dict[str, Any] = {}
+    options: dict[str, str] = {}
     """Passed to the client as they are, under its own names."""
     timeout: float = 10.0
     """The seconds to wait for the cluster to answer."""

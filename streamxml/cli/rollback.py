@@ -1,0 +1,29 @@
+"""streamxml rollback"""
+
+from pathlib import Path
+
+import click
+
+
+@click.command()
+@click.option(
+    "--state",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    required=True,
+    help="The folder of a learner that is stopped.",
+)
+@click.option("--to", type=int, required=True, help="A snapshot's number, as `inspect` lists it.")
+def command(state: Path, to: int) -> None:
+    """Go back to the model in an earlier snapshot.
+
+    The events since then are forgotten and are not read again. Label commands stay in force.
+
+    \b
+    Example:
+      streamxml rollback --state ./state --to 41
+    """
+    from streamxml.state.store import Store
+
+    store = Store(state)
+    store.keep = len(store.numbers()) + 1  # so that the rollback itself can be undone
+    click.echo(f"Snapshot {store.roll_back(to).number} now holds the model of snapshot {to}.")

@@ -1,0 +1,92 @@
+"""Turn records into the engine's inputs, and notice a stream that is the wrong one."""
+
+import logging
+from collections import Counter
+
+import msgspec
+
+from streamxml.engine.messages import Input, LabelCommand, Served, Tombstone
+from streamxml.errors import InputError
+from streamxml.events.decoder import Decoder, key_id
+from streamxml.transport.base import Batch, Kind, Record
+
+log = logging.getLogger(__name__)
+
+FIRST_WINDOW = 100
+LATER_WINDOW = 10_000
+"""A stream that has begun well gets the benefit of the doubt for longer."""
+FEWEST_TO_JUDGE = 20
+LOG_FIRST = 20
+LOG_EVERY = 1000
+
+Refusal = tuple[Record, str]
+_MESSAGES: dict[Kind, tuple[str, msgspec.json.Decoder]] = {
+    Kind.CONTROL: ("a label command", msgspec.json.Decoder(LabelCommand)),
+    Kind.SERVED: ("a prediction", msgspec.json.Decoder(Served)),
+}
+
+
+def decode(batch: Batch, decoder: Decoder) -> tuple[Batch, list[Input], list[Refusal]]:
+    """Return the batch without its refused records, an input for each, and the refusals."""
+    inputs: list[Input] = []
+    refusals = []
+    event, is_event = decoder.decode, batch.kind is Kind.EVENTS
+    for record in batch.records:
+        try:
+            if not is_event:
+                inputs.append(_message(record, batch.kind))
+            elif record.value is None:
+                inputs.append(Tombstone(key_id(record.key) if record.key else None))
+            else:
+                inputs.append(event(record.value, record.key, record.timestamp, record.source))
+        except InputError as error:
+            refusals.append((record, str(error)))
+    if refusals:
+        refused = {id(record) for record, _ in refusals}
+        accepted = [record for record in batch.records if id(record) not in refused]
+        batch = msgspec.structs.replace(batch, records=accepted)
+    return batch, inputs, refusals
+
+
+def _message(record: Record, kind: Kind) -> Input:
+    what, decoder = _MESSAGES[kind]
+    try:
+        return decoder.decode(record.value or b"")
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"the record is not {what}: {error}") from None
+
+
+class RefusalGuard:
+    """Logs refusals sparingly, and stops the stream when nearly every record is one."""
+
+    def __init__(self, max_share: float) -> None:
+        self._max_share = max_share
+        self._window = FIRST_WINDOW
+        self._total = 0
+        self._seen = 0
+        self._reasons: Counter[str] = Counter()
+
+    def count(self, batch: Batch, refusals: list[Refusal]) -> None:
+        for record, reason in refusals:
+            self._total += 1
+            if self._total <= LOG_FIRST or self._total % LOG_EVERY == 0:
+                log.warning("refused %s (%d so far): %s", record.source, self._total, reason)
+        if batch.kind is Kind.EVENTS:
+            self._seen += len(batch.records)
+            self._reasons.update(reason for _, reason in refusals)
+            if self._seen >= self._window:
+                self._judge()
+
+    def finish(self) -> None:
+        """Judge an input that has ended before its first window was full."""
+        if self._window == FIRST_WINDOW and self._seen >= FEWEST_TO_JUDGE:
+            self._judge()
+
+    def _judge(self) -> None:
+        if (refused := self._reasons.total()) > self._max_share * self._seen:
+            raise InputError(
+                f"{refused:,} of the last {self._seen:,} records were refused, so this is probably "
+                f"the wrong input, format or field names. Most often, "
+                f"{self._reasons.most_common(1)[0][0]}. To go on anyway, pass --max-refused 1"
+            )
+        self._window, self._seen, self._reasons = LATER_WINDOW, 0, Counter()

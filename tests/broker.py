@@ -1,0 +1,127 @@
+"""A real Apache Kafka for tests and benchmarks, and the plain ways to fill and read it."""
+
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+import uuid
+from contextlib import closing
+
+from streamxml.transport.client import partitions_of
+from streamxml.transport.connection import connect, ensure_topic
+from streamxml.transport.producer import Sender
+from streamxml.transport.settings import KafkaSettings
+from tests.data import ROOT
+
+HOST = "127.0.0.1"
+DEADLINE_SECONDS = 180
+STREAMXML = [sys.executable, "-m", "streamxml"]
+
+
+def free_port():
+    with socket.create_server((HOST, 0)) as server:
+        return server.getsockname()[1]
+
+
+def until(condition, what="a condition", seconds=DEADLINE_SECONDS):
+    """Return the first true value of `condition()`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline, f"gave up waiting for {what}"
+        time.sleep(0.05)
+    return value
+
+
+def require(program, package):
+    """Skip a test whose program is missing, except in CI."""
+    import pytest
+
+    if not shutil.which(program):
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(
+            f"{program} is missing: apt install {package}"
+        )
+
+
+class Broker:
+    """deploy/local-kafka in a child process. As a context manager, it starts and is killed."""
+
+    def __init__(self, directory, arguments=()):
+        self.directory = directory
+        self.port = free_port()
+        self.address = f"{HOST}:{self.port}"
+        self.arguments = list(arguments)
+        self.process = None
+
+    def settings(self, client="confluent", **changes):
+        fields = {"bootstrap_servers": self.address, "client": client, "timeout": 60}
+        return KafkaSettings(**fields | changes)
+
+    def start(self):
+        self.directory.mkdir(parents=True, exist_ok=True)
+        command = [sys.executable, ROOT / "deploy" / "local-kafka", "--port", str(self.port)]
+        command += ["--dir", self.directory, "--heap", "384m", *self.arguments]
+        # After a kill, do not wait nine seconds for the dead broker's lease to run out.
+        command += ["--set", "broker.session.timeout.ms=3000"]
+        command += ["--set", "broker.heartbeat.interval.ms=300"]
+        command += ["--set", "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000"]
+        with (self.directory / "log").open("a") as log:
+            self.process = subprocess.Popen(command, stdout=log, stderr=log)
+        until(self._is_listening, "the broker", seconds=600)
+        connect(self.settings()).close()
+
+    def _is_listening(self):
+        assert self.process.poll() is None, (self.directory / "log").read_text()[-3000:]
+        with socket.socket() as probe:
+            return probe.connect_ex((HOST, self.port)) == 0
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def __enter__(self):
+        try:
+            self.start()
+        except BaseException:
+            self.kill()
+            raise
+        return self
+
+    def __exit__(self, *_):
+        self.kill()
+
+    def client(self):
+        return closing(connect(self.settings()))
+
+    def topic(self, partitions=1, name=None):
+        name = name or f"t{uuid.uuid4().hex[:8]}"
+        with self.client() as client:
+            ensure_topic(client, name, partitions)
+        return name
+
+    def send(self, topic, events, **details):
+        """Send dicts as JSON keyed by their id, and anything else as it is."""
+        with Sender(self.settings(), topic) as sender:
+            for event in events:
+                if isinstance(event, dict):
+                    sender.send(json.dumps(event).encode(), str(event["id"]).encode(), **details)
+                else:
+                    sender.send(event, **details)
+
+    def read(self, topic):
+        """Return a topic's committed records."""
+        with self.client() as client:
+            if not (names := partitions_of(client.describe([topic]))):
+                return []
+            starts, ends, records = client.beginnings(names), client.ends(names), []
+            client.assign("test-reader", starts)
+            deadline = time.monotonic() + DEADLINE_SECONDS
+            while any((starts | client.positions())[name] < ends[name] for name in names):
+                assert time.monotonic() < deadline, f"gave up reading {topic}"
+                records += [record for batch in client.poll(0.1) for record in batch.records]
+            return records
+
+    def predictions(self, topic):
+        return [json.loads(record.value) for record in self.read(f"{topic}.predictions")]
