@@ -20,7 +20,7 @@ from streamxml.events.schema import Event
 MAX_EARLY_FEEDBACK = 16
 """Verdicts that may wait for one item. Beyond that, each replaces the one before it."""
 
-_encode = msgspec.msgpack.Encoder().encode
+_ENCODER = msgspec.msgpack.Encoder()
 _decode = msgspec.msgpack.Decoder().decode
 
 
@@ -128,6 +128,11 @@ class Joiner:
             if entry.served:
                 self.held.nbytes += ranking_bytes(1, k) - len(entry.served)
                 entry.served = reshape(entry.served, after[:1], after[:1], k)
+
+
+def _encode(value: object) -> bytes:
+    # A copy, because the encoder's own result keeps the spare room that it grew.
+    return bytes(memoryview(_ENCODER.encode(value)))
 
 
 def _verdict(event: Event) -> bytes:

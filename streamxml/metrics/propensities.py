@@ -52,7 +52,9 @@ class Propensities:
     def __init__(self, settings: MetricSettings, memory: int) -> None:
         self._settings = settings
         table = settings.label_counts
-        ring = max(min(memory // 16, settings.horizon * _MAX_LABELS_PER_EVENT), _MIN_RING)
+        # Each place in the ring takes 8 bytes there and 8 in the table, and the first ones 4 more.
+        fits = max(memory // 20, (memory - 4 * _MAX_HEAD_COUNT) // 16) - _SIZES
+        ring = max(min(fits, settings.horizon * _MAX_LABELS_PER_EVENT), _MIN_RING)
         slots = ring // 2 if table is None else 2 * len(table.labels) + 2
         self._counts = _Counts(
             lazy_zeros((ring if table is None else 0,), np.uint64),

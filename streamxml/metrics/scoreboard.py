@@ -26,7 +26,7 @@ class Scoreboard:
         self._fixed_bytes = (
             self.labels.nbytes + MAX_HISTORY + sum(w.nbytes for w in self._windows.values())
         )
-        self._propensities = Propensities(settings, (memory - self._fixed_bytes) * 7 // 8)
+        self._propensities = Propensities(settings, memory - self._fixed_bytes)
 
     @property
     def nbytes(self) -> int:

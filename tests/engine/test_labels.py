@@ -1,0 +1,114 @@
+import msgspec
+import pytest
+
+from streamxml.engine.messages import LabelCommand
+from streamxml.events.schema import Event
+from tests.engine.helpers import (
+    TOPICS,
+    feedback,
+    hits,
+    item,
+    labelled,
+    names,
+    restarted,
+    trained,
+)
+
+
+def best(engine, topic):
+    return names(engine.predict([item(0, topic)])[0])[0]
+
+
+def ever_predicted(engine):
+    return {label for p in engine.process(labelled(200, seed=5)) for label in names(p)}
+
+
+@pytest.mark.parametrize("model", ["sparse-index", "popularity", "ensemble"])
+def test_a_retired_label_stays_out_through_feedback_a_restart_and_a_rollback(model):
+    engine = trained(model=model)
+    older = restarted(engine)
+    engine.process([item(1), LabelCommand("retire", "bread"), feedback(1, "bread")])
+    older.process(engine.label_commands())
+    for later in (engine, restarted(engine), older):
+        assert "bread" not in ever_predicted(later)
+        [prediction] = later.predict([Event(text="w0x0 w0x1 noise1 noise2 noise3 noise4")])
+        assert len(prediction.predictions) == 5
+
+
+def test_a_command_takes_effect_at_its_place_in_the_stream():
+    inputs = [item(1), LabelCommand("retire", "bread"), item(2), LabelCommand("restore", "bread")]
+    outputs = trained().process([*inputs, item(3)])
+    assert ["bread" in names(p) for p in outputs[::2]] == [True, False, True]
+
+
+def test_a_label_can_be_retired_before_it_appears_and_describing_does_not_revive_it():
+    engine = trained()
+    engine.process([LabelCommand("retire", "spam"), LabelCommand("describe", "spam", text="ham")])
+    outputs = engine.process([Event(i, "spam ham", labels=["spam"]) for i in range(20)])
+    assert not any("spam" in names(p) for p in outputs)
+
+
+def test_a_renamed_label_keeps_its_model_and_answers_to_its_old_names():
+    engine = trained()
+    right, _ = hits(engine)
+    renames = [LabelCommand("rename", "bread", "loaf"), LabelCommand("rename", "loaf", "baking")]
+    engine.process([item(1), item(2), *renames])
+    engine = restarted(engine)
+    engine.process([feedback(1, "bread"), feedback(2, "baking")])
+    assert hits(engine) == (right + 2, 402)
+    assert ever_predicted(engine) == set(TOPICS) - {"bread"} | {"baking"}
+    assert names(engine.predict([item(3, allow=["loaf"])])[0]) == ["baking"]
+    assert "baking" not in names(engine.predict([item(3, deny=["bread"])])[0])
+
+
+def test_a_rename_can_be_repeated_and_undone():
+    engine = trained()
+    engine.process([LabelCommand("rename", "bread", "loaf")] * 2)
+    assert best(engine, "bread") == "loaf"
+    engine.process([LabelCommand("rename", "loaf", "bread")])
+    assert best(engine, "bread") == "bread"
+    assert ever_predicted(engine) == set(TOPICS)
+
+
+def test_a_renamed_label_stays_retired():
+    engine = trained()
+    engine.process([LabelCommand("retire", "bread"), LabelCommand("rename", "bread", "loaf")])
+    assert ever_predicted(engine) == set(TOPICS) - {"bread"}
+    engine.process([LabelCommand("restore", "bread")])
+    assert best(engine, "bread") == "loaf"
+
+
+@pytest.mark.parametrize("action", ["merge", "rename"])
+def test_a_merged_label_lends_its_evidence_and_is_a_hit_once(action):
+    engine = trained()
+    [before] = engine.process([Event(1, "w0x0 w0x1 w6x0 w6x1")])
+    assert set(names(before)[:2]) == {"bread", "cake"}
+    found, _ = engine.report().published.total.ratios["P@5"]
+    engine.process([LabelCommand(action, "cake", "bread"), feedback(1, "bread", "cake")])
+    assert engine.report().published.total.ratios["P@5"][0] == found + 1
+    assert best(engine, "cake") == best(engine, "bread") == "bread"
+    assert "cake" not in ever_predicted(engine)
+
+
+def test_a_described_label_is_predicted_before_its_first_example():
+    engine = trained(model="ensemble")
+    engine.process([LabelCommand("describe", "tea", text="oolong leaves steeped in a pot")])
+    assert "tea" in names(engine.predict([Event(text="how long are oolong leaves steeped")])[0])
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        b'{"action": "delete", "label": "a"}',
+        b'{"action": "rename", "label": "a"}',
+        b'{"action": "retire", "label": ""}',
+        b'{"action": "retire", "label": "a\\u0000"}',
+        b'{"action": "retire", "label": "a", "to": "b"}',
+        b'{"action": "merge", "label": "a", "into": "b"}',
+        b'{"action": "retire", "label": "' + b"a" * 2000 + b'"}',
+    ],
+    ids=lambda value: value[:50].decode(),
+)
+def test_a_malformed_command_is_refused(value):
+    with pytest.raises(msgspec.ValidationError):
+        msgspec.json.decode(value, type=LabelCommand)
