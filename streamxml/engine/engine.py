@@ -1,7 +1,8 @@
 """The engine: inputs in, predictions out, and always test before train."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import count, repeat
 from typing import Any, Self
 
 import msgspec
@@ -11,7 +12,14 @@ from msgspec.structs import replace
 from streamxml.compiled.types import Array, Records
 from streamxml.engine.explain import add_reasons
 from streamxml.engine.joiner import Joiner
-from streamxml.engine.messages import Input, LabelCommand, Prediction, Served, Tombstone
+from streamxml.engine.messages import (
+    Input,
+    LabelCommand,
+    Prediction,
+    ScoredLabel,
+    Served,
+    Tombstone,
+)
 from streamxml.engine.plan import Plan, labels_to_find
 from streamxml.engine.rankings import Ranked, rekey
 from streamxml.engine.report import EVENT_OUTCOMES, ModelReport, Report
@@ -53,6 +61,8 @@ class Engine:
 
     def process(self, inputs: Sequence[Input], now: float = math.nan) -> list[Prediction | None]:
         """Take inputs in order, and return for each the prediction to publish, if any."""
+        if events := self._all_plain(inputs):
+            return self._process_plain(events, now)
         outputs: list[Prediction | None] = [None] * len(inputs)
         plan = Plan(self.learned, not self._frozen)
         for position, item in enumerate(inputs):
@@ -78,9 +88,37 @@ class Engine:
         self._run(plan, outputs, now)
         return outputs
 
+    def _all_plain(self, inputs: Sequence[Input]) -> list[Event]:
+        """Return the inputs if all are fully labelled items and nothing needs a look-up."""
+        if self._frozen or self.settings.replicas or self._taxonomy or self._joiner.held.entries:
+            return []
+        events = [
+            x
+            for x in inputs
+            if type(x) is Event
+            and x.labels is not None
+            and (x.text is not None or x.features is not None)
+            and not (x.known or x.partial)
+        ]
+        return events if len(events) == len(inputs) else []
+
+    def _process_plain(self, events: list[Event], now: float) -> list[Prediction | None]:
+        """Do what `process` does, for the common batch that needs no plan."""
+        held, versions = self._joiner.held, count(self.learned)
+        if times := [event.ts for event in events if event.ts is not None]:
+            held.advance(times[0])
+            held.advance(max(times))
+        rankings, answer = self._rank(events)
+        truths = [event.labels or [] for event in events]
+        self._scores.score(truths, [False] * len(events), rankings, now)
+        self._events["labelled"] += len(events)
+        self.learned += len(events)
+        self._note_labels(now)
+        return [*self._predictions(events, answer.labels(), versions)]
+
     def _plan_item(self, event: Event, position: int, plan: Plan) -> None:
         held, taxonomy, replicas = self._joiner.held, self._taxonomy, self.settings.replicas
-        if event.ts is not None and event.ts > held.latest:
+        if event.ts is not None:
             held.advance(event.ts)
         if taxonomy.retired or taxonomy.aliases:
             event = taxonomy.translate(event)
@@ -110,34 +148,47 @@ class Engine:
             self._scores.labels.forget(label)
 
     def _run(self, plan: Plan, outputs: list[Prediction | None], now: float) -> None:
-        k, threshold = self.settings.top_k, self.settings.threshold
-        rankings = np.zeros((len(plan.steps) or 1, len(self._models), k), RANKED)
-        if plan.steps:
-            answers = [Ranked(model, plan.steps, k, threshold) for model in self._models.values()]
-            for column, answer in enumerate(answers):
-                answer.copy_to(rankings[:, column])
-            self._publish(plan, answers[0], outputs)
+        rankings, answer = self._rank(plan.steps)
+        if plan.published:
+            positions, steps, versions = zip(*plan.published, strict=True)
+            labels = answer.labels()
+            events, labels = [plan.steps[at] for at in steps], [labels[at] for at in steps]
+            predictions = self._predictions(events, labels, versions)
+            for position, prediction in zip(positions, predictions, strict=True):
+                outputs[position] = prediction
         for step, entry in plan.kept:
             entry.rankings = rankings[step].tobytes()
         if plan.labels:
             self._scores.score(plan.labels, plan.partial, self._to_score(plan, rankings), now)
-        if (plan.labels or plan.learned > self.learned) and not math.isnan(now):
-            self._last_label_time = now
+        if plan.labels or plan.learned > self.learned:
+            self._note_labels(now)
         self.learned = plan.learned
 
-    def _publish(self, plan: Plan, answer: Ranked, outputs: list[Prediction | None]) -> None:
-        if not plan.published:
-            return
-        labels, steps, name = answer.labels(), plan.steps, self._name
-        for position, step, version in plan.published:
-            event, best = steps[step], labels[step]
-            outputs[position] = Prediction(event.id, best, name, version, event.source)
-            if not best:
-                self._abstained += 1
+    def _rank(self, events: Sequence[Event]) -> tuple[Records, Ranked]:
+        """Step every model. Return all their rankings, and the published model's answer."""
+        k, threshold = self.settings.top_k, self.settings.threshold
+        answers = [Ranked(model, events, k, threshold) for model in self._models.values()]
+        rankings = np.empty((len(events), len(answers), k), RANKED)
+        for column, answer in enumerate(answers):
+            answer.copy_to(rankings[:, column])
+        return rankings, answers[0]
+
+    def _predictions(
+        self, events: list[Event], labels: list[list[ScoredLabel]], versions: Iterable[int]
+    ) -> Iterator[Prediction]:
+        self._abstained += labels.count([])
+        ids, sources = [event.id for event in events], [event.source for event in events]
+        return map(Prediction, ids, labels, repeat(self._name), versions, sources)
+
+    def _note_labels(self, now: float) -> None:
+        if not math.isnan(now):
+            self._last_label_time = now
 
     def _to_score(self, plan: Plan, rankings: Records) -> Records:
         """Return the rankings that were published for the events that the plan scores."""
-        scored = rankings.take(plan.scored_steps, axis=0)
+        scored = np.empty((len(plan.labels), *rankings.shape[1:]), RANKED)
+        if plan.steps:
+            rankings.take(plan.scored_steps, axis=0, out=scored)
         if plan.late:
             packed = bytearray().join(
                 served + entry.rankings[len(served) :] for _, entry, served in plan.late

@@ -46,7 +46,7 @@ class HeldItems:
     ) -> None:
         self.entries: OrderedDict[str, Held] = OrderedDict()
         self.nbytes = 0
-        self.latest = -math.inf
+        self._latest = -math.inf
         self._budget = budget
         self._seconds = seconds
         self._ranking_bytes = ranking_bytes
@@ -55,10 +55,12 @@ class HeldItems:
         self._elapsed = 0.0
 
     def advance(self, ts: float) -> None:
-        """Move the clock on to an event time after `latest`."""
+        """Move the clock on to this event time, if that is later."""
+        if ts <= self._latest:
+            return
         if self._origin is None:
             self._origin = ts
-        self.latest, self._elapsed = ts, ts - self._origin
+        self._latest, self._elapsed = ts, ts - self._origin
         entries, limit = self.entries, self._elapsed - self._seconds
         while entries and next(iter(entries.values())).touched < limit:
             self._drop_oldest("expired")
@@ -106,7 +108,7 @@ class HeldItems:
         return size
 
     def state(self) -> tuple[dict[str, Any], Array]:
-        clock = {} if self._origin is None else {"origin": self._origin, "latest": self.latest}
+        clock = {} if self._origin is None else {"origin": self._origin, "latest": self._latest}
         return clock, np.frombuffer(msgspec.msgpack.encode(self.entries), np.uint8)
 
     def restore(self, clock: dict[str, Any], entries: Array) -> None:

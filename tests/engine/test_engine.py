@@ -84,6 +84,14 @@ def test_batch_sizes_and_restarts_change_nothing(seed):
     assert all(straight.report().joins[x] for x in ("joined", "corrected", "evicted", "forgotten"))
 
 
+def test_a_batch_of_plain_events_fares_as_it_does_among_other_inputs():
+    events = [replace(event, ts=at % 7 or None) for at, event in enumerate(labelled(100))]
+    plain, mixed = Engine(settings()), Engine(settings())
+    outputs = plain.process(events) + plain.process([Tombstone(1)])
+    assert outputs == mixed.process([*events, Tombstone(1)])
+    assert fingerprint(plain) == fingerprint(mixed)
+
+
 def test_predicting_explaining_and_reporting_change_nothing():
     engine = trained()
     before = fingerprint(engine)

@@ -130,7 +130,8 @@ def test_an_item_larger_than_the_budget_displaces_no_other():
 def test_held_items_really_fit_their_budget(make):
     budget = 1 << 19
     engine = Engine(settings("popularity", hold_memory=budget))
-    engine.process([*make(-1), item(-2, labels=["x"])])
+    # The model's scratch space grows to the batch first, so that only held items are traced.
+    engine.process([item(-1, labels=["x"]), *(x for i in range(-202, -2) for x in make(i))])
     tracemalloc.start()
     try:
         for first in range(0, 4000, 200):
