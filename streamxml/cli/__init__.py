@@ -10,7 +10,17 @@ import click
 from streamxml.cli import config, terminal
 from streamxml.errors import StreamxmlError
 
-COMMANDS = ("demo", "evaluate", "run", "serve", "produce", "predict", "inspect", "labels")
+COMMANDS = (
+    "demo",
+    "evaluate",
+    "run",
+    "serve",
+    "produce",
+    "predict",
+    "inspect",
+    "labels",
+    "rollback",
+)
 
 
 @functools.cache

@@ -56,7 +56,7 @@ def _settings(
             horizon=horizon,
             propensity_a=propensity_a,
             propensity_b=propensity_b,
-            label_counts=label_counts and _read_counts(label_counts),
+            label_counts=_read_counts(label_counts) if label_counts else None,
         ),
     )
 

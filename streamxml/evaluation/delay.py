@@ -17,7 +17,7 @@ class Delay(NamedTuple):
 
 
 def delay_labels(batches: Iterable[list[Event]], delay: Delay) -> Iterator[list[Event]]:
-    """Split each labelled item into the item and its feedback. What is due at the end comes last."""
+    """Split each labelled item into the item and its later feedback."""
     waiting: deque[tuple[float, Event]] = deque()
     items, clock = 0, float("-inf")
     for batch in batches:

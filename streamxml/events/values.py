@@ -7,6 +7,7 @@ import logging
 import math
 import re
 import reprlib
+import unicodedata
 import warnings
 from collections.abc import Iterable
 from datetime import UTC, datetime
@@ -18,10 +19,12 @@ log = logging.getLogger(__name__)
 
 SEPARATORS = ("|", "\n", ";", ",")
 """The least likely to be part of a label comes first."""
+# What databases and spreadsheets write for an absent value.
 MISSING = frozenset({"", "NULL", "null", "NaN", "nan", "N/A", "n/a", "#N/A", "NA", "\\N"})
-"""What databases and spreadsheets write for an absent value."""
+SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
 LAST_EPOCH_SECOND = 1e11
 """The year 5138. Larger times are in milliseconds, microseconds or nanoseconds."""
+SPREADSHEET_EPOCH_DAY = 25_569
 LONGEST_SCALAR = 64
 
 _ANGLED = re.compile(r"(?:<[^<>]+>\s*)+")
@@ -31,7 +34,7 @@ _NUMERIC_DATE = re.compile(r"(?<![\d./:-])(\d{1,2})([./-])(\d{1,2})\2(?:\d{4}|\d
 _COMPACT_DATE = re.compile(r"(?:19|20)\d\d[01]\d[0-3]\d")
 _NUMBER = re.compile(r"[-+]?(?!0\d)[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(?:\1\d{3})*")
-_ORNAMENTS = str.maketrans("−", "-", "$€£¥'’ \u00a0\u202f")
+_ORNAMENTS = str.maketrans("−", "-", "$€£¥'’ ")
 
 
 def shown(value: object) -> str:
@@ -108,6 +111,13 @@ def datetime_seconds(moment: datetime) -> float:
     return (moment if moment.tzinfo else moment.replace(tzinfo=UTC)).timestamp()
 
 
+def spreadsheet_seconds(cell: str) -> float | None:
+    """Read a date that a spreadsheet saved as its number of days, from 1982 to 2064."""
+    if not re.fullmatch(r"[345]\d{4}(?:[.,]\d+)?", cell):
+        return None
+    return round((float(cell.replace(",", ".")) - SPREADSHEET_EPOCH_DAY) * 86_400, 3)
+
+
 def date_order_of(cell: str) -> str | None:
     """Return the order that a date such as 25/12/2024 proves, if it proves one."""
     if match := _NUMERIC_DATE.search(cell):
@@ -156,9 +166,17 @@ def _parse_date(cell: str, day_first: bool) -> datetime:
     return moment
 
 
+def _bare(cell: str) -> str:
+    """Drop currency signs and spaces, and bring an accountant's minus to the front."""
+    cell = unicodedata.normalize("NFKC", cell).translate(_ORNAMENTS)
+    if cell[:1] + cell[-1:] == "()":
+        return "-" + cell[1:-1]
+    return "-" + cell[:-1] if cell.endswith("-") else cell
+
+
 def decimal_mark_of(cell: str) -> str | None:
     """Return the decimal mark that a number such as 0,5 or 1,234.5 proves, if it proves one."""
-    cell = cell.translate(_ORNAMENTS).removesuffix("%")
+    cell = _bare(cell).removesuffix("%")
     if not _NUMBER.fullmatch(cell) or _GROUPED.fullmatch(cell):
         return None
     return next((mark for mark in reversed(cell) if mark in ".,"), None)
@@ -166,9 +184,7 @@ def decimal_mark_of(cell: str) -> str | None:
 
 def parse_number(cell: str, decimal: str | None) -> float | None:
     """Return the number in a cell, or None if it holds something else, such as the code 007."""
-    digits = cell.translate(_ORNAMENTS)
-    if digits[:1] + digits[-1:] == "()":
-        digits = "-" + digits[1:-1]
+    digits = _bare(cell)
     scale = 100 if digits.endswith("%") else 1
     digits = digits.removesuffix("%")
     if len(digits) > LONGEST_SCALAR or not _NUMBER.fullmatch(digits):

@@ -13,6 +13,8 @@ log = logging.getLogger(__name__)
 
 Row = Sequence[str]
 
+FOOTERS = ("total", "totals", "grand total", "sum", "```")
+
 
 class Columns:
     """The role of each column. Records use the names that the mapping's decoder looks for."""
@@ -24,6 +26,7 @@ class Columns:
         self._date_order = mapping.date_order
         self._decimal = mapping.decimal
         self._likely_decimal = likely_decimal
+        self._counts_days: bool | None = None
         named = {self._find(path) for path in (*mapping.text, *mapping.features, mapping.labels)}
         free = [name for index, name in enumerate(self._header) if index not in named]
         text = mapping.text if mapping.names_content else fields.matching(free, fields.TEXT_NAMES)
@@ -78,9 +81,18 @@ class Columns:
         if self._time is not None and self._date_order is None:
             orders = (values.date_order_of(row[self._time]) for row in rows)
             self._date_order = next(filter(None, orders), None)
+        if self._time is not None and self._counts_days is None:
+            times = [time for row in rows if (time := row[self._time].strip())]
+            self._counts_days = all(map(values.spreadsheet_seconds, times)) if times else None
         if self._decimal is None:
             cells = (row[index] for row in rows for index in self._features.values())
             self._decimal = next(filter(None, map(values.decimal_mark_of, cells)), None)
+
+    def is_footer(self, row: Row) -> bool:
+        """Whether a row is a total or a code fence: one word, and neither text nor labels."""
+        roles = (*self._text.values(), self._labels)
+        others = (row[index] for index in roles if index)
+        return row[0].strip().casefold() in FOOTERS and not any(map(str.strip, others))
 
     def record(self, row: Row) -> dict[str, Any]:
         mapping = self._mapping
@@ -105,7 +117,7 @@ class Columns:
 
     def _feature(self, cell: str) -> float | str | None:
         cell = cell.strip()
-        if cell in values.MISSING:
+        if cell in values.MISSING or values.SPREADSHEET_ERROR.fullmatch(cell):
             return None
         if cell.lower() in ("true", "false"):
             return cell.lower()
@@ -113,6 +125,8 @@ class Columns:
         return cell if number is None else number
 
     def _seconds(self, cell: str) -> float | None:
+        if self._counts_days and (seconds := values.spreadsheet_seconds(cell)):
+            return seconds
         try:
             return None if cell in values.MISSING else values.parse_time(cell, self._date_order)
         except InputError as error:

@@ -54,6 +54,7 @@ def read_table(
     # Semicolons are what spreadsheets write where the comma is the decimal mark.
     columns = Columns(header.names, mapping, None if header.delimiter == ";" else ".")
     for rows in _read_rows(blocks, header, _quotes_cells(sample, header)):
+        rows = [(n, row) for n, row in rows if isinstance(row, bytes) or not columns.is_footer(row)]
         columns.observe([row for _, row in rows if isinstance(row, list)])
         yield [(number, _record(row, columns, header.delimiter)) for number, row in rows]
 
@@ -119,8 +120,8 @@ def _next_row(reader: Iterator[list[str]], taken: list[bytes], delimiter: str) -
         # On one line, a stray space or word after a closing quote swallows no other row.
         if len(taken) > 1 or taken[0].count(b'"') % 2 or b"\r" in taken[0].rstrip():
             raise InputError(f"the row's quotes or line ends are broken: {error}") from None
-        line = taken[0].decode(errors="surrogateescape")
-        cells = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
+        text = taken[0].decode(errors="surrogateescape")
+        cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
     for line in taken:
         if isinstance(line, Unreadable):
             raise InputError(line.reason)

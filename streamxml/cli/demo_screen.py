@@ -1,0 +1,116 @@
+"""The demo's terminal: live figures, and sample predictions."""
+
+import time
+from collections import deque
+from collections.abc import Sequence
+from typing import Any, Self
+
+import msgspec
+from rich import box
+from rich.console import Console, Group
+from rich.live import Live
+from rich.table import Column, Table
+from rich.text import Text
+
+from streamxml.cli.terminal import printable
+from streamxml.engine.messages import Prediction
+from streamxml.events.schema import Event
+from streamxml.metrics.quality import KS
+from streamxml.service.http.html import percent
+from streamxml.service.status import Status
+from streamxml.transport.base import Batch, Transport
+
+FIGURES = [f"{measure}@{k}" for measure in ("P", "PSP") for k in KS]
+SAMPLES = 5
+SAMPLE_SECONDS = 0.7
+LABELS_SHOWN = 3
+ITEM_CHARS = 200
+RATE_BATCHES = 50
+LINE_SECONDS = 2.0
+"""Where the output is not a terminal, a line of figures is printed this often."""
+
+
+class Screen:
+    def __init__(self, status: Status) -> None:
+        self._status = status
+        self._console = Console(markup=False, highlight=False, emoji=False)
+        self._live = Live(console=self._console, auto_refresh=False, transient=True)
+        self._samples: deque[tuple[Event, Prediction]] = deque(maxlen=SAMPLES)
+        self._progress: deque[tuple[float, int]] = deque(maxlen=RATE_BATCHES)
+        self._printed = self._sampled = time.monotonic()
+
+    def sample(self, batch: Batch, predictions: Sequence[Any]) -> None:
+        """Keep a published prediction now and then, with the event that it answered."""
+        due = time.monotonic() - self._sampled > SAMPLE_SECONDS
+        self._progress.append((time.monotonic(), self._status.counters.records + len(predictions)))
+        wanted = max(SAMPLES - len(self._samples), due)
+        answered = (pair for pair in zip(batch.records, predictions, strict=True) if pair[1])
+        for record, prediction in list(answered)[-wanted:] if wanted else ():
+            self._samples.append((msgspec.json.decode(record.value or b"", type=Event), prediction))
+            self._sampled = time.monotonic()
+
+    def refresh(self) -> None:
+        # The first batch holds the engine for as long as its kernels take to compile.
+        if not self._progress:
+            return
+        if self._console.is_terminal:
+            self._live.update(self._picture(), refresh=True)
+        elif time.monotonic() - self._printed > LINE_SECONDS:
+            self._printed = time.monotonic()
+            line = "  ".join(f"{name} {value}" for name, value in self._figures().items())
+            self._console.print(line, soft_wrap=True)
+
+    def _figures(self) -> dict[str, str]:
+        if (report := self._status.report()) is None:
+            return {}
+        figures = {"events": f"{self._status.counters.records:,}"}
+        (start, before), (end, after) = self._progress[0], self._progress[-1]
+        figures["events/s"] = f"{(after - before) / (end - start):,.0f}" if end > start else "–"
+        figures["labels"] = f"{report.published.labels:,}"
+        return figures | {n: percent(report.published.window.figures.get(n)) for n in FIGURES}
+
+    def _picture(self) -> Group:
+        figures = self._figures()
+        summary = Table(*figures, box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+        summary.add_row(*figures.values())
+        columns = (
+            Column(name, ratio=ratio, no_wrap=True)
+            for name, ratio in (("item", 3), ("predicted before learning it (* is right)", 5))
+        )
+        samples = Table(*columns, box=box.SIMPLE_HEAD, pad_edge=False, expand=True)
+        for event, prediction in list(self._samples):
+            item = event.text or " ".join(event.features or ())
+            samples.add_row(Text(printable(item[:ITEM_CHARS])), _marked(event, prediction))
+        return Group(summary, samples) if self._samples else Group(summary)
+
+    def __enter__(self) -> Self:
+        if self._console.is_terminal:
+            self._live.start()
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        self._live.stop()
+        if error_type is None and self._progress:
+            self._console.print(self._picture())
+
+
+class Watched:
+    """A transport whose predictions the screen sees too."""
+
+    def __init__(self, transport: Transport, screen: Screen) -> None:
+        self._transport, self._screen = transport, screen
+
+    def publish(self, batch: Batch, predictions: Sequence[Any]) -> None:
+        self._transport.publish(batch, predictions)
+        self._screen.sample(batch, predictions)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._transport, name)
+
+
+def _marked(event: Event, prediction: Prediction) -> Text:
+    marked = Text()
+    for scored in prediction.predictions[:LABELS_SHOWN]:
+        mark, style = ("*", "green") if scored.label in (event.labels or ()) else ("", "dim")
+        marked.append(f"{mark}{printable(scored.label)} {scored.score:.2f}  ", style)
+    return marked

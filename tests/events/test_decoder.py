@@ -1,0 +1,272 @@
+import json
+import logging
+import math
+
+import msgspec
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from streamxml.errors import InputError, SettingsError
+from streamxml.events import limits
+from streamxml.events.decoder import WARN_AFTER, Decoder
+from streamxml.events.schema import Event
+from streamxml.events.settings import FieldMapping
+
+FRAME = b"\0\0\0\0\x2a"
+seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+
+
+def decode(record, decoder=None, **position):
+    value = record if isinstance(record, bytes) else json.dumps(record).encode()
+    return (decoder or Decoder()).decode(value, **position)
+
+
+def test_reads_every_field():
+    record = {
+        "id": 17,
+        "text": "naïve 面包",
+        "features": {"price": 2, "brand": "acme", "new": True, "sizes": ["s", "m"], "gone": None},
+        "labels": [7, "7", "bread"],
+        "rejected": ["cake"],
+        "partial": True,
+        "known": ["food"],
+        "allow": ["bread", 7],
+        "deny": ["pie"],
+        "ts": "2024-01-01T01:00:00+01:00",
+        "unknown": {"is": ["ignored"]},
+    }
+    assert decode(record, source="events/0/5") == Event(
+        id=17,
+        text="naïve 面包",
+        features={"price": 2, "brand=acme": 1, "new=true": 1, "sizes=s": 1, "sizes=m": 1},
+        labels=["7", "7", "bread"],
+        rejected=["cake"],
+        partial=True,
+        known=["food"],
+        allow=["bread", "7"],
+        deny=["pie"],
+        ts=1704067200,
+        source="events/0/5",
+    )
+
+
+def test_id_and_time_default_to_the_record():
+    assert decode({"id": 0, "text": ""}, key=b"k").id == 0
+    assert decode({"text": ""}, key=b"k", source="t/0/1").id == "k"
+    assert decode({"text": ""}, key=b"\xff\x01").id == "ff01"
+    assert decode({"text": ""}, source="t/0/1").id == "t/0/1"
+    assert decode({"text": ""}, timestamp=5.0).ts == 5
+    assert decode({"text": "", "ts": 0}, timestamp=5.0).ts == 0
+
+
+@pytest.mark.parametrize(
+    "ts",
+    [1704067200, 1704067200.0, 1704067200 * 10**3, 1704067200 * 10**9, "1704067200", "2024-01-01"],
+)
+def test_times(ts):
+    assert decode({"text": "a", "ts": ts}).ts == 1704067200
+
+
+def test_absent_labels_differ_from_none():
+    assert decode({"text": "a"}).labels is None
+    assert decode({"text": "a", "labels": None}).labels is None
+    assert decode({"text": "a", "labels": []}).labels == []
+
+
+def test_feedback_joins_by_id_or_key():
+    assert not decode({"id": 1, "labels": ["a"]}).has_content
+    assert decode({"labels": ["a"]}, key=b"1").id == "1"
+    verdict = decode({"id": 1, "rejected": ["a"]})
+    assert (verdict.labels, verdict.rejected, verdict.partial) == ([], ["a"], True)
+
+
+@pytest.mark.parametrize(
+    ("value", "reason"),
+    [
+        (b'{"text": "caf\xe9"}', "not valid UTF-8"),
+        (b'{"text": "a", "other": "\xff"}', "not valid UTF-8"),
+        (b'{"text": "cut', "not valid JSON.*truncated"),
+        (b"[]", "a JSON object"),
+        (b"null", "a JSON object"),
+        (b"[" * 100_000, "nested"),
+        (b'{"text": "a", "other": ' + b"[" * 100_000, "nested"),
+        (b'{"text": "\\ud800 and more text"}', "surrogate"),
+        (b'{"features": {"a": NaN}}', "not valid JSON"),
+        (b'{"features": {"a": 1e999}}', "out of range"),
+        (b'{"features": {"a": 1' + b"0" * 400 + b"}}", "out of range"),
+        (b"", "empty"),
+        (b"{}", "no text or features"),
+        (b'{"labels": ["a"]}', "no id"),
+        (b'{"text": 5}', "'text' must be a string"),
+        (b'{"features": [1]}', "must be an object"),
+        (b'{"text": "a", "labels": [1.5]}', "strings or integers"),
+        (b'{"text": "a", "labels": [true]}', "strings or integers"),
+        (b'{"text": "a", "labels": [""]}', "empty label"),
+        (b'{"text": "a", "labels": ["a\\u0000"]}', "NUL"),
+        (b'{"text": "a", "id": [1]}', "the id"),
+        (b'{"text": "a", "partial": "maybe"}', "true or false"),
+        (b'{"text": "a", "ts": "soon"}', "not a time"),
+        (b'{"text": "a", "ts": 1e30}', "out of range"),
+        (b'{"text": "a", "ts": "01/02/2024"}', "--date-order"),
+        (b"Obj\x01\x04\x14avro", "Avro"),
+        (FRAME + b"\x0cbread\x02", "Schema Registry framing with schema id 42"),
+    ],
+    ids=lambda value: repr(value[:40]),
+)
+def test_a_refusal_gives_its_reason_and_changes_nothing(value, reason):
+    decoder = Decoder()
+    with pytest.raises(InputError, match=reason):
+        decoder.decode(value)
+    assert decoder.state() == Decoder().state()
+
+
+def test_schema_registry_framing_is_read():
+    assert decode(FRAME + b'{"text": "a"}', key=FRAME + b"k") == Event(id="k", text="a")
+
+
+def nested(depth):
+    return json.loads('{"text": "a", "other": ' + "[" * (depth - 1) + "]" * (depth - 1) + "}")
+
+
+@pytest.mark.parametrize(
+    ("limit", "make"),
+    [
+        (limits.MAX_RECORD_BYTES, lambda n: b'{"text": "a"}'.ljust(n)),
+        (limits.MAX_NESTING, nested),
+        (limits.MAX_TEXT_CHARS, lambda n: {"text": "é" * n}),
+        (limits.MAX_FEATURES, lambda n: {"features": dict.fromkeys(range(n), 1)}),
+        (limits.MAX_FEATURES, lambda n: {"features": {"a": list(map(str, range(n)))}}),
+        (limits.MAX_LABELS, lambda n: {"text": "a", "labels": ["a"] * n}),
+        (limits.MAX_LABELS, lambda n: {"text": "a", "deny": ["a"] * n}),
+        (limits.MAX_NAME_CHARS, lambda n: {"text": "a", "labels": ["a" * n]}),
+        (limits.MAX_NAME_CHARS, lambda n: {"text": "a", "id": "a" * n}),
+        (limits.MAX_NAME_CHARS, lambda n: {"features": {"a" * n: 1}}),
+    ],
+)
+def test_each_limit_is_exact(limit, make):
+    assert decode(make(limit)).has_content
+    with pytest.raises(InputError, match=f"limit (is|of) {limit:,}"):
+        decode(make(limit + 1))
+
+
+def test_dotted_paths_read_a_debezium_envelope():
+    mapping = FieldMapping(
+        text=("payload.after.name", "payload.after.notes"),
+        features=("payload.after.size",),
+        labels="payload.after.kinds.name",
+        id="payload.after.sku",
+        time="payload.ts_ms",
+    )
+    row = {"sku": 9, "name": "Oak", "notes": "desk", "size": {"w": 2}, "kinds": [{"name": "a"}]}
+    record = {"labels": ["unrelated"], "payload": {"after": row, "ts_ms": 1704067200000}}
+    assert decode(record, Decoder(mapping)) == Event(
+        9, "Oak\ndesk", {"payload.after.size.w": 2}, ["a"], ts=1704067200
+    )
+    with pytest.raises(InputError, match=r"'payload\.after\.name'.*--text-field"):
+        decode(record)
+
+
+def test_obvious_names_are_recognised_and_announced(caplog):
+    caplog.set_level(logging.INFO, "streamxml")
+    event = decode({"ID": 1, "Body": "second", "TITLE": "first", "Tags": "a|b"})
+    assert (event.id, event.text, event.labels) == (1, "first\nsecond", ["a", "b"])
+    assert "text from 'TITLE', 'Body'" in caplog.text
+    assert "labels from 'Tags'" in caplog.text
+
+
+def test_an_ambiguous_choice_lists_the_fields_and_the_flag():
+    record = {"title": "a", "tags": ["x"], "category": "y"}
+    with pytest.raises(InputError, match=r"'tags', 'category'.*--labels-field"):
+        decode(record)
+    assert decode(record, Decoder(FieldMapping(labels="category"))).labels == ["y"]
+
+
+def test_a_stream_in_our_own_names_ignores_lookalikes():
+    decoder = Decoder()
+    assert decode({"text": "a", "title": "b", "labels": ["x"], "tags": ["y"]}, decoder).text == "a"
+    assert decode({"text": "a", "tags": ["y"]}, decoder).labels is None
+    assert not decode({"id": 1, "labels": ["x"], "description": "checked"}, decoder).has_content
+
+
+def test_a_restored_decoder_reads_on_as_the_first_would():
+    first, second = Decoder(), Decoder()
+    decode({"title": "a", "tags": "x|y"}, first)
+    second.restore(json.loads(json.dumps(first.state())))
+    record = {"title": "a", "tags": "Cooking, French", "category": "z"}
+    assert decode(record, first) == decode(record, second)
+    assert decode(record, second).labels == ["Cooking, French"]
+
+
+@pytest.mark.parametrize(
+    ("record", "flag"),
+    [({"text": "a", "kind": "x"}, "--labels-field"), ({"id": 1, "labels": []}, "--text-field")],
+)
+def test_a_stream_that_can_teach_nothing_says_so_once(record, flag, caplog):
+    decoder = Decoder()
+    for _ in range(3 * WARN_AFTER):
+        decode(record, decoder)
+    (warning,) = caplog.messages
+    assert flag in warning
+    assert all(name in warning for name in record)
+
+
+def test_labels_cannot_also_be_content():
+    with pytest.raises(SettingsError, match="both labels and content"):
+        FieldMapping(text=("tags",), labels="tags")
+
+
+def assert_sound_or_refused(value, mapping=None):
+    try:
+        event = Decoder(mapping).decode(value, source="here")
+    except InputError as error:
+        assert 0 < len(str(error).encode()) < 2000
+        return
+    assert msgspec.json.decode(msgspec.json.encode(event), type=Event) == event
+    lists = (event.labels, event.rejected, event.known, event.allow, event.deny)
+    assert all(label and "\0" not in label for labels in lists for label in labels or ())
+    assert all("\0" not in n and math.isfinite(v) for n, v in (event.features or {}).items())
+    assert event.id is not None
+    assert event.has_content or event.labels is not None
+
+
+NAMES = st.sampled_from([*Event.__struct_fields__, "Title", "tags", "category", "a"])
+SPELLED = st.text("ab019/.,:-+|<>[]{}'\"\\ Tu\0\ud800", max_size=12)
+VALUES = st.recursive(
+    st.none() | st.booleans() | st.integers() | st.floats() | st.text(max_size=5) | SPELLED,
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(NAMES, inner, max_size=3),
+    max_leaves=4,
+)
+
+
+@seeded
+@given(st.dictionaries(NAMES, VALUES, max_size=3))
+def test_any_object_is_read_soundly_or_refused(record):
+    assert_sound_or_refused(json.dumps({"text": "a"} | record).encode())
+    mapping = FieldMapping(text=("text",), features=("a", "ts.a"), labels="tags", time="Title")
+    assert_sound_or_refused(json.dumps(record).encode(), mapping)
+
+
+@seeded
+@given(st.integers(0, 90), st.integers(0, 5), st.binary(max_size=5))
+def test_damaged_bytes_are_read_soundly_or_refused(start, length, noise):
+    good = b'{"id":1,"text":"a","features":{"x":1.5},"labels":["b"],"ts":"2024-01-01T00:00:00Z"}'
+    assert_sound_or_refused(good[:start] + noise + good[start + length :])
+
+
+LABEL = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=5)
+
+
+@seeded
+@given(
+    st.fixed_dictionaries(
+        {"id": LABEL | st.integers(-(2**63), 2**63 - 1), "text": st.text(max_size=20)},
+        optional={
+            "features": st.dictionaries(LABEL, st.floats(allow_nan=False, allow_infinity=False)),
+            "labels": st.lists(LABEL, max_size=3),
+            "ts": st.floats(0, 2e9),
+        },
+    )
+)
+def test_the_fast_and_the_general_path_both_return_what_was_sent(record):
+    assert decode(record) == decode(record | {"other": 1}) == Event(**record)
