@@ -9,6 +9,7 @@ if TYPE_CHECKING:
 
 LEARNERS = {
     "sparse-index": "sparse_index:SparseIndex",
+    "compressed": "compressed.learner:Compressed",
     "label-names": "label_names:LabelNames",
     "popularity": "popularity:Popularity",
     "low-rank": "low_rank:LowRank",
