@@ -8,11 +8,11 @@ from typing import Any, Self
 import msgspec
 from scipy import sparse
 
-from streamxml.api.inputs import BATCH, column_names, matrix_events, to_event, to_matrix
+from streamxml.api.inputs import BATCH, checked_k, column_names, matrix_events, to_event, to_matrix
 from streamxml.engine.engine import Engine
 from streamxml.engine.messages import LabelCommand, ScoredLabel
-from streamxml.engine.settings import MAX_TOP_K, MIB, EngineSettings
-from streamxml.errors import InputError, SettingsError
+from streamxml.engine.settings import MIB, EngineSettings
+from streamxml.errors import InputError
 from streamxml.model.settings import ModelSettings
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.store import Store
@@ -75,7 +75,7 @@ class Classifier:
         self, event: str | Mapping[str, Any], k: int = 5, *, explain: bool = False
     ) -> list[ScoredLabel]:
         """Return the best k labels for text or an event. This never changes the model."""
-        return self._engine.predict([to_event(event)], explain, _checked(k))[0].predictions
+        return self._engine.predict([to_event(event)], explain, checked_k(k))[0].predictions
 
     def learn_matrix(self, X: Any, Y: Any, labels: Sequence[str | int] | None = None) -> None:
         """Learn the rows of X. A row of Y is above zero in the columns of its true labels.
@@ -100,7 +100,7 @@ class Classifier:
         columns = {name: column for column, name in enumerate(column_names(labels))}
         scores, indices, starts = [], [], [0]
         for events in matrix_events(to_matrix("X", X)):
-            for prediction in self._engine.predict(events, k=_checked(k)):
+            for prediction in self._engine.predict(events, k=checked_k(k)):
                 found = [x for x in prediction.predictions if x.label in columns]
                 scores += [x.score for x in found]
                 indices += [columns[x.label] for x in found]
@@ -149,9 +149,3 @@ class Classifier:
         classifier._engine, snapshot = Store(directory).load()
         classifier._checkpoint = snapshot.checkpoint
         return classifier
-
-
-def _checked(k: int) -> int:
-    if not 1 <= k <= MAX_TOP_K:
-        raise SettingsError(f"k must be from 1 to {MAX_TOP_K}, not {k}")
-    return k

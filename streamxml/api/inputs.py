@@ -7,7 +7,8 @@ import msgspec
 import numpy as np
 from scipy import sparse
 
-from streamxml.errors import InputError
+from streamxml.engine.settings import MAX_TOP_K
+from streamxml.errors import InputError, SettingsError
 from streamxml.events import convert, limits
 from streamxml.events.decoder import Decoder
 from streamxml.events.schema import Event
@@ -25,6 +26,12 @@ def _plain(value: Any) -> Any:
 
 
 _encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
+
+
+def checked_k(k: int) -> int:
+    if not 1 <= k <= MAX_TOP_K:
+        raise SettingsError(f"k must be from 1 to {MAX_TOP_K}, not {k}")
+    return k
 
 
 def to_event(record: str | Mapping[str, Any]) -> Event:

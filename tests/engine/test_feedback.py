@@ -1,5 +1,6 @@
 import gc
 import itertools
+import sys
 import tracemalloc
 
 import pytest
@@ -137,6 +138,7 @@ def test_held_items_really_fit_their_budget(make):
         for first in range(0, 4000, 200):
             engine.process([x for i in range(first, first + 200) for x in make(i)])
         gc.collect()
+        sys._clear_type_cache()  # Calls to kernels fill it with attribute names.
         allocated, _ = tracemalloc.get_traced_memory()
     finally:
         tracemalloc.stop()

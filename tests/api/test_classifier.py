@@ -1,0 +1,140 @@
+import doctest
+import inspect
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import streamxml
+from streamxml import Classifier, InputError, SettingsError, StateError
+from tests.engine.helpers import labelled
+
+
+def small(**options):
+    return Classifier("sparse-index", memory=32 << 20, **options)
+
+
+def taught():
+    classifier = small()
+    classifier.learn_many({"text": e.text, "labels": e.labels} for e in labelled(300))
+    return classifier
+
+
+def test_the_public_names_and_signatures_are_pinned():
+    assert [getattr(streamxml, name).__name__ for name in streamxml.__all__] == [
+        "Classifier",
+        "InputError",
+        "Reason",
+        "ScoredLabel",
+        "SettingsError",
+        "StateError",
+        "StreamxmlError",
+    ]
+    methods = {
+        name: " ".join(inspect.signature(method).parameters).removeprefix("self").strip()
+        for name, method in inspect.getmembers(Classifier, callable)
+        if name == "__init__" or not name.startswith("_")
+    }
+    assert methods == {
+        "__init__": "model memory threshold tail seed options",
+        "learn": "event",
+        "learn_many": "events",
+        "learn_matrix": "X Y labels",
+        "predict": "event k explain",
+        "predict_matrix": "X labels k",
+        "quality": "",
+        "retire": "label",
+        "restore": "label",
+        "rename": "label to",
+        "merge": "label into",
+        "describe": "label text",
+        "save": "directory",
+        "load": "directory",
+    }
+
+
+def test_the_docstring_example_runs():
+    [example] = doctest.DocTestFinder(recurse=False).find(Classifier)
+    assert doctest.DocTestRunner().run(example) == (0, 3)
+
+
+def test_it_learns_predicts_and_explains():
+    classifier = taught()
+    [best] = classifier.predict("unheard w1x2", k=1, explain=True)
+    assert (best.label, best.because[0].name) == ("fish", "w1x2")
+    assert classifier.predict({"text": "w1x2 w2x2", "deny": ["fish"]})[0].label == "cheese"
+    assert (classifier.learned, classifier.quality()["P@1"] > 0.9) == (300, True)
+
+
+def test_numpy_values_and_integer_labels_read_as_in_json():
+    classifier = small()
+    classifier.learn({"features": {"a": np.float32(2), "b": np.nan}, "labels": np.array([7])})
+    assert classifier.predict({"features": {"a": 2}})[0].label == "7"
+
+
+def test_a_saved_classifier_continues_alike(tmp_path):
+    first = taught()
+    first.rename("fish", to="seafood")
+    first.merge("cake", into="bread")
+    first.retire("soup")
+    first.save(tmp_path)
+    second = Classifier.load(tmp_path)
+    for classifier in (first, second):
+        classifier.learn({"text": "w1x2 cod", "labels": ["fish"]})
+    assert first.predict("cod w6x1 w7x1") == second.predict("cod w6x1 w7x1")
+    assert {"seafood", "bread"} == {x.label for x in second.predict("cod w6x1 w7x1", k=2)}
+    second.restore("soup")
+    assert second.predict("w7x1")[0].label == "soup"
+    with pytest.raises(StateError, match="no snapshot"):
+        Classifier.load(tmp_path / "absent")
+
+
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.coo_array, np.asarray])
+@pytest.mark.parametrize("names", [None, list("abcdef")])
+def test_matrices_go_in_and_come_out(form, names):
+    rng = np.random.default_rng(0)
+    classes = rng.integers(6, size=1200)
+    y = np.eye(6)[classes]
+    x = np.hstack([y * 2.0, rng.random((1200, 9)) < 0.2])
+    classifier = small()
+    classifier.learn_matrix(form(x[:1100]), form(2 * y[:1100] - 1), names)
+    scores = classifier.predict_matrix(form(x[1100:]), names or 6, k=2)
+    assert scores.shape == (100, 6) and np.diff(scores.indptr).max() == 2
+    assert list(scores.argmax(axis=1)) == list(classes[1100:])
+    assert classifier.predict({"features": {"3": 2.0}})[0].label == ("d" if names else "3")
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda c: c.learn({"text": "a"}), "no labels"),
+        (lambda c: c.learn({"id": 1, "labels": ["a"]}), "no text and no features"),
+        (lambda c: c.learn({"text": "\ud800", "labels": ["a"]}), "cannot be read"),
+        (lambda c: c.learn({"text": object(), "labels": ["a"]}), "cannot be read"),
+        (lambda c: c.learn({"text": "a", "labels": [""]}), "empty label"),
+        (lambda c: c.learn_matrix([[np.nan]], [[1]]), "X holds NaN"),
+        (lambda c: c.learn_matrix([[1], [2]], [[1]]), r"Y has the shape \(1, 1\), not \(2, 1\)"),
+        (lambda c: c.learn_matrix([[1]], [[1, 0]], [7, "7"]), "same label"),
+        (lambda c: c.learn_matrix([[1]], [1]), "two dimensions"),
+        (lambda c: c.retire(""), "not empty"),
+    ],
+)
+def test_bad_input_is_refused_and_teaches_nothing(call, message):
+    classifier = small()
+    with pytest.raises(InputError, match=message):
+        call(classifier)
+    assert classifier.learned == 0
+
+
+def test_the_events_before_a_refused_one_are_learned():
+    classifier = small()
+    with pytest.raises(InputError):
+        classifier.learn_many([{"text": "a", "labels": ["a"]}, {"text": "b"}])
+    assert classifier.learned == 1
+
+
+def test_bad_settings_are_named():
+    with pytest.raises(SettingsError, match="'magic'"):
+        Classifier("magic")
+    with pytest.raises(SettingsError, match="k must be from 1 to 100, not 0"):
+        small().predict("a", k=0)
