@@ -10,6 +10,8 @@ if TYPE_CHECKING:
 LEARNERS = {
     "sparse-index": "sparse_index:SparseIndex",
     "compressed": "compressed.learner:Compressed",
+    "label-selection": "label_selection:LabelSelection",
+    "trellis": "trellis:Trellis",
     "label-names": "label_names:LabelNames",
     "popularity": "popularity:Popularity",
     "low-rank": "low_rank:LowRank",
