@@ -8,6 +8,10 @@ if TYPE_CHECKING:
     from streamxml.learners.base import Learner
 
 LEARNERS = {
+    "recall-tree": "recall_tree:RecallTree",
+    "forest": "forest:Forest",
+    "neighbors": "neighbors:Neighbors",
+    "partition": "partition:Partition",
     "sparse-index": "sparse_index:SparseIndex",
     "compressed": "compressed.learner:Compressed",
     "label-selection": "label_selection:LabelSelection",

@@ -1,0 +1,150 @@
+"""Nearest neighbours in a learned embedding, after SLEEC (Bhatia et al. 2015).
+
+Each cluster keeps its latest examples. Those in the clusters nearest to an event are compared with
+it, and the closest vote for their labels.
+"""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.compiled.jit import kernel, routine
+from streamxml.compiled.machine import LANES, prefetch
+from streamxml.compiled.maths import add_scaled, clear, dot, exp
+from streamxml.compiled.selection import item_of, pack, score_of, select
+from streamxml.compiled.types import Flags, Floats, Longs, Records, f32, i64, record
+from streamxml.learners import base, clusters, examples
+from streamxml.learners.batch import LEARN, PREDICT, Batch, close_row, open_row
+from streamxml.learners.clusters import Limit, Width
+
+_MEMBERS = 128
+_ROSTER = record(size=np.int32, turn=np.int32, members=(np.uint32, _MEMBERS))
+"""A cluster's members, and whose turn it is to give way."""
+_AHEAD = 2
+
+
+class _State(NamedTuple):
+    clusters: clusters.Clusters
+    examples: examples.Examples
+    ballot: examples.Ballot
+    rosters: Records
+    places: Floats
+    """By member: its embedding, of unit length."""
+    tickets: Longs
+    members: Longs
+    found: Longs
+    voters: Records
+    probes: int
+    sharpness: float
+
+
+class Neighbors(base.Learner):
+    """Signals: those of `examples.elect`."""
+
+    class Settings(base.Settings):
+        voters: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 64
+        """Neighbours that vote."""
+        width: Width = 128
+        clusters: Limit = 512
+        probes: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
+        """Clusters searched."""
+        rate: base.Rate = 0.3
+        proposals: base.Count = 10
+        mix: float = 0.5
+        bud: int = 48
+        sharpness: float = 10
+
+    signals = examples.SIGNALS
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals
+        pool, members = space.extent("clusters", share=0.2), space.extent("members", share=1)
+        self._state = _State(
+            clusters.make_clusters(
+                space,
+                pool,
+                settings.clusters,
+                settings.width,
+                settings.rate,
+                settings.mix,
+                settings.bud,
+            ),
+            examples.make_examples(space, 2 * _MEMBERS * settings.clusters, share=1),
+            examples.make_ballot(space, settings.proposals),
+            space.array("rosters", _ROSTER, per=pool),
+            space.array("places", np.float32, settings.width, per=members),
+            space.array("tickets", np.int64, per=members),
+            members.used,
+            space.scratch(np.int64, settings.probes * _MEMBERS),
+            space.scratch(examples.VOTER, settings.voters),
+            settings.probes,
+            f32(settings.sharpness),
+        )
+
+    def step(self, batch: Batch, column: int) -> None:
+        _step(self._state, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        examples.forget(self._state.examples, gone, True)
+
+
+@kernel
+def _step(state: _State, batch: Batch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        probes = clusters.locate(state.clusters, batch, row, state.probes)
+        voters = state.voters[: _list_voters(state, probes)]
+        examples.elect(state.ballot, state.examples, voters, batch, i, column)
+        if row.mode != PREDICT and row.truths > row.first:
+            clusters.learn(state.clusters, batch, row)
+            if row.mode == LEARN:
+                ticket = examples.remember(state.examples, batch, row, row.start)
+                _enrol(state, clusters.join(state.clusters), ticket)
+        close_row(batch, i)
+
+
+@routine
+def _list_voters(state: _State, probes: int) -> int:
+    point, size = state.clusters.point, 0
+    for entry in state.clusters.nearest[:probes]:
+        roster = state.rosters[item_of(entry)]
+        for j in range(roster.size):
+            state.found[size] = roster.members[j]
+            size += examples.is_kept(state.examples, state.tickets[roster.members[j]])
+    scale, best = f32(1) / clusters.length(point), f32(-1)
+    for j in range(size):
+        ahead = state.places[state.found[min(j + _AHEAD, size - 1)]]
+        for start in range(0, len(ahead), LANES // 2):
+            prefetch(ahead, start)
+        closeness = scale * dot(point, state.places[state.found[j]])
+        state.found[j] = pack(closeness, state.found[j])
+        best = max(best, closeness)
+    count = select(state.found, size, len(state.voters))
+    for j in range(count):
+        voter = state.voters[j]
+        voter.ticket, voter.closeness = (
+            state.tickets[item_of(state.found[j])],
+            score_of(state.found[j]),
+        )
+        voter.weight = exp(state.sharpness * (voter.closeness - best))
+    return count
+
+
+@routine
+def _enrol(state: _State, cluster: int, ticket: int) -> None:
+    """Add the joined row to its cluster, in the place of the oldest member if there is no room."""
+    roster = state.rosters[cluster]
+    if roster.size < _MEMBERS and state.members[0] < len(state.tickets):
+        member = state.members[0]
+        roster.members[roster.size] = member
+        roster.size += 1
+        state.members[0] += 1
+    elif roster.size:
+        member = i64(roster.members[roster.turn])
+        roster.turn = (roster.turn + 1) % roster.size
+    else:
+        return
+    state.tickets[member] = ticket
+    clear(state.places[member])
+    add_scaled(state.places[member], f32(1), state.clusters.point)
