@@ -12,10 +12,9 @@ _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0"
 
 
 def to_id(value: Any) -> str | int | None:
-    value = _whole(value)
     if type(value) is str:
         limits.check_size("the id", len(value), limits.MAX_NAME_CHARS, "characters")
-    elif type(value) is int:
+    elif type(value := _whole(value)) is int:
         if value not in ID_RANGE:
             raise InputError("the id does not fit in 64 bits: send it as a string")
     elif value is not None:
@@ -77,21 +76,25 @@ def to_labels(field: str, value: Any, splitter: LabelSplitter) -> list[str] | No
     if value is None:
         return None
     items = value if isinstance(value, list) else [value]
-    limits.check_size(shown(field), len(items), limits.MAX_LABELS, "labels")
-    labels = []
-    for item in map(_whole, items):
-        if type(item) not in (str, int):
+    if len(items) > limits.MAX_LABELS:
+        limits.check_size(shown(field), len(items), limits.MAX_LABELS, "labels")
+    return [_label(field, item) for item in items]
+
+
+def _label(field: str, item: Any) -> str:
+    if type(item) is not str:
+        if type(item := _whole(item)) is not int:
             raise InputError(f"{shown(field)} must hold strings or integers, not {shown(item)}")
-        if item == "":
-            raise InputError(f"{shown(field)} holds an empty label")
-        labels.append(_checked_name("a label", str(item)))
-    return labels
+        item = str(item)
+    if not item:
+        raise InputError(f"{shown(field)} holds an empty label")
+    return _checked_name("a label", item)
 
 
-def to_flag(field: str, value: Any) -> bool:
+def to_partial(value: Any, strict: bool) -> bool:
     flag = _TRUTH.get(str(value).strip().lower()) if isinstance(value, str | int) else None
-    if flag is None and value is not None:
-        raise InputError(f"{field!r} must be true or false, not {shown(value)}")
+    if strict and flag is None and value is not None:
+        raise InputError(f"'partial' must be true or false, not {shown(value)}")
     return bool(flag)
 
 
@@ -112,7 +115,7 @@ def _whole(value: Any) -> Any:
 
 
 def _checked_name(what: str, name: str) -> str:
-    limits.check_size(what, len(name), limits.MAX_NAME_CHARS, "characters")
-    if "\0" in name:
+    if len(name) > limits.MAX_NAME_CHARS or "\0" in name:
+        limits.check_size(what, len(name), limits.MAX_NAME_CHARS, "characters")
         raise InputError(f"{what} holds a NUL character: {shown(name)}")
     return name

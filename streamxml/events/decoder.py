@@ -1,41 +1,20 @@
 """Turn a record's bytes into an Event."""
 
-import copy
 import logging
-from datetime import datetime
-from typing import Annotated, Any
-
-import msgspec
-from msgspec import Meta
+from typing import Any
 
 from streamxml.errors import InputError
-from streamxml.events import convert, fields, limits
-from streamxml.events.payload import FRAME_BYTES, is_framed, parse_object
+from streamxml.events import convert, fields
+from streamxml.events.payload import FRAME_BYTES, Converted, is_framed, parse_object
+from streamxml.events.plain import PlainReader
 from streamxml.events.schema import Event
 from streamxml.events.settings import FieldMapping
-from streamxml.events.values import LAST_EPOCH_SECOND, LabelSplitter, datetime_seconds
+from streamxml.events.values import LabelSplitter
 
 log = logging.getLogger(__name__)
 
 WARN_AFTER = 100
 """A stream that has shown no labels, or no content, after this many events is told so."""
-
-_Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_CHARS)]
-_Labels = Annotated[list[_Name], Meta(max_length=limits.MAX_LABELS)]
-_Seconds = Annotated[float, Meta(gt=-LAST_EPOCH_SECOND, lt=LAST_EPOCH_SECOND)]
-
-
-class _Plain(msgspec.Struct, gc=False, forbid_unknown_fields=True):
-    """The common record, which msgspec checks alone. Any other takes the general path."""
-
-    id: _Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
-    text: Annotated[str, Meta(max_length=limits.MAX_TEXT_CHARS)] | None = None
-    features: Annotated[dict[_Name, float], Meta(max_length=limits.MAX_FEATURES)] | None = None
-    labels: _Labels | None = None
-    ts: _Seconds | datetime | None = None
-
-
-_decode_plain = msgspec.json.Decoder(_Plain).decode
 
 
 def key_id(key: bytes) -> str:
@@ -45,6 +24,14 @@ def key_id(key: bytes) -> str:
     except UnicodeDecodeError:
         return key.hex()
     return text if text.isprintable() else key.hex()
+
+
+def _named_features(record: dict[str, Any], paths: tuple[str, ...]) -> dict[str, Any] | None:
+    """Each feature is named by its path, but those under `features` keep their own names."""
+    found = {path: value for path in paths if (value := fields.lookup(record, path)) is not None}
+    if isinstance(found.get("features"), dict):
+        return dict(found.pop("features"), **found)
+    return found or None
 
 
 class Decoder:
@@ -59,6 +46,7 @@ class Decoder:
         self.mapping = mapping or FieldMapping()
         self._own_names = not self.mapping.paths
         self._expect_labels = expect_labels
+        self._plain = PlainReader()
         self._splitter = LabelSplitter(self.mapping.label_separator)
         self._text_fields: list[str] = []
         self._labels_field: str | None = None
@@ -71,6 +59,7 @@ class Decoder:
             "text": list(self._text_fields),
             "labels": self._labels_field,
             "separator": self._splitter.separator,
+            "named": [*self.mapping.text, *self.mapping.features],
         }
 
     def restore(self, state: dict[str, Any]) -> None:
@@ -78,7 +67,12 @@ class Decoder:
         self._text_fields = list(state.get("text", ()))
         self._labels_field = state.get("labels")
         self._splitter.separator = self.mapping.label_separator or state.get("separator")
-        self._settled = False
+        self._settled, self._plain = False, PlainReader()
+        if state.get("named") and not self.mapping.names_content:
+            log.warning(
+                "the model was given the fields %s, and now no --text-field or --feature-field",
+                fields.listed(state["named"]),
+            )
 
     def decode(
         self,
@@ -88,11 +82,11 @@ class Decoder:
         source: str = "",
     ) -> Event:
         """Return the event in a record, or raise InputError with the reason that it has none."""
-        event = self._plain(value) if self._own_names else None
+        event = self._plain.read(value) if self._own_names else None
         if event is None:
-            event = self._general(parse_object(value), keyed=bool(key))
-        elif not self._settled:
-            self._remember(["text"] if event.has_content else [], event.labels, "labels")
+            event = self._general(value, keyed=bool(key))
+        elif not self._settled and not isinstance(value, Converted):
+            self._remember(event, ["text"], "labels")
         if event.id is None:
             event.id = convert.to_id(key_id(key)) if key else source
         if event.ts is None:
@@ -120,55 +114,42 @@ class Decoder:
             raise InputError("the event has no text or features to predict from")
         return event
 
-    @staticmethod
-    def _plain(value: bytes) -> Event | None:
-        if len(value) > limits.MAX_RECORD_BYTES or value.find(b"\\u0000") >= 0:
-            return None
-        try:
-            plain = _decode_plain(value)
-        except (msgspec.DecodeError, UnicodeDecodeError):
-            return None
-        event = Event(plain.id, plain.text, plain.features, plain.labels)
-        if plain.text is None and plain.features is None and None in (plain.id, plain.labels):
-            return None
-        if (ts := plain.ts) is not None:
-            event.ts = datetime_seconds(ts) if isinstance(ts, datetime) else ts
-        return event
-
-    def _general(self, record: dict[str, Any], keyed: bool) -> Event:
-        mapping = self.mapping
-        folded = {fields.fold(name): value for name, value in record.items()} | record
+    def _general(self, value: bytes, keyed: bool) -> Event:
+        mapping, record = self.mapping, parse_object(value)
+        shape = fields.shape_of(record)
         labels_field = mapping.labels or self._find_labels(record)
         labels = fields.lookup(record, labels_field) if labels_field else None
         if mapping.names_content:
             text = {path: fields.lookup(record, path) for path in mapping.text}
-            named = {path: fields.lookup(record, path) for path in mapping.features}
-            features = {path: value for path, value in named.items() if value is not None} or None
-            if mapping.features == ("features",):
-                features = named["features"]
+            features = _named_features(record, mapping.features)
         else:
-            text = {name: record.get(name) for name in self._find_text(record, labels_field)}
-            features = folded.get("features")
+            text = {name: record.get(name) for name in self._find_text(record, shape, labels_field)}
+            features = record.get(shape.features)
+        id = fields.lookup(record, mapping.id) if mapping.id else record.get(shape.id)
+        time = fields.lookup(record, mapping.time) if mapping.time else record.get(shape.ts)
         # A record that is refused must not settle the stream's separator.
-        splitter = copy.copy(self._splitter)
+        splitter = self._splitter if self._splitter.separator else LabelSplitter(None)
         event = Event(
-            id=convert.to_id(fields.lookup(record, mapping.id) if mapping.id else folded.get("id")),
+            id=convert.to_id(id),
             text=convert.to_text(text),
             features=convert.to_features(features),
             labels=convert.to_labels(labels_field or "labels", labels, splitter),
-            partial=convert.to_flag("partial", folded.get("partial")),
-            ts=convert.to_time(
-                fields.lookup(record, mapping.time) if mapping.time else folded.get("ts"),
-                mapping.date_order,
-            ),
+            ts=convert.to_time(time, mapping.date_order),
         )
-        for name in fields.LIST_FIELDS:
-            if name in folded and name != labels_field:
-                setattr(event, name, convert.to_labels(name, folded[name], splitter))
+        # In someone else's schema, `rejected: true` means something else.
+        ours = self._own_names and labels_field in (None, "labels") and list(text) in ([], ["text"])
+        for name in shape.lists:
+            if name != labels_field and (ours or type(record[name]) is list):
+                setattr(event, name, convert.to_labels(name, record[name], splitter))
+        if "partial" in record:
+            event.partial = convert.to_partial(record["partial"], strict=ours)
         if not event.has_content:
             self._check_feedback(event, record, keyed)
         self._splitter = splitter
-        self._remember(list(text) if event.has_content else [], event.labels, labels_field)
+        if not isinstance(value, Converted):
+            self._remember(event, list(text), labels_field)
+        if ours and (self._text_fields, self._labels_field) == (["text"], "labels"):
+            self._plain.ignore(record)
         return event
 
     def _find_labels(self, record: dict[str, Any]) -> str | None:
@@ -178,7 +159,9 @@ class Decoder:
             return fields.guess_labels(set(record).difference(self.mapping.paths))
         return self._labels_field
 
-    def _find_text(self, record: dict[str, Any], labels_field: str | None) -> list[str]:
+    def _find_text(
+        self, record: dict[str, Any], shape: fields.Shape, labels_field: str | None
+    ) -> list[str]:
         """Recognise text fields, except in a record that keeps to streamxml's own names."""
         native = self._text_fields == ["text"]
         if "text" in record or "features" in record:
@@ -186,8 +169,9 @@ class Decoder:
                 return ["text"]
         elif native and ("labels" in record or "rejected" in record):
             return []
-        names = fields.matching(record, fields.TEXT_NAMES)
-        return [name for name in names if name != labels_field and isinstance(record[name], str)]
+        return [
+            name for name in shape.text if name != labels_field and isinstance(record[name], str)
+        ]
 
     def _check_feedback(self, event: Event, record: dict[str, Any], keyed: bool) -> None:
         if event.labels is None and event.rejected:
@@ -199,14 +183,12 @@ class Decoder:
                 f"{fields.listed(fields.leaf_paths(record))}: see --text-field and --feature-field"
             )
 
-    def _remember(
-        self, text: list[str], labels: list[str] | None, labels_field: str | None
-    ) -> None:
-        if text and not self._text_fields:
+    def _remember(self, event: Event, text: list[str], labels_field: str | None) -> None:
+        if text and event.has_content and not self._text_fields:
             self._text_fields = text
             if text != ["text"] and not self.mapping.names_content:
                 log.info("reading text from %s (--text-field changes that)", fields.listed(text))
-        if labels is not None and labels_field != self._labels_field:
+        if event.labels is not None and labels_field != self._labels_field:
             self._labels_field = labels_field
             if labels_field != "labels" and not self.mapping.labels:
                 log.info("reading labels from %r (--labels-field changes that)", labels_field)

@@ -1,10 +1,9 @@
 """Find fields by dotted path, and recognise the obvious names."""
 
 import functools
-import re
 from collections.abc import Iterable, Iterator
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 from streamxml.errors import InputError
 from streamxml.events.values import shown
@@ -19,16 +18,37 @@ ID_NAMES = ("id",)
 TIME_NAMES = ("ts", "timestamp", "createdat", "creationdate", "created", "datetime", "date")
 LIST_FIELDS = ("rejected", "known", "allow", "deny")
 FIELDS_LISTED = 30
+CACHED_CHARS = 2000
 
 
-@functools.lru_cache(maxsize=1024)
-def _fold_short(name: str) -> str:
-    return re.sub(r"[\s_\ufeff-]", "", name).casefold()
+class Shape(NamedTuple):
+    """How a record spells the names that are recognised."""
+
+    id: str
+    ts: str
+    features: str
+    text: list[str]
+    lists: list[str]
 
 
 def fold(name: str) -> str:
     """Make `Created At`, `created_at` and `createdAt` one name."""
-    return _fold_short(name) if len(name) < 100 else name
+    return name.replace("_", "").replace(" ", "").replace("-", "").strip("\ufeff\t\r\xa0").lower()
+
+
+def shape_of(record: dict[str, Any]) -> Shape:
+    names = tuple(record)
+    small = len("".join(names)) + len(names) < CACHED_CHARS
+    return _shape(names) if small else _shape.__wrapped__(names)
+
+
+@functools.lru_cache(maxsize=128)
+def _shape(names: tuple[str, ...]) -> Shape:
+    def spelling(name: str) -> str:
+        return name if name in names else next(iter(matching(names, (name,))), name)
+
+    text, lists = matching(names, TEXT_NAMES), [name for name in LIST_FIELDS if name in names]
+    return Shape(spelling("id"), spelling("ts"), spelling("features"), text, lists)
 
 
 def matching(names: Iterable[str], wanted: tuple[str, ...]) -> list[str]:

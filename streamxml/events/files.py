@@ -22,7 +22,7 @@ _LINE_READERS = {
     "fasttext": lines.read_fasttext,
     "text": lines.read_text,
 }
-_JSON_DOCUMENT = re.compile(rb"\s*(?:\[\s*\{|\{\s*\n\s*\"|\[\s*\]\s*$)")
+_JSON_DOCUMENT = re.compile(rb"\s*(?:\[\s*\{|\{[ \t\r]*\n\s*\"|\[\s*\]\s*$)")
 _JSON_LINE = re.compile(rb"\s*\{\s*\"")
 
 

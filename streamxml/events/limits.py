@@ -12,17 +12,6 @@ MAX_NAME_CHARS = 1_000
 """Of an id, a label or a feature's name."""
 
 
-class Unreadable(bytes):
-    """Part of a file that could not be made into a record. The decoder refuses it for `reason`."""
-
-    reason: str
-
-    def __new__(cls, value: bytes, reason: str) -> "Unreadable":
-        self = super().__new__(cls, value)
-        self.reason = reason
-        return self
-
-
 def check_size(what: str, size: int, limit: int, unit: str) -> None:
     if size > limit:
         raise InputError(f"{what} has {size:,} {unit}; the limit is {limit:,}")

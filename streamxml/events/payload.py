@@ -15,12 +15,27 @@ AVRO_CONTAINER = b"Obj\x01"
 _TOO_DEEP = f"the record is nested deeper than the limit of {limits.MAX_NESTING}"
 
 
+class Unreadable(bytes):
+    """Part of a file that could not be made into a record. The decoder refuses it for `reason`."""
+
+    reason: str
+
+    def __new__(cls, value: bytes, reason: str) -> "Unreadable":
+        self = super().__new__(cls, value)
+        self.reason = reason
+        return self
+
+
+class Converted(bytes):
+    """A record made from another format. Its names say nothing of the stream that may follow."""
+
+
 def is_framed(value: bytes) -> bool:
     return len(value) >= FRAME_BYTES and value[0] == 0
 
 
 def parse_object(value: bytes) -> dict[str, Any]:
-    if isinstance(value, limits.Unreadable):
+    if isinstance(value, Unreadable):
         raise InputError(value.reason)
     limits.check_size("the record", len(value), limits.MAX_RECORD_BYTES, "bytes")
     if not is_framed(value):

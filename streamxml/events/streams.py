@@ -20,7 +20,8 @@ import lz4.frame
 import zstandard
 
 from streamxml.errors import InputError
-from streamxml.events.limits import MAX_RECORD_BYTES, Unreadable
+from streamxml.events.limits import MAX_RECORD_BYTES
+from streamxml.events.payload import Unreadable
 
 log = logging.getLogger(__name__)
 

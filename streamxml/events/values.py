@@ -75,6 +75,8 @@ class LabelSplitter:
 
 def _enclosed(cell: str) -> list[str] | None:
     """Read `<a><b>`, or a list as JSON, Python, NumPy or PostgreSQL prints it."""
+    if not cell.startswith(("<", "[", "{")):
+        return None
     if _ANGLED.fullmatch(cell):
         return re.findall(r"<([^<>]+)>", cell)
     if cell[:1] + cell[-1:] not in ("[]", "{}"):
@@ -131,6 +133,11 @@ def date_order_of(cell: str) -> str | None:
 def parse_time(cell: str, order: str | None) -> float:
     """Return the seconds since the epoch of a date in any common spelling."""
     cell = cell.strip()
+    if cell[4:5] == "-":
+        try:
+            return datetime_seconds(datetime.fromisoformat(cell))
+        except ValueError:
+            pass
     if len(cell) > LONGEST_SCALAR:
         raise InputError(f"{shown(cell)} is not a time")
     if _NUMBER.fullmatch(cell) and not _COMPACT_DATE.fullmatch(cell):

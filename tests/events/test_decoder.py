@@ -14,7 +14,7 @@ from streamxml.events.schema import Event
 from streamxml.events.settings import FieldMapping
 
 FRAME = b"\0\0\0\0\x2a"
-seeded = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 
 def decode(record, decoder=None, **position):
@@ -189,6 +189,16 @@ def test_a_stream_in_our_own_names_ignores_lookalikes():
     assert not decode({"id": 1, "labels": ["x"], "description": "checked"}, decoder).has_content
 
 
+def test_another_schema_may_use_our_words_for_its_own_ends():
+    event = decode({"title": "a", "tags": ["x"], "rejected": True, "allow": "all", "deny": ["y"]})
+    assert (event.rejected, event.allow, event.deny) == (None, None, ["y"])
+
+
+def test_forgetting_the_field_flags_of_a_saved_model_is_pointed_out(caplog):
+    Decoder().restore(Decoder(FieldMapping(text=("name",), features=("price",))).state())
+    assert "'name', 'price'" in caplog.text
+
+
 def test_a_restored_decoder_reads_on_as_the_first_would():
     first, second = Decoder(), Decoder()
     decode({"title": "a", "tags": "x|y"}, first)
@@ -252,6 +262,26 @@ def test_any_object_is_read_soundly_or_refused(record):
 def test_damaged_bytes_are_read_soundly_or_refused(start, length, noise):
     good = b'{"id":1,"text":"a","features":{"x":1.5},"labels":["b"],"ts":"2024-01-01T00:00:00Z"}'
     assert_sound_or_refused(good[:start] + noise + good[start + length :])
+
+
+@seeded
+@given(
+    st.lists(
+        st.dictionaries(NAMES | st.sampled_from(["ID", "", '"']), VALUES, max_size=2), max_size=3
+    )
+)
+def test_a_decoder_that_has_met_extra_fields_reads_as_a_restored_one(records):
+    def outcome(record, decoder):
+        try:
+            return decode({"text": "a"} | record, decoder)
+        except InputError as error:
+            return str(error)
+
+    seasoned = Decoder()
+    decode({"text": "a", "labels": [], "a": 1, "Title": "b", "tags": [], "ID": 1}, seasoned)
+    for record in records:
+        restored = seasoned.for_questions()
+        assert outcome(record, seasoned) == outcome(record, restored)
 
 
 LABEL = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=5)

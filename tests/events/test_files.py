@@ -160,6 +160,14 @@ def test_a_column_is_judged_as_a_whole(read):
     assert first.labels == ["Cooking, French"]
 
 
+def test_history_in_a_table_leaves_a_topics_names_to_be_recognised(tmp_path):
+    decoder, path = Decoder(), tmp_path / "history"
+    path.write_text(CSV, encoding="utf-8")
+    assert items(next(read_events(path, decoder))) == ITEMS
+    event = decoder.decode(b'{"title": "a", "text": "b", "tags": ["c"]}')
+    assert (event.text, event.labels) == ("a\nb", ["c"])
+
+
 def test_a_spreadsheets_day_numbers_are_dates(read):
     assert read("title,date\na,45292.5\n")[0].ts == 1704067200 + 12 * 3600
 

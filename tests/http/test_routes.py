@@ -60,7 +60,7 @@ def test_the_streams_fields_and_our_own_are_both_read(serve, status):
     status.decoder = Decoder(FieldMapping(text=("after.name",)))
     _, answers = call(serve(), "/v1/predict", [{"after": {"name": "meow"}}, {"text": "meow"}])
     assert list(map(best, answers)) == ["cat", "cat"]
-    assert status.decoder.state() == Decoder().state()
+    assert status.decoder.state() == Decoder(status.decoder.mapping).state()
 
 
 @pytest.mark.parametrize(

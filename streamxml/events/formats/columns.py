@@ -41,8 +41,8 @@ class Columns:
         self._labels = self._require(labels) if labels else None
         self._id = self._choose(mapping.id, fields.matching(free, fields.ID_NAMES))
         self._time = self._choose(mapping.time, fields.matching(free, fields.TIME_NAMES))
-        self._lists = {name: self._find(name) for name in fields.LIST_FIELDS}
-        self._partial = self._find("partial")
+        self._lists = {name: self._find(name) for name in fields.LIST_FIELDS if name in free}
+        self._partial = self._find("partial") if "partial" in free else None
         self._announce()
 
     def _find(self, name: str | None) -> int | None:

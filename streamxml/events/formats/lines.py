@@ -10,7 +10,7 @@ import msgspec
 
 from streamxml.errors import InputError
 from streamxml.events.formats import Batch
-from streamxml.events.limits import Unreadable
+from streamxml.events.payload import Converted, Unreadable
 from streamxml.events.values import shown
 
 log = logging.getLogger(__name__)
@@ -55,7 +55,7 @@ def _convert(batch: Batch, parse: Callable[[str], dict[str, Any]]) -> Batch:
         if isinstance(line, Unreadable):
             return line
         try:
-            return msgspec.json.encode(parse(line.decode()))
+            return Converted(msgspec.json.encode(parse(line.decode())))
         except UnicodeDecodeError:
             return Unreadable(line, "the line is not valid UTF-8: set --encoding")
         except InputError as error:

@@ -12,7 +12,8 @@ from streamxml.errors import InputError
 from streamxml.events import fields
 from streamxml.events.formats import BATCH_RECORDS, Batch
 from streamxml.events.formats.columns import Columns
-from streamxml.events.limits import MAX_RECORD_BYTES, Unreadable
+from streamxml.events.limits import MAX_RECORD_BYTES
+from streamxml.events.payload import Converted, Unreadable
 from streamxml.events.settings import FieldMapping
 
 DELIMITERS = ",\t;|"
@@ -146,7 +147,7 @@ def _record(row: list[str] | Unreadable, columns: Columns, delimiter: str) -> by
     if isinstance(row, Unreadable):
         return row
     try:
-        return msgspec.json.encode(columns.record(row))
+        return Converted(msgspec.json.encode(columns.record(row)))
     except InputError as error:
         reason = str(error)
     except UnicodeEncodeError:

@@ -118,9 +118,7 @@ class Application:
         return Response(msgspec.json.encode(predictions if is_batch else predictions[0]))
 
     def _decode(self, values: list[bytes], is_batch: bool) -> list[Event]:
-        with self._status.lock:
-            decoder: Decoder = self._status.decoder or Decoder()
-            decoder = decoder.for_questions()
+        decoder = (self._status.decoder or Decoder()).for_questions()
         events = []
         for index, value in enumerate(values):
             try:

@@ -86,4 +86,6 @@ class Page:
 
 
 def _ago(seconds: float) -> str:
+    if seconds > -1.5 * SAMPLE_SECONDS:
+        return "now"
     return f"{seconds:.0f} s" if seconds > -120 else f"{seconds / 60:.0f} min"

@@ -1,0 +1,71 @@
+"""The fast path: common records, which msgspec checks alone.
+
+Whatever it accepts, the decoder's general path would read the same, at ten times the cost.
+"""
+
+from collections.abc import Iterable
+from datetime import datetime
+from typing import Annotated
+
+import msgspec
+from msgspec import Meta
+
+from streamxml.events import fields, limits
+from streamxml.events.schema import Event
+from streamxml.events.values import LAST_EPOCH_SECOND, datetime_seconds
+
+MAX_IGNORED = 32
+
+_BACKSLASH = ord("\\")
+_MEANINGFUL = {"id", "text", "features", "labels", "ts", "partial", *fields.LIST_FIELDS}
+_Name = Annotated[str, Meta(min_length=1, max_length=limits.MAX_NAME_CHARS)]
+_Seconds = Annotated[float, Meta(gt=-LAST_EPOCH_SECOND, lt=LAST_EPOCH_SECOND)]
+_Scalar = str | int | float | bool | None
+_Shallow = _Scalar | list[_Scalar] | dict[str, _Scalar]
+
+
+class _Plain(msgspec.Struct, forbid_unknown_fields=True):
+    id: _Name | Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)] | None = None
+    text: Annotated[str, Meta(max_length=limits.MAX_TEXT_CHARS)] | None = None
+    features: Annotated[dict[_Name, float], Meta(max_length=limits.MAX_FEATURES)] | None = None
+    labels: Annotated[list[_Name], Meta(max_length=limits.MAX_LABELS)] | None = None
+    ts: _Seconds | datetime | None = None
+
+
+_decode_plain = msgspec.json.Decoder(_Plain).decode
+
+
+class PlainReader:
+    def __init__(self) -> None:
+        self._decode = _decode_plain
+        self._ignored: list[str] = []
+
+    def read(self, value: bytes) -> Event | None:
+        """Return the event, or None if the record needs the general path."""
+        # Looking for one byte is much the faster search.
+        if len(value) > limits.MAX_RECORD_BYTES or (_BACKSLASH in value and b"\\u0000" in value):
+            return None
+        try:
+            plain = self._decode(value)
+        except (msgspec.DecodeError, UnicodeDecodeError):
+            return None
+        if plain.text is None and plain.features is None and None in (plain.id, plain.labels):
+            return None
+        event = Event(plain.id, plain.text, plain.features, plain.labels)
+        if (ts := plain.ts) is not None:
+            event.ts = datetime_seconds(ts) if isinstance(ts, datetime) else ts
+        return event
+
+    def ignore(self, names: Iterable[str]) -> None:
+        """Accept a stream's own extra fields from now on, and still check that they are sound."""
+        known = len(self._ignored)
+        for name in names:
+            new = name not in self._ignored and fields.fold(name) not in _MEANINGFUL
+            spellable = name.isprintable() and '"' not in name and "\\" not in name
+            if new and spellable and len(self._ignored) < MAX_IGNORED:
+                self._ignored.append(name)
+        if len(self._ignored) > known:
+            extras = {f"extra{n}": name for n, name in enumerate(self._ignored)}
+            members = [(member, _Shallow, None) for member in extras]
+            wider = msgspec.defstruct("Wider", members, bases=(_Plain,), rename=extras)  # type: ignore[arg-type]
+            self._decode = msgspec.json.Decoder(wider).decode  # type: ignore[assignment]
