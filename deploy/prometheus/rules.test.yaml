@@ -1,0 +1,207 @@
+# promtool test rules deploy/prometheus/rules.test.yaml
+rule_files:
+  - rules.yaml
+evaluation_interval: 1m
+
+tests:
+  - name: quality falls after four hours; a challenger's fall and a thin stream are ignored
+    interval: 1m
+    input_series:
+      - series: 'streamxml_precision_at_k_numerator_total{job="a", model="ensemble", k="1"}'
+        values: 0+70x240 16830+30x120
+      - series: 'streamxml_precision_at_k_denominator_total{job="a", model="ensemble", k="1"}'
+        values: 0+100x361
+      - series: 'streamxml_scored_events_total{job="a", model="ensemble"}'
+        values: 0+100x361
+      - series: 'streamxml_precision_at_k_numerator_total{job="a", model="fast", k="1"}'
+        values: 0+70x240 16830+30x120
+      - series: 'streamxml_precision_at_k_denominator_total{job="a", model="fast", k="1"}'
+        values: 0+100x361
+      - series: 'streamxml_scored_events_total{job="a", model="fast"}'
+        values: 0+100x361
+      - series: 'streamxml_precision_at_k_numerator_total{job="thin", model="ensemble", k="1"}'
+        values: 0+1x240 240x120
+      - series: 'streamxml_precision_at_k_denominator_total{job="thin", model="ensemble", k="1"}'
+        values: 0+1x361
+      - series: 'streamxml_scored_events_total{job="thin", model="ensemble"}'
+        values: 0+1x361
+      - series: 'streamxml_model_info{job="a", model="ensemble", role="learner"}'
+        values: 1x361
+      - series: 'streamxml_model_info{job="thin", model="ensemble", role="learner"}'
+        values: 1x361
+    alert_rule_test:
+      - eval_time: 4h
+        alertname: StreamxmlQualityDrop
+        exp_alerts: []
+      - eval_time: 5h30m
+        alertname: StreamxmlQualityDrop
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, model: ensemble, k: "1"}
+            exp_annotations:
+              summary: P@1 of a is over a fifth below the day before.
+              runbook: docs/runbook.md#streamxmlqualitydrop
+    promql_expr_test:
+      - expr: round(100 * job_model_k:streamxml_precision_at_k:ratio_rate1h{job="a", model="fast"})
+        eval_time: 3h
+        exp_samples:
+          - labels: '{job="a", model="fast", k="1"}'
+            value: 70
+
+  - name: labels stop while records go on; an idle topic is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_last_label_timestamp_seconds{job="a"}'
+        values: 60x480
+      - series: 'streamxml_records_total{job="a"}'
+        values: 0+10x480
+      - series: 'streamxml_last_label_timestamp_seconds{job="idle"}'
+        values: 60x480
+      - series: 'streamxml_records_total{job="idle"}'
+        values: 10x480
+    alert_rule_test:
+      - eval_time: 6h
+        alertname: StreamxmlLabelsStopped
+        exp_alerts: []
+      - eval_time: 7h30m
+        alertname: StreamxmlLabelsStopped
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: Records reach a, but no labels have for six hours.
+              runbook: docs/runbook.md#streamxmllabelsstopped
+
+  - name: lag grows; a backlog that drains is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_lag_records{job="a", topic="t", partition="0"}'
+        values: 0+500x40
+      - series: 'streamxml_lag_records{job="draining", topic="t", partition="0"}'
+        values: 90000-500x40
+    alert_rule_test:
+      - eval_time: 10m
+        alertname: StreamxmlLagGrowing
+        exp_alerts: []
+      - eval_time: 30m
+        alertname: StreamxmlLagGrowing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: a is falling behind its input.
+              runbook: docs/runbook.md#streamxmllaggrowing
+
+  - name: one process stalls; another is only slow to start
+    interval: 1m
+    input_series:
+      - series: 'streamxml_live{job="a", instance="x"}'
+        values: 1x10 0x30
+      - series: 'streamxml_ready{job="a", instance="x"}'
+        values: 1x5 0x35
+      - series: 'streamxml_live{job="a", instance="y"}'
+        values: 1x40
+      - series: 'streamxml_ready{job="a", instance="y"}'
+        values: 0x5 1x35
+    alert_rule_test:
+      - eval_time: 12m
+        alertname: StreamxmlStalled
+        exp_alerts: []
+      - eval_time: 17m
+        alertname: StreamxmlStalled
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a, instance: x}
+            exp_annotations:
+              summary: x of a is not answering records.
+              runbook: docs/runbook.md#streamxmlstalled
+
+  - name: the learner vanishes while a replica goes on
+    interval: 1m
+    input_series:
+      - series: 'streamxml_model_info{job="a", model="ensemble", role="learner"}'
+        values: 1x10 stale
+      - series: 'streamxml_model_info{job="a", model="ensemble", role="replica"}'
+        values: 1x40
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: StreamxmlLearnerMissing
+        exp_alerts: []
+      - eval_time: 30m
+        alertname: StreamxmlLearnerMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a}
+            exp_annotations:
+              summary: a has had no learner for ten minutes.
+              runbook: docs/runbook.md#streamxmllearnermissing
+
+  - name: dead letters go from 1% to 20%
+    interval: 1m
+    input_series:
+      - series: 'streamxml_records_total{job="a"}'
+        values: 0+100x60
+      - series: 'streamxml_dead_letters_total{job="a"}'
+        values: 0+1x30 50+20x29
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: StreamxmlDeadLetterSurge
+        exp_alerts: []
+      - eval_time: 50m
+        alertname: StreamxmlDeadLetterSurge
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: a refuses over 5% of its records.
+              runbook: docs/runbook.md#streamxmldeadlettersurge
+
+  - name: snapshots age or never succeed while the model learns; an idle learner is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_snapshot_age_seconds{job="a", instance="x"}'
+        values: 0+60x120
+      - series: 'streamxml_model_version{job="a", instance="x"}'
+        values: 0+5x120
+      - series: 'streamxml_snapshot_failures_total{job="full", instance="y"}'
+        values: 0x50 1+1x70
+      - series: 'streamxml_model_version{job="full", instance="y"}'
+        values: 0+5x120
+      - series: 'streamxml_snapshot_age_seconds{job="idle", instance="z"}'
+        values: 0+60x120
+      - series: 'streamxml_model_version{job="idle", instance="z"}'
+        values: 5x120
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: StreamxmlSnapshotStale
+        exp_alerts: []
+      - eval_time: 90m
+        alertname: StreamxmlSnapshotStale
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, instance: x}
+            exp_annotations:
+              summary: a is learning, but x has no recent snapshot.
+              runbook: docs/runbook.md#streamxmlsnapshotstale
+          - exp_labels: {severity: warning, job: full, instance: "y"}
+            exp_annotations:
+              summary: full is learning, but y has no recent snapshot.
+              runbook: docs/runbook.md#streamxmlsnapshotstale
+
+  - name: labels or held items keep being evicted; features going is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_evictions_total{job="a", kind="labels"}'
+        values: 0+1x200
+      - series: 'streamxml_joins_total{job="b", outcome="evicted"}'
+        values: 0+1x200
+      - series: 'streamxml_evictions_total{job="c", kind="features"}'
+        values: 0+900x200
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: StreamxmlMemoryPressure
+        exp_alerts: []
+      - eval_time: 3h
+        alertname: StreamxmlMemoryPressure
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: a keeps dropping labels or unanswered items for lack of memory.
+              runbook: docs/runbook.md#streamxmlmemorypressure
+          - exp_labels: {severity: warning, job: b}
+            exp_annotations:
+              summary: b keeps dropping labels or unanswered items for lack of memory.
+              runbook: docs/runbook.md#streamxmlmemorypressure

@@ -1,0 +1,112 @@
+# Every alert has a section in docs/runbook.md. A job is one learner with its replicas.
+groups:
+  - name: streamxml.records
+    rules:
+      - record: job_model_k:streamxml_precision_at_k:ratio_rate1h
+        expr: |
+          sum by (job, model, k) (rate(streamxml_precision_at_k_numerator_total[1h]))
+          / (sum by (job, model, k) (rate(streamxml_precision_at_k_denominator_total[1h])) > 0)
+      - record: job_model_k:streamxml_precision_at_k:ratio_rate1d
+        expr: |
+          sum by (job, model, k) (rate(streamxml_precision_at_k_numerator_total[1d]))
+          / (sum by (job, model, k) (rate(streamxml_precision_at_k_denominator_total[1d])) > 0)
+      - record: job_model_k:streamxml_psprecision_at_k:ratio_rate1h
+        expr: |
+          sum by (job, model, k) (rate(streamxml_psprecision_at_k_numerator_total[1h]))
+          / (sum by (job, model, k) (rate(streamxml_psprecision_at_k_denominator_total[1h])) > 0)
+      - record: job:streamxml_records:rate5m
+        expr: sum by (job) (rate(streamxml_records_total[5m]))
+      - record: job:streamxml_dead_letters:ratio_rate5m
+        expr: |
+          sum by (job) (rate(streamxml_dead_letters_total[5m]))
+          / (job:streamxml_records:rate5m > 0)
+      - record: job:streamxml_lag_records:sum
+        expr: sum by (job) (max by (job, topic, partition) (streamxml_lag_records))
+
+  - name: streamxml.alerts
+    rules:
+      - alert: StreamxmlQualityDrop
+        expr: |
+          job_model_k:streamxml_precision_at_k:ratio_rate1h{k="1"}
+            < 0.8 * job_model_k:streamxml_precision_at_k:ratio_rate1d offset 1h
+          and on (job, model) streamxml_model_info{role="learner"}
+          and on (job, model) sum by (job, model) (increase(streamxml_scored_events_total[1h])) > 200
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: P@1 of {{ $labels.job }} is over a fifth below the day before.
+          runbook: docs/runbook.md#streamxmlqualitydrop
+
+      - alert: StreamxmlLabelsStopped
+        expr: |
+          time() - max by (job) (streamxml_last_label_timestamp_seconds) > 6 * 3600
+          and on (job) sum by (job) (rate(streamxml_records_total[1h])) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: Records reach {{ $labels.job }}, but no labels have for six hours.
+          runbook: docs/runbook.md#streamxmllabelsstopped
+
+      - alert: StreamxmlLagGrowing
+        expr: |
+          job:streamxml_lag_records:sum > 1000
+          and deriv(job:streamxml_lag_records:sum[10m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} is falling behind its input."
+          runbook: docs/runbook.md#streamxmllaggrowing
+
+      - alert: StreamxmlStalled
+        expr: streamxml_live == 0 or streamxml_ready == 0
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} of {{ $labels.job }} is not answering records."
+          runbook: docs/runbook.md#streamxmlstalled
+
+      - alert: StreamxmlLearnerMissing
+        expr: |
+          max by (job) (max_over_time(streamxml_model_info{role="learner"}[1d]))
+          unless max by (job) (streamxml_model_info{role="learner"})
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.job }} has had no learner for ten minutes."
+          runbook: docs/runbook.md#streamxmllearnermissing
+
+      - alert: StreamxmlDeadLetterSurge
+        expr: job:streamxml_dead_letters:ratio_rate5m > 0.05
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} refuses over 5% of its records."
+          runbook: docs/runbook.md#streamxmldeadlettersurge
+
+      - alert: StreamxmlSnapshotStale
+        expr: |
+          (streamxml_snapshot_age_seconds > 3600 or increase(streamxml_snapshot_failures_total[30m]) > 1)
+          and on (job) changes(streamxml_model_version[30m]) > 0
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} is learning, but {{ $labels.instance }} has no recent snapshot."
+          runbook: docs/runbook.md#streamxmlsnapshotstale
+
+      - alert: StreamxmlMemoryPressure
+        expr: |
+          sum by (job) (increase(streamxml_evictions_total{kind="labels"}[1h])) > 0
+          or sum by (job) (increase(streamxml_joins_total{outcome="evicted"}[1h])) > 0
+        for: 2h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} keeps dropping labels or unanswered items for lack of memory."
+          runbook: docs/runbook.md#streamxmlmemorypressure

@@ -1,0 +1,104 @@
+import json
+
+import pytest
+from click.testing import CliRunner
+
+from streamxml.cli import main
+from streamxml.events.schema import Event
+from streamxml.state.checkpoint import Checkpoint, Position
+from streamxml.state.store import Store
+from tests.engine.helpers import item, names, trained
+
+AWKWARD = "[bold]x[/oops]\x1b[2J"
+
+
+def streamxml(*arguments, code=0, **options):
+    result = CliRunner().invoke(main, list(map(str, arguments)), **options)
+    assert result.exit_code == code, result.output
+    return result.output
+
+
+def facts(state, *arguments):
+    return json.loads(streamxml("inspect", "--state", state, "--json", *arguments))
+
+
+@pytest.fixture
+def state(tmp_path):
+    engine = trained(challengers=["popularity"])
+    engine.process([Event(i, f"word{i}", labels=[AWKWARD], deny=[AWKWARD]) for i in range(12)])
+    Store(tmp_path).save(engine, Checkpoint({"events/0": Position(412)}))
+    return tmp_path
+
+
+def test_inspect_gives_settings_offsets_memory_labels_and_snapshots(state):
+    found = facts(state, "--show-labels", 2)
+    assert (found["model"], found["learned"], found["labels"]) == ("sparse-index", 412, 9)
+    assert (found["offsets"], found["settings"]["top_k"]) == ({"events/0": 412}, 5)
+    assert found["memory"]["sparse-index: sparse-index"] > 0
+    assert found["quality"]["sparse-index"]["P@1"] > found["quality"]["popularity"]["P@1"]
+    assert [label["recall"] > 0.9 for label in found["best_labels"]] == [True, True]
+    assert found["worst_labels"][0] == {
+        "label": AWKWARD,
+        "examples": 12,
+        "precision": 0,
+        "recall": 0,
+    }
+    assert [snapshot["number"] for snapshot in found["snapshots"]] == [1]
+
+
+def test_inspect_shows_labels_as_text(state):
+    output = streamxml("inspect", "--state", state)
+    assert r"[bold]x[/oops]\x1b[2J" in output and "\x1b" not in output
+    assert all(word in output for word in ("events/0", "challengers.0.name", "PSP@5", "Snapshots"))
+
+
+def test_inspect_names_what_is_missing(state, tmp_path_factory):
+    assert "no snapshot 9" in streamxml("inspect", "--state", state, "--snapshot", 9, code=4)
+    assert "no snapshot" in streamxml("inspect", "--state", tmp_path_factory.mktemp("e"), code=4)
+
+
+def test_commands_change_a_stopped_state_and_keep_its_offsets(state):
+    for command in (
+        ["retire", "soup", "beans"],
+        ["restore", "beans"],
+        ["rename", "fish", "seafood"],
+        ["merge", "cake", "pasta", "bread"],
+        ["describe", "tea", "oolong leaves"],
+    ):
+        streamxml("labels", *command, "--state", state)
+    found = facts(state)
+    assert (found["retired"], found["offsets"]) == (["soup"], {"events/0": 412})
+    assert found["renamed"] == {"fish": "seafood", "cake": "bread", "pasta": "bread"}
+    answers = Store(state).load()[0].predict([item(1, "fish"), Event(text="oolong leaves")])
+    assert [names(answer)[0] for answer in answers] == ["seafood", "tea"]
+
+
+def test_a_retirement_outlasts_a_rollback(state):
+    streamxml("labels", "retire", "bread", "--state", state)
+    streamxml("rollback", "--state", state, "--to", 1)
+    engine, _ = Store(state).load()
+    engine.process([item(1), Event(1, labels=["bread"])])
+    [prediction] = engine.predict([Event(text="w0x0 w0x1 noise1 noise2 noise3 noise4")])
+    assert len(names(prediction)) == 5 and "bread" not in names(prediction)
+
+
+def test_a_state_in_use_and_an_unclear_target_are_refused(state):
+    with Store(state).lock():
+        assert "another learner" in streamxml("labels", "retire", "a", "--state", state, code=6)
+    assert "give --topic" in streamxml("labels", "retire", "a", code=2)
+    assert "either" in streamxml("labels", "retire", "a", "--topic=t", "--state", state, code=2)
+    assert "does not exist" in streamxml("labels", "retire", "a", "--state", state / "no", code=2)
+
+
+def test_a_learners_own_variables_send_a_command_to_its_control_topic(broker, state):
+    topic = broker.topic()
+    variables = {
+        "STREAMXML_TOPIC": topic,
+        "STREAMXML_STATE": str(state),
+        "STREAMXML_BOOTSTRAP_SERVERS": broker.address,
+    }
+    streamxml("labels", "rename", "fish", "seafood", env=variables)
+    assert [json.loads(record.value) for record in broker.read(f"{topic}.control")] == [
+        {"action": "rename", "label": "fish", "to": "seafood"}
+    ]
+    assert Store(state).numbers() == [1]

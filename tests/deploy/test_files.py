@@ -1,0 +1,143 @@
+"""The deployment files: valid, and in step with the commands and the runbook."""
+
+import json
+import os
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import click
+import pytest
+import yaml
+
+from streamxml.cli import config, main
+from tests.broker import require
+from tests.data import ROOT
+
+DEPLOY = ROOT / "deploy"
+UNIT = DEPLOY / "systemd" / "streamxml.service"
+CONDA = "{0}, or micromamba install -c conda-forge {0}"
+
+
+def check(*command, **options):
+    done = subprocess.run(command, capture_output=True, text=True, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done
+
+
+def parse(arguments, variables, monkeypatch):
+    """Return a command line's options as streamxml would read them, without running it."""
+    command = main.get_command(click.Context(main), arguments[0])
+    for name, value in variables.items():
+        if value is not None:
+            monkeypatch.setenv(name, value)
+    return command.make_context(arguments[0], arguments[1:], click.Context(main)).params
+
+
+def test_every_variable_exists():
+    known = {
+        config.variable_of(option)
+        for _, command in config.walk(main)
+        for option in config.options_of(command)
+    }
+    files = [path for path in DEPLOY.rglob("*") if path.is_file() and path.suffix != ".pyc"]
+    used = {name for path in files for name in re.findall(r"STREAMXML_[A-Z_]+", path.read_text())}
+    assert "STREAMXML_TOPIC" in used and used <= known
+
+
+def test_the_compose_stack_is_valid_and_its_commands_parse(monkeypatch):
+    require("docker-compose", CONDA.format("docker-compose"))
+    done = check("docker-compose", "-f", DEPLOY / "compose.yaml", "config", "--format", "json")
+    services = json.loads(done.stdout)["services"]
+    daemon, producer = (
+        parse(services[name]["command"], services[name]["environment"], monkeypatch)
+        for name in ("streamxml", "producer")
+    )
+    assert daemon["topic"] == (producer["topic"],)
+    assert (
+        daemon["bootstrap_servers"]
+        in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
+    )
+    for service in services.values():
+        assert all(port["host_ip"] == "127.0.0.1" for port in service.get("ports", ()))
+        binds = [mount for mount in service.get("volumes", ()) if mount["type"] == "bind"]
+        assert all(Path(mount["source"]).is_dir() for mount in binds)
+
+
+def test_the_kubernetes_manifests_build_and_their_commands_parse(monkeypatch):
+    require("kustomize", CONDA.format("kustomize"))
+    built = list(yaml.safe_load_all(check("kustomize", "build", DEPLOY / "kubernetes").stdout))
+    by_kind = {resource["kind"]: resource for resource in built}
+    variables, options = by_kind["ConfigMap"]["data"], {}
+    for kind in ("StatefulSet", "Deployment"):
+        [container] = by_kind[kind]["spec"]["template"]["spec"]["containers"]
+        arguments = [
+            re.sub(r"\$\((\w+)\)", lambda m: variables[m[1]], a) for a in container["args"]
+        ]
+        options[kind] = parse(arguments, variables, monkeypatch)
+        probes = [
+            container[f"{name}Probe"]["httpGet"]["path"] for name in ("liveness", "readiness")
+        ]
+        assert probes == ["/healthz", "/readyz"]
+    assert by_kind["StatefulSet"]["spec"]["replicas"] == 1 and options["StatefulSet"]["replicated"]
+    assert options["Deployment"]["state"] == options["StatefulSet"]["publish_snapshots"]
+
+
+def test_the_systemd_command_parses(monkeypatch):
+    [line] = re.findall("^ExecStart=(.*)", UNIT.read_text(), re.MULTILINE)
+    arguments = line.replace("/etc/streamxml", str(UNIT.parent)).split()[1:]
+    assert parse(arguments, {}, monkeypatch)["topic"] == ("events",)
+
+
+def test_the_systemd_unit_is_valid(tmp_path):
+    require("systemd-analyze", "systemd")
+    unit = tmp_path / UNIT.name
+    unit.write_text(UNIT.read_text().replace("/opt/streamxml/bin/streamxml", sys.executable))
+    assert UNIT.name not in check("systemd-analyze", "verify", unit).stderr
+
+
+def test_the_dockerfile_copies_what_exists_and_drops_root():
+    dockerfile = (DEPLOY / "docker" / "Dockerfile").read_text()
+    copies = re.findall(r"^COPY (?!--from)(.*) \S+$", dockerfile, re.MULTILINE)
+    assert copies and all((ROOT / path).exists() for line in copies for path in line.split())
+    assert re.search(r"^USER [1-9]", dockerfile, re.MULTILINE)
+    [extras] = re.findall(r"/src\[(.*)\]", dockerfile)
+    project = (ROOT / "pyproject.toml").read_text()
+    assert all(f"\n{extra} = [" in project for extra in extras.split(","))
+
+
+def test_the_entrypoint_copies_the_kernels_and_runs_the_command(tmp_path):
+    entrypoint = shutil.copy(DEPLOY / "docker" / "entrypoint", tmp_path)
+    (tmp_path / "kernels").mkdir()
+    (tmp_path / "kernels" / "index").touch()
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    variables = os.environ | {"PATH": path, "NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    assert "Usage: streamxml" in check(entrypoint, "--help", env=variables).stdout
+    assert (tmp_path / "cache" / "index").exists()
+
+
+def test_the_images_compile_step_runs(monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["compile_kernels.py", "fast"])
+    runpy.run_path(str(DEPLOY / "docker" / "compile_kernels.py"), run_name="__main__")
+    assert capsys.readouterr().out == "compiling fast\n"
+
+
+@pytest.mark.parametrize(
+    "arguments", ["check config prometheus.yaml", "test rules rules.test.yaml"]
+)
+def test_promtool_passes(arguments):
+    require("promtool", "prometheus")
+    assert "SUCCESS" in check("promtool", *arguments.split(), cwd=DEPLOY / "prometheus").stdout
+
+
+def test_every_alert_has_a_test_and_a_runbook_entry():
+    rules, cases = (
+        (DEPLOY / "prometheus" / f).read_text() for f in ("rules.yaml", "rules.test.yaml")
+    )
+    alerts = set(re.findall(r"- alert: (\w+)", rules))
+    runbook = (ROOT / "docs" / "runbook.md").read_text()
+    assert alerts == set(re.findall(r"alertname: (\w+)", cases))
+    assert alerts == set(re.findall(r"^## (Streamxml\w+)", runbook, re.MULTILINE))

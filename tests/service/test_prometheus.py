@@ -1,0 +1,99 @@
+import re
+import subprocess
+import time
+
+import pytest
+from msgspec.structs import replace
+from prometheus_client import generate_latest
+
+from streamxml.engine.engine import Engine
+from streamxml.metrics.settings import MetricSettings
+from streamxml.service.prometheus import registry
+from streamxml.service.status import Status
+from tests.broker import require
+from tests.data import ROOT
+from tests.engine.helpers import feedback, item, labelled, restarted, settings, trained
+
+MODEL = {"model": "sparse-index"}
+
+
+def metrics_of(engine, role="learner"):
+    status = Status(role)
+    status.engine, status.lag, status.snapshot_time = engine, {"a/b/0": 3}, time.time()
+    return registry(status)
+
+
+def series(metrics):
+    return {(s.name, *s.labels.values()) for family in metrics.collect() for s in family.samples}
+
+
+@pytest.mark.parametrize("k", "135")
+def test_gauges_and_counters_give_the_reports_figures(k):
+    engine = trained()
+    value, figures = metrics_of(engine).get_sample_value, engine.report().published.window.figures
+    for name, figure in (("precision", "P"), ("psprecision", "PSP"), ("ndcg", "nDCG")):
+        gauge, above, below = (
+            value(f"streamxml_{name}_at_k{suffix}", {**MODEL, "k": k})
+            for suffix in ("", "_numerator_total", "_denominator_total")
+        )
+        assert gauge == figures[f"{figure}@{k}"] == pytest.approx(above / below)
+    assert value("streamxml_lag_records", {"topic": "a/b", "partition": "0"}) == 3
+
+
+@pytest.mark.parametrize("labelled_ago", [None, 120])
+def test_an_empty_window_has_no_quality_gauges(labelled_ago):
+    engine, then = Engine(settings(metrics=MetricSettings(window_seconds=60))), 0
+    if labelled_ago:
+        engine.process(labelled(20), then := time.time() - labelled_ago)
+    metrics = metrics_of(engine)
+    quality = re.compile("streamxml_.*(_at_k|coverage|precision|recall|calibration_error)")
+    assert not [name for name, *_ in series(metrics) if quality.fullmatch(name)]
+    assert metrics.get_sample_value("streamxml_window_events", MODEL) == 0
+    assert metrics.get_sample_value("streamxml_last_label_timestamp_seconds") == then
+
+
+def test_fifty_thousand_labels_add_no_series():
+    engine = trained(memory=256 << 20)
+    before = series(metrics_of(engine))
+    events = [
+        replace(event, labels=[f"label-{i}-{j}" for j in range(10)])
+        for i, event in enumerate(labelled(5000))
+    ]
+    engine.process(events)
+    assert metrics_of(engine).get_sample_value("streamxml_labels", MODEL) > 50_000
+    assert series(metrics_of(engine)) == before
+
+
+def test_counters_start_from_zero_after_a_restart_and_gauges_carry_on():
+    engine = restarted(trained())
+    engine.process([item(1, ts=0), feedback(1, "bread", ts=5)])
+    value = metrics_of(engine).get_sample_value
+    assert value("streamxml_scored_events_total", MODEL) == 1
+    assert value("streamxml_events_total", {"outcome": "labelled"}) == 0
+    assert value("streamxml_feedback_delay_seconds_bucket", {"le": "10.0"}) == 1
+    assert value("streamxml_window_events", MODEL) == value("streamxml_model_version") == 401
+
+
+def test_a_replica_reports_no_quality_and_a_process_without_a_model_still_answers():
+    replica = metrics_of(restarted(trained(), frozen=True), "replica")
+    assert replica.get_sample_value("streamxml_model_version") == 400
+    assert not [name for name, *_ in series(replica) if "precision" in name or "last_label" in name]
+    assert metrics_of(None).get_sample_value("streamxml_ready") == 0
+
+
+def test_promtool_finds_nothing_to_object_to():
+    require("promtool", "prometheus")
+    page = generate_latest(metrics_of(trained(challengers=["popularity"])))
+    done = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True)
+    assert (done.returncode, done.stdout + done.stderr) == (0, b"")
+
+
+def test_the_docs_list_exactly_the_metrics():
+    exported = {
+        re.sub("_(numerator|denominator)$", "", family.name)
+        for family in metrics_of(trained()).collect()
+        if family.name.startswith("streamxml_")
+    }
+    page = (ROOT / "docs" / "metrics.md").read_text()
+    listed = re.findall(r"^\| `(streamxml_\w+)", page, re.MULTILINE)
+    assert {name.removesuffix("_total") for name in listed} == exported
