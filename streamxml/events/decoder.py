@@ -10,11 +10,9 @@ from streamxml.events.plain import PlainReader
 from streamxml.events.schema import Event
 from streamxml.events.settings import FieldMapping
 from streamxml.events.values import LabelSplitter
+from streamxml.events.watch import Watch
 
 log = logging.getLogger(__name__)
-
-WARN_AFTER = 100
-"""A stream that has shown no labels, or no content, after this many events is told so."""
 
 
 def key_id(key: bytes) -> str:
@@ -45,13 +43,13 @@ class Decoder:
     def __init__(self, mapping: FieldMapping | None = None, *, expect_labels: bool = True) -> None:
         self.mapping = mapping or FieldMapping()
         self._own_names = not self.mapping.paths
-        self._expect_labels = expect_labels
+        self.watch = Watch(self.mapping, expect_labels)
         self._plain = PlainReader()
         self._splitter = LabelSplitter(self.mapping.label_separator)
         self._text_fields: list[str] = []
         self._labels_field: str | None = None
-        self._events = 0
-        self._seen_content = self._seen_labels = self._settled = False
+        self._native = False
+        """Whether the stream has shown both content and labels under streamxml's own names."""
 
     def state(self) -> dict[str, Any]:
         """Return what has been recognised so far, as JSON data."""
@@ -67,7 +65,7 @@ class Decoder:
         self._text_fields = list(state.get("text", ()))
         self._labels_field = state.get("labels")
         self._splitter.separator = self.mapping.label_separator or state.get("separator")
-        self._settled, self._plain = False, PlainReader()
+        self._native, self._plain = False, PlainReader()
         if state.get("named") and not self.mapping.names_content:
             log.warning(
                 "the model was given the fields %s, and now no --text-field or --feature-field",
@@ -85,15 +83,15 @@ class Decoder:
         event = self._plain.read(value) if self._own_names else None
         if event is None:
             event = self._general(value, keyed=bool(key))
-        elif not self._settled and not isinstance(value, Converted):
+        elif not self._native and not isinstance(value, Converted):
             self._remember(event, ["text"], "labels")
         if event.id is None:
             event.id = convert.to_id(key_id(key)) if key else source
         if event.ts is None:
             event.ts = timestamp
         event.source = source
-        if not self._settled:
-            self._watch(event, value)
+        if self.watch.active:
+            self.watch.see(event, value)
         return event
 
     def for_questions(self) -> "Decoder":
@@ -148,7 +146,7 @@ class Decoder:
         self._splitter = splitter
         if not isinstance(value, Converted):
             self._remember(event, list(text), labels_field)
-        if ours and (self._text_fields, self._labels_field) == (["text"], "labels"):
+        if ours and self._native:
             self._plain.ignore(record)
         return event
 
@@ -192,18 +190,4 @@ class Decoder:
             self._labels_field = labels_field
             if labels_field != "labels" and not self.mapping.labels:
                 log.info("reading labels from %r (--labels-field changes that)", labels_field)
-
-    def _watch(self, event: Event, value: bytes) -> None:
-        """Warn early of a stream that can teach nothing."""
-        self._events += 1
-        self._seen_content |= event.has_content
-        self._seen_labels |= event.labels is not None
-        self._settled = self._seen_content and self._seen_labels and self._labels_field == "labels"
-        if self._events != WARN_AFTER:
-            return
-        names = fields.listed(fields.leaf_paths(parse_object(value)))
-        warning = "none of the first %d events has %s. The last one's fields are %s: see %s"
-        if not self._seen_content:
-            log.warning(warning, WARN_AFTER, "text or features", names, "--text-field")
-        elif self._expect_labels and not self._seen_labels:
-            log.warning(warning, WARN_AFTER, "labels", names, "--labels-field")
+        self._native = self._labels_field == "labels" and self._text_fields == ["text"]

@@ -22,7 +22,7 @@ _LINE_READERS = {
     "fasttext": lines.read_fasttext,
     "text": lines.read_text,
 }
-_JSON_DOCUMENT = re.compile(rb"\s*(?:\[\s*\{|\{[ \t\r]*\n\s*\"|\[\s*\]\s*$)")
+_JSON_DOCUMENT = re.compile(rb"\s*(?:\[\s*\{|\{[ \t\r]*\n\s*\")")
 _JSON_LINE = re.compile(rb"\s*\{\s*\"")
 
 
@@ -75,6 +75,7 @@ def read_events(
                 on_refusal(refusal)
         if events:
             yield events
+    decoder.watch.finish()
 
 
 def _read(raw: io.BufferedReader, mapping: FieldMapping, stack: ExitStack) -> Iterator[Batch]:
@@ -124,6 +125,8 @@ def _last_resort(head: bytes) -> str:
     """Choose the reader whose refusal will say the most."""
     if b"\0" in head:
         raise InputError("this is not a text file, nor Parquet, nor compressed in a known way")
+    if b"".join(head.split()) == b"[]":
+        return "json"
     if head.lstrip()[:1] in (b"{", b"[", b""):
         return "jsonl"
     if any(delimiter.encode() in head for delimiter in table.DELIMITERS):

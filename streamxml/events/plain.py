@@ -67,5 +67,5 @@ class PlainReader:
         if len(self._ignored) > known:
             extras = {f"extra{n}": name for n, name in enumerate(self._ignored)}
             members = [(member, _Shallow, None) for member in extras]
-            wider = msgspec.defstruct("Wider", members, bases=(_Plain,), rename=extras)  # type: ignore[arg-type]
+            wider = msgspec.defstruct("Wider", members, bases=(_Plain,), rename=extras)
             self._decode = msgspec.json.Decoder(wider).decode  # type: ignore[assignment]

@@ -33,7 +33,7 @@ def all_commands():
 def _row(option):
     ctx = click.Context(main)
     flag = f"--{config.key_of(option)}"
-    value = "" if option.is_flag else f" {option.make_metavar(ctx)}"
+    value = "" if option.is_flag else f" {option.make_metavar(ctx).removesuffix(' RANGE')}"
     meaning, _, default = (option.help or "").removesuffix("]").partition("  [default: ")
     if option.show_default:
         default = str(option.get_default(ctx))

@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 
 from streamxml.errors import InputError, SettingsError
 from streamxml.events import limits
-from streamxml.events.decoder import WARN_AFTER, Decoder
+from streamxml.events.decoder import Decoder
 from streamxml.events.schema import Event
 from streamxml.events.settings import FieldMapping
+from streamxml.events.watch import WARN_AFTER
 
 FRAME = b"\0\0\0\0\x2a"
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)

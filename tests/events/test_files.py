@@ -168,6 +168,17 @@ def test_history_in_a_table_leaves_a_topics_names_to_be_recognised(tmp_path):
     assert (event.text, event.labels) == ("a\nb", ["c"])
 
 
+def test_a_misspelled_field_is_pointed_out_even_in_a_short_file(read, caplog):
+    read('{"title": "a", "body": "b", "tags": []}', text=("titel", "body"))
+    (warning,) = [record.message for record in caplog.records if record.levelname == "WARNING"]
+    assert "'titel'. The last one's fields are 'title', 'body', 'tags'" in warning
+
+
+@pytest.mark.parametrize("content", ["", "\n", "[]\n", "title,tags\n"])
+def test_an_empty_file_has_no_events(read, content):
+    assert read(content) == []
+
+
 def test_a_spreadsheets_day_numbers_are_dates(read):
     assert read("title,date\na,45292.5\n")[0].ts == 1704067200 + 12 * 3600
 
