@@ -58,7 +58,7 @@ class _State(NamedTuple):
 class LabelSelection(base.Learner):
     """Signals: the logit of the label's predicted or rebuilt probability."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         landmarks: Annotated[int, msgspec.Meta(ge=1, le=2048)] = 128
         rate: base.Rate = 3.0
         shortlist: ShortlistSize = 1024

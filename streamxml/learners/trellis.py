@@ -76,7 +76,7 @@ class _State(NamedTuple):
 class Trellis(base.Learner):
     """Signals: the logit."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         width: Annotated[int, msgspec.Meta(ge=2, le=64)] = 16
         """Vertices at each step. Wider is more accurate, and takes more time and memory."""
         rate: base.Rate = 2.0

@@ -12,7 +12,18 @@ from streamxml.compiled.machine import LANES
 from streamxml.compiled.maths import add_scaled, clear
 from streamxml.compiled.types import Flags, Floats, Keys, f32
 from streamxml.learners import base, embeddings, shortlist
-from streamxml.learners.batch import PREDICT, Batch, close_row, lessons, open_row, residual, truths
+from streamxml.learners.batch import (
+    KNOWN,
+    PREDICT,
+    REJECTED,
+    TRUE,
+    Batch,
+    close_row,
+    lessons,
+    open_row,
+    residual,
+    truths,
+)
 from streamxml.learners.compressed import codes, decoders
 from streamxml.learners.shortlist import ShortlistSize
 
@@ -41,7 +52,7 @@ class _State(NamedTuple):
 class Compressed(base.Learner):
     """Signals: the logit of the decoded amount, and the amount's gap to the best."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         length: Annotated[int, msgspec.Meta(ge=LANES, le=4096, multiple_of=LANES)] = 256
         """Numbers in a code."""
         decoder: decoders.Name = "correlation"
@@ -143,7 +154,15 @@ def _aim(state: _State, batch: Batch, i: int) -> None:
     add_scaled(state.direction, -complete, state.measurement)
     for label in taught[: lessons(batch, i, taught)]:
         if batch.notes[label].kinds or batch.softness:
-            code = state.codes[label]
-            amount = min(max(codes.correlate(code, state.measurement), f32(0)), f32(1))
+            amount = _amount(state, label)
             error = residual(batch, row, label, amount)
-            codes.add_code(state.direction, error + complete * amount, code)
+            codes.add_code(state.direction, error + complete * amount, state.codes[label])
+    for mark in batch.marks[row.truths : row.last]:
+        if mark.kind & KNOWN and not batch.notes[mark.label].kinds & (TRUE | REJECTED):
+            amount = _amount(state, mark.label)
+            codes.add_code(state.direction, complete * amount, state.codes[mark.label])
+
+
+@routine
+def _amount(state: _State, label: int) -> float:
+    return min(max(codes.correlate(state.codes[label], state.measurement), f32(0)), f32(1))
