@@ -134,15 +134,17 @@ def _tables(facts: dict[str, Any]) -> Iterator[tuple[str, list[str], Iterable[Se
 
 
 def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
-    if isinstance(value, dict) or (name == "challengers" and (value := dict(enumerate(value)))):
+    if isinstance(value, list | tuple):
+        value = dict(enumerate(value))
+    if isinstance(value, dict):
         for key, item in value.items():
             yield from _flatten(item, f"{name}.{key}" if name else key)
-    elif value not in (None, {}):
-        yield name, ", ".join(value) if isinstance(value, list | tuple) else value
+    elif value is not None:
+        yield name, value
 
 
 def _size(size: int) -> str:
-    return f"{size / 2**20:,.1f} MiB"
+    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size / 2**10:,.1f} KiB"
 
 
 def _share(value: float | None) -> str:

@@ -1,5 +1,6 @@
 import doctest
 import inspect
+import re
 
 import numpy as np
 import pytest
@@ -7,6 +8,7 @@ from scipy import sparse
 
 import streamxml
 from streamxml import Classifier, InputError, SettingsError, StateError
+from tests.data import ROOT
 from tests.engine.helpers import labelled
 
 
@@ -138,3 +140,13 @@ def test_bad_settings_are_named():
         Classifier("magic")
     with pytest.raises(SettingsError, match="k must be from 1 to 100, not 0"):
         small().predict("a", k=0)
+
+
+def test_the_code_in_the_docs_runs(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    page, namespace = (ROOT / "docs" / "python.md").read_text(), {}
+    for block in re.findall(r"```python\n(.*?)```", page, re.DOTALL):
+        exec(block, namespace)
+    output = capsys.readouterr().out
+    assert output.startswith("bread") and "PSPrecision@3" in output
+    assert namespace["scores"].shape == (50, 4)

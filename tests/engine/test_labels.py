@@ -1,3 +1,5 @@
+import random
+
 import msgspec
 import pytest
 
@@ -88,6 +90,20 @@ def test_a_merged_label_lends_its_evidence_and_is_a_hit_once(action):
     assert engine.report().published.total.ratios["P@5"][0] == found + 1
     assert best(engine, "cake") == best(engine, "bread") == "bread"
     assert "cake" not in ever_predicted(engine)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_no_sequence_of_commands_lets_a_retired_or_former_name_through(seed):
+    engine, rng, pool = trained(model="fast"), random.Random(seed), [*TOPICS, "x", "y", "z"]
+    for turn in range(60):
+        action = rng.choice(["retire", "restore", "rename", "rename", "merge", "describe"])
+        to = rng.choice(pool) if action in ("rename", "merge") else None
+        text = "w0x0" if action == "describe" else None
+        engine.process([LabelCommand(action, rng.choice(pool), to, text)])
+        gone = {command.label for command in engine.label_commands()}
+        for prediction in engine.process([*labelled(12, turn), item(0, allow=pool)]):
+            assert gone.isdisjoint(names(prediction))
+            assert len(set(names(prediction))) == len(names(prediction))
 
 
 def test_a_described_label_is_predicted_before_its_first_example():

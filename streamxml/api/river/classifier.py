@@ -76,7 +76,7 @@ class TopKClassifier(RankingClassifier):
         return [(self._originals.get(item.label, item.label), item.score) for item in best]
 
     def _event(self, x: str | Mapping[Hashable, Any], labels: list[str] | None) -> Event:
-        fields = {self.on: x} if isinstance(x, str) else x
+        fields: Mapping[Hashable, Any] = {self.on: x} if isinstance(x, str) else x
         # Sorted, because sums of floats depend on their order and predictions must not.
         features = {str(name): fields[name] for name in sorted(fields, key=str) if name != self.on}
         return to_event({"text": fields.get(self.on), "features": features, "labels": labels})
