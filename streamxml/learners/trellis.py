@@ -92,7 +92,7 @@ class Trellis(base.Learner):
         self._state = _State(
             embeddings.make_embeddings(space, edges, share=3, patience=1),
             space.array("labels", _LABEL, per=space.labels),
-            space.array("owners", np.uint32, per=paths),
+            space.array("paths", np.uint32, per=paths),
             paths.used,
             space.array("taken", np.int64, 1),
             space.evicted,
