@@ -1,6 +1,6 @@
 """Rankings and true labels, in the form that the kernels read."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from itertools import chain
 from typing import NamedTuple
 
@@ -25,13 +25,30 @@ class Truth(NamedTuple):
     partial: Flags
 
 
-def pack_truth(labels: Sequence[list[str]], partial: Sequence[bool]) -> tuple[Truth, list[str]]:
+def pack_truth(
+    labels: Sequence[Collection[str]], partial: Sequence[bool]
+) -> tuple[Truth, list[str]]:
     """Return the events' labels packed, and the name of each key."""
-    distinct = [y if len(set(y)) == len(y) else list(dict.fromkeys(y)) for y in labels]
-    starts = np.zeros(len(distinct) + 1, np.int64)
-    np.cumsum(np.fromiter(map(len, distinct), np.int64, len(distinct)), out=starts[1:])
-    names = list(chain.from_iterable(distinct))
+    truth, names = _pack(labels, partial)
+    # Repeats are rare, and one sort finds them faster than a set for each event does.
+    tagged = np.sort(truth.keys + events_of(truth).view(np.uint64))
+    if (tagged[1:] == tagged[:-1]).any():
+        return _pack([dict.fromkeys(y) for y in labels], partial)
+    return truth, names
+
+
+def _pack(labels: Sequence[Collection[str]], partial: Sequence[bool]) -> tuple[Truth, list[str]]:
+    starts = np.zeros(len(labels) + 1, np.int64)
+    np.fromiter(map(len, labels), np.int64, len(labels)).cumsum(out=starts[1:])
+    names = list(chain.from_iterable(labels))
     return Truth(label_keys(names), starts, np.array(partial, np.bool_)), names
+
+
+def events_of(truth: Truth) -> Longs:
+    """Return the event that each key belongs to."""
+    return np.arange(len(truth.partial), dtype=np.int64).repeat(
+        truth.starts[1:] - truth.starts[:-1]
+    )
 
 
 @routine

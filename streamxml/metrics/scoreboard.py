@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from streamxml.compiled.types import Array, Records
-from streamxml.metrics.batch import UNRANKED, Truth, pack_truth
+from streamxml.metrics.batch import UNRANKED, Truth, events_of, pack_truth
 from streamxml.metrics.drift import MAX_HISTORY, DriftDetector
 from streamxml.metrics.per_label import LabelTracker
 from streamxml.metrics.propensities import Propensities
@@ -92,7 +92,7 @@ def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
 def _top_hits(truth: Truth, rankings: Records) -> bytes:
     """Return, for each event that the first model ranked, whether its best label is true."""
     best = rankings[:, 0, 0]
-    event_of = np.repeat(np.arange(len(best)), truth.starts[1:] - truth.starts[:-1])
+    event_of = events_of(truth)
     hits = np.zeros(len(best), np.uint8)
     hits[event_of[truth.keys == best["key"][event_of]]] = 1
     return hits[best["score"] != UNRANKED].tobytes()
