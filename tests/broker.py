@@ -8,7 +8,10 @@ import subprocess
 import sys
 import time
 import uuid
-from contextlib import closing
+from contextlib import closing, suppress
+
+from kafka import KafkaAdminClient
+from kafka.errors import RetriableError
 
 from streamxml.transport.client import partitions_of
 from streamxml.transport.connection import connect, ensure_topic
@@ -18,6 +21,7 @@ from tests.data import ROOT
 
 HOST = "127.0.0.1"
 DEADLINE_SECONDS = 180
+POLL_SECONDS = 0.05
 STREAMXML = [sys.executable, "-m", "streamxml"]
 
 
@@ -31,7 +35,7 @@ def until(condition, what="a condition", seconds=DEADLINE_SECONDS):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, f"gave up waiting for {what}"
-        time.sleep(0.05)
+        time.sleep(POLL_SECONDS)
     return value
 
 
@@ -101,14 +105,20 @@ class Broker:
             ensure_topic(client, name, partitions)
         return name
 
-    def send(self, topic, events, **details):
+    def send(self, topic, events, client="kafka-python", **details):
         """Send dicts as JSON keyed by their id, and anything else as it is."""
-        with Sender(self.settings(), topic) as sender:
+        with Sender(self.settings(client), topic) as sender:
             for event in events:
                 if isinstance(event, dict):
                     sender.send(json.dumps(event).encode(), str(event["id"]).encode(), **details)
                 else:
                     sender.send(event, **details)
+
+    def members(self, group):
+        """Return how many members a consumer group has, or 0 until it is stable."""
+        with KafkaAdminClient(bootstrap_servers=self.address) as admin, suppress(RetriableError):
+            found = admin.describe_groups([group])[group]
+            return len(found["members"]) if found["group_state"] == "Stable" else 0
 
     def read(self, topic):
         """Return a topic's committed records."""

@@ -27,6 +27,7 @@ class MemoryLog:
         self.poll_records = poll_records
         self.topics: dict[str, Topic] = {}
         self.entries: dict[str, list[tuple[Message, _Transaction]]] = defaultdict(list)
+        self.times: dict[tuple[str, int], float | None] = {}
         self.groups: dict[str, dict[str, Commit]] = defaultdict(dict)
         self.producers: dict[str, MemoryClient] = {}
         self._ids = itertools.count()
@@ -34,7 +35,14 @@ class MemoryLog:
     def create(self, topic: str, partitions: int = 1) -> None:
         self.topics.setdefault(topic, Topic(str(next(self._ids)), partitions))
 
-    def append(self, partition: str, value: bytes | None, key: bytes | None = None) -> None:
+    def append(
+        self,
+        partition: str,
+        value: bytes | None,
+        key: bytes | None = None,
+        timestamp: float | None = None,
+    ) -> None:
+        self.times[partition, len(self.entries[partition])] = timestamp
         self.entries[partition].append(((key, value, None), _NO_TRANSACTION))
 
     def read(self, topic: str) -> list[Record]:
@@ -50,7 +58,14 @@ class MemoryLog:
     def slice(self, partition: str, start: int, end: int) -> list[Record]:
         entries = enumerate(self.entries[partition][start:end], start)
         return [
-            Record(offset, f"{partition}/{offset}", value, key, None, headers)
+            Record(
+                offset,
+                f"{partition}/{offset}",
+                value,
+                key,
+                self.times.get((partition, offset)),
+                headers,
+            )
             for offset, ((key, value, headers), within) in entries
             if within.committed
         ]
@@ -82,8 +97,8 @@ class MemoryClient:
     def ends(self, partitions: Collection[str]) -> dict[str, int]:
         return {name: self._log.end(name) for name in partitions}
 
-    def commits(self, group: str) -> dict[str, Commit]:
-        return dict(self._log.groups[group])
+    def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
+        return {name: at for name, at in self._log.groups[group].items() if name in partitions}
 
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
         self._group = self._log.groups[group]

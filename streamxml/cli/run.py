@@ -142,7 +142,7 @@ def command(
 
     with running("learner", process, http) as (status, stop):
         if not (inputs or state):
-            log.warning("without --state, every start learns again from the start of the log")
+            log.warning("without --state, the model is rebuilt from the topic at every start")
         Learner(transport, replace(settings, replicas=replicated), mapping, keeping, status).run(
             stop
         )

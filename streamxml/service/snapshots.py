@@ -1,9 +1,9 @@
 """When the learner takes snapshots, and what becomes of each."""
 
 import logging
-import threading
 import time
 from collections.abc import Callable
+from threading import Thread
 
 from streamxml.engine.engine import Engine
 from streamxml.errors import StateError
@@ -33,8 +33,8 @@ class Snapshotter:
         self._due = time.monotonic() + self._interval
         self._saved: Checkpoint | None = None
         self._saved_records = 0
-        self._writer: threading.Thread | None = None
-        self._uploader: threading.Thread | None = None
+        self._writer: Thread | None = None
+        self._uploader: Thread | None = None
 
     def resumed(self, snapshot: Snapshot) -> None:
         self._note(snapshot)
@@ -62,7 +62,7 @@ class Snapshotter:
             self._fail(error)
             return
         self._saved_records = self._status.counters.records
-        self._writer = threading.Thread(target=self._finish, args=(number, staged), name="snapshot")
+        self._writer = Thread(target=self._finish, args=(number, staged), name="snapshot")
         self._writer.start()
         self._status.snapshot_pause = time.monotonic() - began
 
@@ -110,7 +110,7 @@ class Snapshotter:
             return
         if self._uploader:
             self._uploader.join()
-        self._uploader = threading.Thread(target=self._put, args=(self._remote, snapshot))
+        self._uploader = Thread(target=self._put, args=(self._remote, snapshot))
         self._uploader.start()
 
     def _put(self, remote: Remote, snapshot: Snapshot) -> None:
@@ -126,5 +126,5 @@ class Snapshotter:
         self._due = min(self._due, time.monotonic() + RETRY_SECONDS)
 
 
-def _running(thread: threading.Thread | None) -> bool:
+def _running(thread: Thread | None) -> bool:
     return thread is not None and thread.is_alive()

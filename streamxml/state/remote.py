@@ -63,7 +63,7 @@ class Remote:
                 self._fs.rm_file(f"{self._root}/{name}")
 
     def fetch(self, name: str, tag: str, cache: Path) -> Path:
-        """Return a local file. Replicas that share `cache` map the same file, and so share memory."""
+        """Return a local file. Replicas that share `cache` map one file, and so share memory."""
         if self._local:
             return Path(self._root, name)
         folder = cache / hashlib.sha256(self.name.encode()).hexdigest()[:16]

@@ -1,1 +1,1 @@
-"""Kafka, files and an in-memory log behind one small interface."""
+"""Kafka, files and pipes behind one small interface."""

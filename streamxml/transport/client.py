@@ -52,7 +52,7 @@ class Client(Protocol):
     def ends(self, partitions: Collection[str]) -> dict[str, int]:
         """Return the offsets up to which every transaction is decided."""
 
-    def commits(self, group: str) -> dict[str, Commit]:
+    def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
         """Return the group's offsets, without waiting for open transactions."""
 
     def assign(self, group: str, positions: Mapping[str, int]) -> None:

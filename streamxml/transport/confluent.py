@@ -63,6 +63,7 @@ class ConfluentClient:
         self._login_refused = False
         self._revoked = False
         self._failures: list[KafkaError] = []
+        self._observers: dict[str, Any] = {}
         self._reached: dict[str, int] = {}
         self._admin = self._build(AdminClient, {})
         self._await(self._admin.describe_cluster(request_timeout=settings.timeout))
@@ -144,12 +145,18 @@ class ConfluentClient:
         )
         return {_name(p): self._await(future).offset for p, future in futures.items()}
 
-    def commits(self, group: str) -> dict[str, Commit]:
-        futures = self._admin.list_consumer_group_offsets(
-            [ck.ConsumerGroupTopicPartitions(group)], request_timeout=self._settings.timeout
-        )
-        found = self._await(futures[group]).topic_partitions
-        return {_name(p): Commit(p.offset, p.metadata or "") for p in found if p.offset >= 0}
+    @_translated()
+    def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
+        # The admin client's call for this can crash the process when the coordinator moves.
+        if group not in self._observers:
+            fixed = {"group.id": group, "isolation.level": "read_uncommitted"}
+            self._observers[group] = self._build(ck.Consumer, {"enable.auto.commit": False}, fixed)
+        observer = self._observers[group]
+        observer.poll(0)
+        found = observer.committed(list(map(_partition, partitions)), self._settings.timeout)
+        if failed := [p.error for p in found if p.error]:
+            raise KafkaException(failed[0])
+        return {_name(p): Commit(p.offset, _owner(p)) for p in found if p.offset >= 0}
 
     def _start_consumer(self, group: str, reset: str) -> None:
         self._consumer = self._build(
@@ -305,9 +312,11 @@ class ConfluentClient:
         with suppress(KafkaException):
             if self._producer is not None:
                 self._producer.purge(blocking=False)
-        with suppress(KafkaException):
-            if self._consumer is not None:
-                self._consumer.close()
+        for consumer in [self._consumer, *self._observers.values()]:
+            with suppress(KafkaException):
+                if consumer is not None:
+                    consumer.close()
+        self._observers.clear()
         self._admin = self._consumer = self._producer = None
 
 
@@ -317,6 +326,13 @@ def _partition(name: str, *offset_and_owner: Any) -> ck.TopicPartition:
 
 def _name(partition: ck.TopicPartition) -> str:
     return f"{partition.topic}/{partition.partition}"
+
+
+def _owner(partition: ck.TopicPartition) -> str:
+    try:
+        return partition.metadata or ""
+    except UnicodeDecodeError:  # The library misreads the end of what other clients wrote.
+        return ""
 
 
 def _hex(uuid: Any) -> str:

@@ -56,7 +56,7 @@ class GroupTransport:
         ]
 
     def _group_has_finished(self) -> bool:
-        commits = self._client.commits(self._group)
+        commits = self._client.commits(self._group, self._finish) if self._finish else {}
         return all(p in commits and commits[p].offset >= end for p, end in self._finish.items())
 
     def publish(self, batch: Batch, predictions: Sequence[object | None]) -> None:

@@ -80,7 +80,7 @@ class KafkaTransport:
 
     def _plan(self, checkpoint: Checkpoint) -> tuple[dict[str, int], ...]:
         """Return where each partition starts, where its replay ends, and where its log ends."""
-        commits = self._client.commits(self._settings.group)
+        commits = self._client.commits(self._settings.group, self._identities)
         firsts = self._client.beginnings(self._identities)
         ends = self._client.ends(self._identities)
         starts, committed = {}, {}
@@ -148,8 +148,8 @@ class KafkaTransport:
 
     def _require_ownership(self) -> None:
         """Kafka reports a timed-out transaction and a takeover alike. The offsets tell which."""
-        commits = self._client.commits(self._settings.group) if self._claimed else {}
-        if any(commits[name].owner != self._owner for name in self._claimed & commits.keys()):
+        commits = self._client.commits(self._settings.group, self._claimed) if self._claimed else {}
+        if any(commit.owner != self._owner for commit in commits.values()):
             raise Fenced(f"another learner has taken over the group {self._settings.group}")
 
     def publish(self, batch: Batch, predictions: Sequence[object | None]) -> None:

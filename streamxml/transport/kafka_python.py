@@ -4,10 +4,11 @@ import json
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from contextlib import ExitStack, closing, contextmanager, suppress
+from typing import Any, Self, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka.net.compat import KafkaNetClient
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.protocol.consumer import IsolationLevel, OffsetSpec
 from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
@@ -22,6 +23,7 @@ T = TypeVar("T")
 
 ADMIN_RETRY_SECONDS = 0.1
 CLOSE_MS = 1000
+FIRST_TRY_MS = 2000
 FATAL = (
     errors.AuthorizationError,
     errors.UnsupportedSaslMechanismError,
@@ -36,7 +38,24 @@ FATAL = (
 )
 
 # It logs every retry as an error. What matters reaches us as an exception.
-logging.getLogger("kafka").setLevel(logging.CRITICAL)
+_library_log = logging.getLogger("kafka")
+_library_log.addHandler(logging.NullHandler())
+_library_log.propagate = False
+
+
+class _LoginWatch(logging.Handler):
+    refused = False
+
+    def emit(self, record: logging.LogRecord) -> None:
+        reasons = record.args or ()
+        self.refused |= any(isinstance(x, errors.SaslAuthenticationFailedError) for x in reasons)
+
+    def __enter__(self) -> Self:
+        _library_log.addHandler(self)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        _library_log.removeHandler(self)
 
 
 @contextmanager
@@ -71,8 +90,18 @@ class KafkaPythonClient:
         self._producer: Any = None
         self._membership: Any = None
         self._sent: list[Any] = []
-        with _translated():
-            self._admin = self._build(KafkaAdminClient, {"request_timeout_ms": self._timeout_ms})
+        self._admin = self._log_in()
+
+    @_translated()
+    def _log_in(self) -> Any:
+        """The library retries a refused login until it times out, and tells only its log."""
+        defaults = {"request_timeout_ms": self._timeout_ms}
+        first_try_ms = min(FIRST_TRY_MS, self._timeout_ms)
+        with _LoginWatch() as watch, suppress(errors.KafkaTimeoutError):
+            return self._build(KafkaAdminClient, defaults, bootstrap_timeout_ms=first_try_ms)
+        if watch.refused:
+            raise client.LoginRefused
+        return self._build(KafkaAdminClient, defaults)
 
     @property
     def _timeout_ms(self) -> int:
@@ -99,7 +128,14 @@ class KafkaPythonClient:
             and _TokenProvider(settings.oauth_hook),
         }
         config |= defaults | self._options | fixed
-        return kind(**{key: config[key] for key in config if key in kind.DEFAULT_CONFIG})
+        with ExitStack() as on_failure:
+            # A constructor that fails would leave its network thread running.
+            config["kafka_client"] = lambda **x: on_failure.enter_context(
+                closing(KafkaNetClient(**x))
+            )
+            built = kind(**{key: config[key] for key in config if key in kind.DEFAULT_CONFIG})
+            on_failure.pop_all()
+        return built
 
     def _ask(self, request: Callable[..., T], *args: Any) -> T:
         """Make an admin request, which the library does not retry by itself."""
@@ -141,8 +177,9 @@ class KafkaPythonClient:
         found = self._ask(self._admin.list_partition_offsets, specs, IsolationLevel.READ_COMMITTED)
         return {_name(partition): at.offset for partition, at in found.items()}
 
-    def commits(self, group: str) -> dict[str, Commit]:
-        found = self._ask(self._admin.list_group_offsets, group)[group]
+    def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
+        specs = {group: [_partition(name) for name in partitions]}
+        found = self._ask(self._admin.list_group_offsets, specs)[group]
         return {
             _name(partition): Commit(at.offset, at.metadata or "")
             for partition, at in found.items()

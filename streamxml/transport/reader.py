@@ -28,7 +28,7 @@ class _Lane:
         self.position = start  # after what was handed out
         self.fetched = start
         self.end = start
-        self.clock = -math.inf  # the timestamp of the last record fetched
+        self.clock = 0.0  # the timestamp of the last record fetched
         self.awaited_since: float | None = None
 
     def due(self) -> float:
@@ -36,7 +36,7 @@ class _Lane:
         records = self.queue[0].records
         if self.kind is Kind.CONTROL or not records:
             return -math.inf
-        return records[0].timestamp or -math.inf
+        return records[0].timestamp or 0.0
 
     def horizon(self) -> float:
         """Return the record time up to which other partitions may go without this one."""

@@ -1,0 +1,43 @@
+"""What the benchmarks on a real broker share."""
+
+import argparse
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from streamxml.transport.base import Interrupted
+from streamxml.transport.client import Client, partitions_of
+from tests.broker import Broker
+
+
+@contextmanager
+def broker_in_folder() -> Iterator[tuple[Broker, Path]]:
+    with tempfile.TemporaryDirectory() as name, Broker(Path(name, "kafka")) as broker:
+        yield broker, Path(name)
+
+
+def committed(client: Client, group: str, topic: str) -> int:
+    """Return the sum of a group's offsets, or 0 while its coordinator is starting."""
+    try:
+        commits = client.commits(group, partitions_of(client.describe([topic])))
+        return sum(commit.offset for commit in commits.values())
+    except Interrupted:
+        return 0
+
+
+def resident_mib(process: subprocess.Popen) -> float:
+    return int(subprocess.check_output(["ps", "-o", "rss=", "-p", str(process.pid)])) / 1024
+
+
+def run_parts(description: str | None, parts: list[Callable[[], None]]) -> None:
+    """Run the parts that the command line names, or all of them."""
+    named = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(usage=description)
+    parser.add_argument("parts", nargs="*")
+    chosen = parser.parse_args().parts or list(named)
+    if unknown := set(chosen) - named.keys():
+        parser.error(f"there is no part {', '.join(unknown)}")
+    for name in chosen:
+        named[name]()

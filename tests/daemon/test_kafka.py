@@ -1,0 +1,196 @@
+"""The learner on the real broker, through each client."""
+
+import json
+import signal
+from contextlib import closing
+
+import msgspec
+import pytest
+from confluent_kafka import Producer
+from kafka import KafkaAdminClient, TopicPartition
+
+from streamxml.errors import InputError
+from streamxml.service import status as health
+from streamxml.service.learner import Learner
+from streamxml.service.settings import LearnerSettings
+from streamxml.transport import reader
+from streamxml.transport.base import Fenced, Gap
+from streamxml.transport.client import partitions_of
+from streamxml.transport.files import FileTransport
+from streamxml.transport.producer import send_commands
+from streamxml.transport.settings import CLIENTS, GUARANTEES
+from tests.broker import until
+from tests.daemons import SMALL, drain, events, feedback, fingerprint, learner, running, write_lines
+
+
+@pytest.fixture
+def admin(broker):
+    with KafkaAdminClient(bootstrap_servers=broker.address) as client:
+        yield client
+
+
+def ids(predictions):
+    return sorted(int(prediction["id"][1:]) for prediction in predictions)
+
+
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_every_event_is_answered_once_across_a_restart(broker, kafka, tmp_path, guarantee):
+    topic, more, labels = broker.topic(3), broker.topic(), broker.topic(2)
+    details = {"guarantee": guarantee, "feedback_topics": (labels,)}
+    headers = [("trace", b"\x00\x01"), ("trace", b"again"), ("empty", None)]
+    broker.send(topic, [*events(60), b"{"], "confluent", headers=headers)
+    broker.send(more, events(20, 60, labelled=False), headers=headers)
+    drain(kafka, [topic, more], tmp_path, **details)
+    broker.send(topic, events(20, 80), headers=headers)
+    broker.send(labels, feedback(20, 60))
+    status = drain(kafka, [topic, more], tmp_path, **details)
+
+    records = broker.read(f"{topic}.predictions")
+    assert ids(json.loads(record.value) for record in records) == list(range(100))
+    assert (status.engine.learned, status.counters.replayed) == (100, 0)
+    latest = {}
+    for record in records:
+        prediction = json.loads(record.value)
+        assert record.key.decode() == prediction["id"]
+        assert [(k, v or None) for k, v in record.headers] == headers
+        partition, _, offset = prediction["source"].rpartition("/")
+        assert int(offset) > latest.get(partition, -1)
+        latest[partition] = int(offset)
+    assert [letter.value for letter in broker.read(f"{topic}.dead-letter")] == [b"{"]
+    with broker.client() as client:
+        commits = client.commits(f"streamxml.{topic}", partitions_of(client.describe([topic])))
+        assert len(commits) == 3
+        assert {name: commit.offset for name, commit in commits.items()} == client.ends(commits)
+
+
+def test_a_paused_replay_rebuilds_the_same_model_on_the_other_client(
+    broker, kafka, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(reader, "BUFFER_BYTES", 1)
+    topic = broker.topic(3)
+    broker.send(topic, events(6000))
+    first = drain(kafka, topic, tmp_path)
+    max(tmp_path.glob("*.snapshot")).unlink()
+    [other] = set(CLIENTS) - {kafka.client}
+    second = drain(broker.settings(other), topic, tmp_path)
+    assert second.counters.replayed > 0 == second.counters.published
+    assert fingerprint(second.engine) == fingerprint(first.engine)
+    assert first.engine.learned == 6000
+
+
+def test_all_four_codecs_are_read(broker, kafka):
+    topic = broker.topic()
+    for codec in ("gzip", "snappy", "lz4", "zstd"):
+        producer = Producer({"bootstrap.servers": broker.address, "compression.type": codec})
+        producer.produce(topic, json.dumps({"text": "packs well " * 200, "labels": [codec]}))
+        assert producer.flush(60) == 0
+    assert drain(kafka, topic).engine.learned == 4
+
+
+def test_aborted_records_are_not_learned_and_leave_no_lag(broker, kafka):
+    topic = broker.topic()
+    producer = Producer({"bootstrap.servers": broker.address, "transactional.id": topic})
+    producer.init_transactions(60)
+    for count, end in [(3, producer.commit_transaction), (2, producer.abort_transaction)]:
+        producer.begin_transaction()
+        for event in events(count):
+            producer.produce(topic, json.dumps(event | {"id": None}))
+        producer.flush(60)
+        end(60)
+    with broker.client() as client:
+        until(lambda: client.ends([f"{topic}/0"]) == {f"{topic}/0": 7})
+        status = drain(kafka, topic)
+        assert client.commits(f"streamxml.{topic}", [f"{topic}/0"])[f"{topic}/0"].offset == 7
+    assert status.engine.learned == 3
+    assert status.lag[f"{topic}/0"] == 0
+
+
+def test_a_gap_stops_the_stream_unless_it_is_skipped(broker, kafka, admin, tmp_path):
+    topic = broker.topic()
+    broker.send(topic, events(10))
+    drain(kafka, topic, tmp_path)
+    broker.send(topic, events(10, 10))
+    admin.delete_records({TopicPartition(topic, 0): 17})
+    with pytest.raises(Gap, match=f"{topic}/0 no longer holds offsets 10 to 16"):
+        drain(kafka, topic, tmp_path)
+    status = drain(kafka, topic, tmp_path, skip_gaps=True)
+    assert (status.counters.skipped, status.engine.learned) == (7, 13)
+
+    admin.delete_topics([topic])
+    until(lambda: topic not in admin.list_topics())
+    broker.send(broker.topic(name=topic), events(30, 20))
+    with pytest.raises(Gap, match="deleted and created again"):
+        drain(kafka, topic, tmp_path)
+    assert drain(kafka, topic, tmp_path, skip_gaps=True).engine.learned == 43
+
+
+def test_new_partitions_and_commands_are_read_while_running(broker, kafka, admin):
+    topic = broker.topic()
+    broker.send(topic, events(10))
+    loop = learner(kafka, topic)
+    with running(loop):
+        until(lambda: loop.status.counters.commits)
+        admin.create_partitions({topic: 2})
+        with broker.client() as client:
+            until(lambda: client.describe([topic])[topic].partitions == 2)
+        broker.send(topic, events(10, 10), partition=1)
+        send_commands(kafka, f"{topic}.control", [b'{"action": "retire", "label": "label1"}'])
+        until(lambda: loop.status.counters.records == 21)
+    assert ids(broker.predictions(topic)) == list(range(20))
+    assert loop.status.report().retired == 1
+    assert loop.status.counters.recoveries == 0
+
+
+@pytest.mark.parametrize("guarantee", GUARANTEES)
+def test_of_two_learners_with_one_identity_the_older_exits(broker, kafka, tmp_path, guarantee):
+    topic = broker.topic()
+    broker.send(topic, events(10))
+    old, new = (learner(kafka, topic, tmp_path / n, guarantee=guarantee) for n in ("old", "new"))
+    with pytest.raises(Fenced, match="another learner has taken over"), running(old) as old_run:
+        until(lambda: old.status.counters.commits)
+        with running(new):
+            until(lambda: new.status.waiting is None)
+            broker.send(topic, events(10, 10))
+            until(lambda: not old_run.is_alive() and new.status.counters.commits)
+    assert new.status.engine.learned == 20
+    answered = ids(broker.predictions(topic))
+    assert (answered if guarantee == "exactly-once" else sorted(set(answered))) == list(range(20))
+
+
+def test_a_stalled_broker_fails_readiness_and_loses_nothing(broker, kafka, tmp_path, monkeypatch):
+    monkeypatch.setattr(health, "SILENCE_SECONDS", 1)
+    topic = broker.topic(2)
+    broker.send(topic, events(3000))
+    loop = learner(msgspec.structs.replace(kafka, timeout=2), topic, tmp_path)
+    with running(loop):
+        until(lambda: loop.status.counters.records)
+        broker.process.send_signal(signal.SIGSTOP)
+        try:
+            until(loop.status.why_not_ready)
+            assert loop.status.why_not_live() is None
+        finally:
+            broker.process.send_signal(signal.SIGCONT)
+        broker.send(topic, events(100, 3000))
+        until(lambda: (r := loop.status.report()) and r.learned == 3100)
+        until(lambda: not loop.status.why_not_ready())
+    assert ids(broker.predictions(topic)) == list(range(3100))
+
+
+def test_a_missing_topic_is_named_and_nothing_is_created(broker, kafka):
+    with pytest.raises(InputError, match="the topic misspelt does not exist"):
+        drain(kafka, "misspelt")
+    with broker.client() as client:
+        assert not client.describe(["misspelt", "misspelt.predictions"])
+
+
+def test_a_state_warmed_on_files_goes_on_from_a_topic(broker, tmp_path):
+    history = write_lines(tmp_path / "history.jsonl", events(200))
+    with closing(FileTransport([str(history)], str(tmp_path / "out"))) as files:
+        Learner(files, SMALL, settings=LearnerSettings(state=tmp_path / "state")).run()
+    topic = broker.topic()
+    [event] = events(1, 200)
+    broker.send(topic, [event])
+    drain(broker.settings(), topic, tmp_path / "state")
+    [prediction] = broker.predictions(topic)
+    assert prediction["model_version"] == 200
+    assert [prediction["predictions"][0]["label"]] == event["labels"]

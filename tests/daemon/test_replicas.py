@@ -1,0 +1,145 @@
+"""Predict-only replicas, on the real broker and an S3-compatible server."""
+
+import itertools
+import os
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import fsspec
+import msgspec
+import pytest
+from moto.server import ThreadedMotoServer
+
+from streamxml.engine.engine import Engine
+from streamxml.errors import StateError
+from streamxml.events.schema import Event
+from streamxml.service.replica import Follower, Replica
+from streamxml.service.status import NotReady, Status
+from streamxml.state.remote import Remote
+from streamxml.state.store import Store
+from streamxml.transport.connection import connect
+from streamxml.transport.group import GroupTransport
+from streamxml.transport.settings import TopicSettings
+from tests.broker import HOST, free_port, until
+from tests.daemons import SMALL, events, feedback, learner, running, spawned
+
+_BUCKETS = itertools.count()
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """Options that reach a server on loopback, and leave the client nothing to look up."""
+    server = ThreadedMotoServer(HOST, port := free_port(), verbose=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        server.start()
+        yield {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://{HOST}:{port}"}
+        server.stop()
+
+
+@pytest.fixture
+def bucket(s3):
+    name = f"models-{next(_BUCKETS)}"
+    fsspec.filesystem("s3", **s3).mkdir(name)
+    return f"s3://{name}/tickets"
+
+
+def teach(store, engine, count=100):
+    engine.process(msgspec.convert(list(events(count, engine.learned)), list[Event]))
+    return store.save(engine).path
+
+
+def version(status):
+    return status.predict([Event(text="word1")])[0].model_version
+
+
+def test_a_follower_takes_the_newest_whole_snapshot(tmp_path):
+    store, engine, status = Store(tmp_path), Engine(SMALL), Status("replica")
+    follower = Follower(Remote(str(tmp_path)), tmp_path, None, status)
+    assert not follower.refresh()
+    with pytest.raises(NotReady):
+        version(status)
+    teach(store, engine)
+    os.truncate(teach(store, engine), 5000)
+    assert follower.refresh() and follower.refresh()
+    assert (version(status), status.counters.snapshot_failures) == (100, 1)
+    teach(store, engine)
+    follower.refresh()
+    assert version(status) == 300
+
+
+def test_replicas_on_a_host_map_one_download(tmp_path, s3, bucket):
+    store, engine, remote = Store(tmp_path / "state"), Engine(SMALL), Remote(bucket, s3)
+    statuses = [Status("replica"), Status("replica")]
+    followers = [Follower(Remote(bucket, s3), tmp_path / "cache", None, s) for s in statuses]
+    for _ in range(4):
+        remote.put(newest := teach(store, engine), keep=2)
+        assert all(follower.refresh() for follower in followers)
+    assert [version(status) for status in statuses] == [400, 400]
+    assert [name for name, _ in remote.versions()] == [newest.name, "00000003.snapshot"]
+    [cached] = tmp_path.glob(f"cache/*/*{newest.name}")
+    assert len(list(cached.parent.glob("*.snapshot"))) == 2
+    if (maps := Path("/proc/self/maps")).exists():
+        assert maps.read_text().count(str(cached)) == 2
+    with pytest.raises(StateError, match="later snapshots of another state"):
+        remote.put(teach(Store(tmp_path / "other"), engine), keep=2)
+
+
+def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_path, s3, bucket):
+    topic, rounds = broker.topic(6), itertools.count(step=3000)
+    group = f"streamxml.{topic}.replicas"
+    # The defaults would make the test wait half a minute for the killed replica's transaction.
+    quick = {"transaction.timeout.ms": "6000", "session.timeout.ms": "6000"}
+    quick |= {"delivery.timeout.ms": "6000", "request.timeout.ms": "5000"}
+    flags = ["--topic", topic, "--state", bucket, "--cache-dir", tmp_path / "cache"]
+    flags += ["--bootstrap-servers", broker.address, "--client", kafka.client]
+    flags += ["--metrics-addr", "off", "--refresh-interval", "200ms"]
+    flags += [f"--storage-option={key}={value}" for key, value in s3.items()]
+    flags += [f"--client-option={key}={value}" for key, value in quick.items()]
+    keeping = {"snapshot_interval": 1, "publish_snapshots": bucket, "storage_options": s3}
+    settings = msgspec.structs.replace(SMALL, replicas=True)
+    loop = learner(kafka, topic, tmp_path / "state", settings, keeping, replicated=True)
+
+    def replica():
+        transport = GroupTransport(partial(connect, kafka), TopicSettings(topics=(topic,)))
+        status = Status("replica")
+        follower = Follower(Remote(bucket, s3), tmp_path / "cache", None, status)
+        stack.enter_context(running(Replica(transport, follower, 0.2, status)))
+        return status
+
+    def send_round():
+        start = next(rounds)
+        broker.send(topic, [*events(3000, start, labelled=False), *feedback(3000, start)])
+
+    with ExitStack() as stack:
+        stack.enter_context(running(loop))
+        victim = stack.enter_context(spawned("serve", *flags))
+        statuses = [replica(), replica()]
+        until(lambda: broker.members(group) == 3, "three replicas")
+        send_round()
+        until(lambda: all(version(status) for status in statuses), "a newer model")
+        send_round()
+        assert victim.poll() is None
+        victim.kill()
+        send_round()
+        statuses.append(replica())
+        send_round()
+        until(lambda: statuses[-1].counters.published, "the new replica")
+        until(lambda: all(s.engine and version(s) == 12_000 for s in statuses), "the last model")
+        send_round()
+        until(lambda: loop.status.report().models[0].total.events == 15_000, "the scores")
+
+    predictions = broker.predictions(topic)
+    assert sorted(int(p["id"][1:]) for p in predictions) == list(range(15_000))
+    assert all(status.counters.published for status in statuses)
+    assert min(p["model_version"] for p in predictions) == 0
+    assert min(p["model_version"] for p in predictions if int(p["id"][1:]) >= 12_000) >= 12_000
+    assert loop.status.counters.published == 0
+    truth = {event["id"]: event["labels"][0] for event in events(15_000)}
+    hits = sum(
+        truth[p["id"]] == p["predictions"][0]["label"] for p in predictions if p["predictions"]
+    )
+    assert 0 < hits < 15_000
+    assert loop.status.report().models[0].total.figures["P@1"] == pytest.approx(hits / 15_000)

@@ -1,0 +1,202 @@
+"""Crash the loop before and after every step of commit and snapshot, on the in-memory log."""
+
+import itertools
+import json
+import os
+import random
+import shutil
+from pathlib import Path
+
+import pytest
+
+from streamxml.service import reconnect, snapshots
+from streamxml.service.learner import Learner
+from streamxml.state import background, format
+from streamxml.state.order import OrderLog
+from streamxml.transport import kafka
+from streamxml.transport.base import Interrupted
+from streamxml.transport.outbox import Outbox
+from tests import daemons
+from tests.memory_log import MemoryClient, MemoryLog
+
+CLIENT_STEPS = ["start_producer", "begin", "send", "flush", "send_offsets"]
+CLIENT_STEPS += ["commit_transaction", "commit_offsets"]
+DISK_STEPS = [(format, "write"), (os, "fsync"), (Path, "rename"), (Path, "unlink")]
+DISK_STEPS += [(OrderLog, "append")]
+
+
+class Killed(BaseException):
+    """Nothing in the service catches it, and no step runs after it."""
+
+
+class Faults:
+    """Counts the moments around each step, and fails at the chosen ones."""
+
+    def __init__(self):
+        self.arm(())
+
+    def arm(self, moments, error=Killed):
+        self.moments, self.error, self.now, self.dead = set(moments), error, 0, False
+
+    def around(self, function, on_disk):
+        def step(*arguments, **keywords):
+            self._tick(on_disk)
+            result = function(*arguments, **keywords)
+            self._tick(on_disk)
+            return result
+
+        return step
+
+    def _tick(self, on_disk):
+        if self.dead:
+            raise Killed
+        if on_disk and self.error is not Killed:
+            return
+        self.now += 1
+        if self.now in self.moments:
+            self.dead = self.error is Killed
+            raise self.error
+
+
+class InlineThread:
+    def __init__(self, target, args, name=None):
+        self.start = lambda: target(*args)
+
+    def is_alive(self):
+        return False
+
+
+@pytest.fixture
+def faults(monkeypatch):
+    """Take clocks and concurrency out of the loop, and put a fault point around each step."""
+    faults = Faults()
+    monkeypatch.setattr(kafka, "COMMIT_SECONDS", dict.fromkeys(kafka.COMMIT_SECONDS, 0))
+    monkeypatch.setattr(reconnect, "BACKOFF_SECONDS", 0)
+    monkeypatch.setattr(background, "fork", lambda job: job)
+    monkeypatch.setattr(snapshots, "Thread", InlineThread)
+    monkeypatch.setattr(
+        snapshots.Snapshotter, "is_due", lambda self: self._status.counters.commits % 3 == 2
+    )
+    monkeypatch.setattr(os, "fsync", lambda _: None)
+    for owner, name in [*((MemoryClient, name) for name in CLIENT_STEPS), *DISK_STEPS]:
+        step = faults.around(getattr(owner, name), on_disk=owner is not MemoryClient)
+        monkeypatch.setattr(owner, name, step)
+    return faults
+
+
+def filled_log():
+    """Two partitions of labelled items, unlabelled ones and bad records, and a feedback topic."""
+    log = MemoryLog(poll_records=12)
+    log.create("items", 2)
+    log.create("feedback")
+    items = [json.dumps(event).encode() for event in daemons.events(48)]
+    items += [json.dumps(event).encode() for event in daemons.events(20, 48, labelled=False)]
+    items += [b"{", b"[]", b""]
+    random.Random(0).shuffle(items)
+    for number, value in enumerate(items):
+        log.append(f"items/{number % 2}", value)
+    for event in daemons.feedback(20, 48):
+        log.append("feedback/0", json.dumps(event).encode())
+    return log
+
+
+def finish(log, state, faults, guarantee="exactly-once"):
+    """Restart the service until it ends by itself. Return all that anyone can see afterwards."""
+    details = {"feedback_topics": ("feedback",), "guarantee": guarantee, "exit_at_end": True}
+    while True:
+        faults.dead = False
+        loop = daemons.learner(
+            log.connect, "items", state, keeping={"keep_snapshots": 2}, **details
+        )
+        try:
+            loop.run()
+        except Killed:
+            continue
+        engine = daemons.saved_engine(state)
+        shutil.rmtree(state)
+        return {
+            "model": daemons.fingerprint(engine),
+            "quality": engine.report().models[0].total,
+            "predictions": [record.value for record in log.read("items.predictions")],
+            "dead letters": [(r.value, r.headers) for r in log.read("items.dead-letter")],
+        }
+
+
+def disturbed(state, faults, error=Killed, guarantee="exactly-once"):
+    """Yield the undisturbed outcome beside that of a failure at each moment in turn."""
+    faults.arm((), error)
+    expected = finish(filled_log(), state, faults, guarantee)
+    assert expected["model"][0] == len(expected["predictions"]) == 68
+    assert len(expected["dead letters"]) == 3
+    moments = faults.now
+    assert moments > 40
+    for moment in range(1, moments + 1):
+        faults.arm([moment], error)
+        yield expected, finish(filled_log(), state, faults, guarantee)
+
+
+@pytest.mark.parametrize("error", [Killed, Interrupted])
+def test_a_failure_at_any_step_changes_nothing(tmp_path, faults, error):
+    for expected, outcome in disturbed(tmp_path / "state", faults, error):
+        assert outcome == expected, faults.moments
+
+
+def test_failures_during_recovery_change_nothing(tmp_path, faults):
+    expected = finish(filled_log(), tmp_path / "state", faults)
+    for seed in range(15):
+        gaps = random.Random(seed).choices(range(1, 45), k=8)
+        faults.arm(itertools.accumulate(gaps))
+        assert finish(filled_log(), tmp_path / "state", faults) == expected, seed
+
+
+def test_at_least_once_repeats_predictions_but_learns_once(tmp_path, faults):
+    repeats = 0
+    for expected, outcome in disturbed(tmp_path / "state", faults, guarantee="at-least-once"):
+        assert outcome["model"] == expected["model"]
+        assert list(dict.fromkeys(outcome["predictions"])) == expected["predictions"]
+        repeats += len(outcome["predictions"]) > len(expected["predictions"])
+    assert repeats
+
+
+def commit_offsets_first(monkeypatch):
+    commit = Outbox.commit
+
+    def broken(self, offsets, owner=""):
+        self._client.commit_offsets(offsets, owner)
+        commit(self, offsets, owner)
+
+    monkeypatch.setattr(Outbox, "commit", broken)
+
+
+def snapshot_before_commit(monkeypatch):
+    commit = Learner._commit
+
+    def broken(self):
+        self._snapshots.save(self._engine, self._checkpoint())
+        commit(self)
+
+    monkeypatch.setattr(Learner, "_commit", broken)
+
+
+@pytest.mark.parametrize("breakage", [commit_offsets_first, snapshot_before_commit])
+def test_the_simulation_catches_a_broken_commit_order(tmp_path, faults, monkeypatch, breakage):
+    breakage(monkeypatch)
+    outcomes = disturbed(tmp_path / "state", faults)
+    assert any(len(got["predictions"]) < len(wanted["predictions"]) for wanted, got in outcomes)
+
+
+@pytest.mark.parametrize("order_is_kept", [True, False])
+def test_replay_follows_the_recorded_order(tmp_path, faults, monkeypatch, order_is_kept):
+    log = filled_log()
+    first = daemons.drain(log.connect, "items", tmp_path, keeping={"keep_snapshots": 9})
+    for path in sorted(tmp_path.glob("*.snapshot"))[1:]:
+        path.unlink()
+    if not order_is_kept:
+        for path in tmp_path.glob("*.order"):
+            path.unlink()
+    log.poll_records = 5
+    second = daemons.drain(log.connect, "items", tmp_path)
+    assert second.counters.replayed > 0 == second.counters.published
+    assert second.engine.learned == first.engine.learned == 48
+    same = daemons.fingerprint(second.engine) == daemons.fingerprint(first.engine)
+    assert same == order_is_kept

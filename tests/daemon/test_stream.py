@@ -1,0 +1,248 @@
+"""What a stream can do to the loop, where the in-memory log shows it as well as a broker."""
+
+import base64
+import json
+import threading
+
+import pytest
+
+from streamxml.errors import InputError, SettingsError, StateError
+from streamxml.service import snapshots
+from streamxml.state.store import StateInUse, Store
+from streamxml.transport import kafka, reader
+from streamxml.transport.settings import TopicSettings
+from tests.broker import until
+from tests.daemons import drain, events, feedback, fingerprint, learner, running
+from tests.memory_log import MemoryClient, MemoryLog
+
+BAD = [
+    b'{"text": "\xff"}',
+    b'{"text": "cut o',
+    b"[]",
+    b"[" * 100_000,
+    b'{"text": "\\ud800"}',
+    b'{"features": {"x": NaN}}',
+    b"",
+]
+
+
+def filled(items, partition="t/0", log=None, **details):
+    log = log or MemoryLog(**details)
+    log.create(partition.split("/")[0])
+    for item in items:
+        log.append(partition, json.dumps(item).encode() if isinstance(item, dict) else item)
+    return log
+
+
+def published(log):
+    return [json.loads(record.value) for record in log.read("t.predictions")]
+
+
+def labels_in(predictions):
+    return {item["label"] for prediction in predictions for item in prediction["predictions"]}
+
+
+def test_bad_records_become_dead_letters_and_leave_the_model_alone():
+    good = list(events(len(BAD)))
+    log = filled(item for pair in zip(BAD, good, strict=True) for item in pair)
+    status = drain(log.connect, "t")
+    letters = log.read("t.dead-letter")
+    assert [letter.value for letter in letters] == BAD
+    for number, letter in enumerate(letters):
+        headers = dict(letter.headers)
+        assert headers["streamxml.source"] == f"t/0/{2 * number}".encode()
+        assert len(headers["streamxml.reason"]) > 10
+    assert [p["id"] for p in published(log)] == [event["id"] for event in good]
+    assert fingerprint(status.engine) == fingerprint(drain(filled(good).connect, "t").engine)
+
+
+def test_a_dead_letter_too_large_for_kafka_is_cut_and_says_so():
+    log = filled([b"x" * 2_000_000])
+    drain(log.connect, "t")
+    [letter] = log.read("t.dead-letter")
+    assert len(letter.value) < 1_000_000
+    assert dict(letter.headers)["streamxml.truncated-from"] == b"2000000"
+
+
+@pytest.mark.parametrize("count", [30, 500])
+def test_a_topic_of_avro_stops_the_stream_and_names_the_cause(count):
+    log = filled([b"\0\0\0\0\x2a" + base64.b16decode("0C666F6F")] * count)
+    with pytest.raises(InputError, match=r"were refused.*schema id 42.*Avro.*--max-refused"):
+        drain(log.connect, "t")
+    assert drain(log.connect, "t", keeping={"max_refused": 1}).engine.learned == 0
+    assert len(log.read("t.dead-letter")) == count
+
+
+def test_a_burst_of_bad_records_does_not_stop_a_good_stream():
+    log = filled([*events(100), *[b"?"] * 2000, *events(5, 100)], poll_records=50)
+    assert drain(log.connect, "t").engine.learned == 105
+
+
+def test_schema_registry_framing_is_read_around_json_only():
+    frame = b"\0\0\0\0\x07"
+    log = filled([frame + b'{"text": "a", "labels": ["b"]}', frame + b"\x02a"])
+    assert drain(log.connect, "t").engine.learned == 1
+    [letter] = log.read("t.dead-letter")
+    assert b"framing with schema id 7" in dict(letter.headers)["streamxml.reason"]
+
+
+def test_a_tombstone_forgets_the_held_item_and_is_no_error():
+    log = filled(events(2, labelled=False))
+    log.append("t/0", None, key=b"e0")
+    log.append("t/0", None)
+    status = drain(filled(feedback(2), log=log).connect, "t")
+    assert status.report().events["tombstone"] == 2
+    assert (status.engine.learned, status.counters.dead_letters) == (1, 0)
+
+
+def test_feedback_after_many_updates_and_a_restart_scores_what_was_published(tmp_path):
+    [item] = events(1, 5000, labelled=False)
+    log = filled([item, *events(1000)])
+    filled([], "labels/0", log)
+    before = drain(log.connect, "t", tmp_path, feedback_topics=("labels",)).report()
+    assert published(log)[0]["predictions"] == []
+    filled(feedback(1, 5000), "labels/0", log)
+    after = drain(log.connect, "t", tmp_path, feedback_topics=("labels",)).report()
+    assert (after.learned, len(published(log))) == (1001, 1001)
+    # By now the model would get it right. What was published was empty, so it is one more miss.
+    old, new = before.models[0].total, after.models[0].total
+    assert new.events == old.events + 1
+    assert new.figures["P@1"] * 1001 == pytest.approx(old.figures["P@1"] * 1000)
+
+
+@pytest.mark.parametrize(
+    "clash",
+    [
+        {"output_topic": "t"},
+        {"dead_letter_topic": "t"},
+        {"control_topic": "t"},
+        {"feedback_topics": ("t.predictions",)},
+        {"output_topic": "x", "dead_letter_topic": "x"},
+    ],
+)
+def test_a_topic_cannot_have_two_roles(clash):
+    with pytest.raises(SettingsError, match="cannot also be"):
+        TopicSettings(topics=("t",), **clash)
+
+
+def test_a_second_learner_on_the_same_state_exits_and_the_first_goes_on(tmp_path):
+    log = filled(events(5))
+    first = learner(log.connect, "t", tmp_path)
+    with running(first):
+        until(lambda: first.status.counters.commits)
+        with pytest.raises(StateInUse, match="another learner is using"):
+            drain(log.connect, "t", tmp_path)
+        filled(events(5, 5), log=log)
+        until(lambda: len(published(log)) == 10)
+    assert first.status.counters.recoveries == 0
+
+
+def test_lost_state_is_rebuilt_aloud_without_publishing_again(tmp_path, caplog):
+    log = filled(events(20))
+    first = drain(log.connect, "t", tmp_path / "lost")
+    second = drain(log.connect, "t", tmp_path / "new")
+    assert "no saved state" in caplog.text
+    assert fingerprint(second.engine) == fingerprint(first.engine)
+    assert len(published(log)) == 20
+
+
+def test_expired_group_offsets_resume_from_the_snapshot(tmp_path):
+    log = filled(events(20))
+    drain(log.connect, "t", tmp_path)
+    log.groups.clear()
+    assert drain(filled(events(5, 20), log=log).connect, "t", tmp_path).engine.learned == 25
+    assert len(published(log)) == 25
+
+
+def test_an_idle_topic_is_healthy_and_a_stuck_partition_is_not(monkeypatch):
+    monkeypatch.setattr(kafka, "SURVEY_SECONDS", 0.05)
+    log = filled(events(5))
+    loop = learner(log.connect, "t")
+    status = loop.status
+    assert status.why_not_ready() == "starting"
+    with running(loop):
+        until(lambda: status.counters.commits)
+        status.stall_seconds = 1
+        assert not threading.Event().wait(1.2)
+        until(lambda: status.why_not_ready() is None and status.why_not_live() is None)
+        with monkeypatch.context() as patch:
+            patch.setattr(
+                MemoryClient, "poll", lambda _, timeout: threading.Event().wait(timeout) or []
+            )
+            filled(events(3, 5), log=log)
+            until(lambda: "t/0 has lag" in (status.why_not_live() or ""))
+            assert status.lag["t/0"] == 3
+            assert status.why_not_ready()
+        until(lambda: status.why_not_live() is None and status.counters.records == 8)
+
+
+def test_a_backlog_is_merged_by_record_time_in_bounded_memory(monkeypatch):
+    monkeypatch.setattr(reader, "BUFFER_BYTES", 10_000)
+    log = MemoryLog(poll_records=10)
+    for second in range(3000):
+        log.append("items/0", b"x" * 100, timestamp=1 + second)
+        if second % 10 == 0:
+            log.append("feedback/0", b"x", timestamp=1 + second)
+    merged = reader.Reader(log.connect(), "group")
+    ends = {"items/0": 3000, "feedback/0": 300}
+    merged.add(dict.fromkeys(ends, 0), dict.fromkeys(ends, kafka.Kind.EVENTS))
+    merged.note_ends(ends)
+    while (at := merged.positions()) != ends:
+        assert abs(at["items/0"] - 10 * at["feedback/0"]) <= 200
+        assert merged._bytes < 20_000
+        merged.poll(0)
+
+
+def command(action, label):
+    return {"action": action, "label": label}
+
+
+def test_commands_apply_before_a_backlog_and_bad_ones_are_dead_letters():
+    log = filled(events(200), poll_records=20)
+    filled([command("retire", "label1"), command("explode", "x")], "t.control/0", log)
+    drain(log.connect, "t")
+    assert labels_in(published(log)) == {f"label{n}" for n in range(8)} - {"label1"}
+    [letter] = log.read("t.dead-letter")
+    assert b"not a label command" in dict(letter.headers)["streamxml.reason"]
+
+
+@pytest.mark.parametrize("saved_after_retiring", [True, False])
+def test_a_retired_label_stays_so_through_a_restart_and_a_rollback(tmp_path, saved_after_retiring):
+    log, store = filled([*events(200), *events(20, 900, labelled=False)]), Store(tmp_path, keep=9)
+    keeping = {"keep_snapshots": 9}
+    drain(log.connect, "t", tmp_path, keeping=keeping)
+    before_retiring = store.numbers()[-1]
+    assert "label1" in labels_in(published(log))
+    filled([command("retire", "label1")], "t.control/0", log)
+    for start, rolls_back in [(200, False), (300, False), (400, True)]:
+        if rolls_back:
+            store.roll_back(before_retiring)
+        filled([*feedback(20, 900), *events(100, start)], log=log)
+        status = drain(log.connect, "t", tmp_path, keeping=keeping)
+        if not saved_after_retiring and not rolls_back:
+            store.path(store.numbers()[-1]).unlink()
+        latest = published(log)[-100:]
+        assert "label1" not in labels_in(latest)
+        assert {len(prediction["predictions"]) for prediction in latest} == {3}
+    assert status.counters.replayed == (0 if saved_after_retiring else 1)
+    assert status.engine.learned == 200 + 20 + 100
+    assert len({prediction["id"] for prediction in published(log)}) == len(published(log)) == 520
+
+
+def test_a_failing_snapshot_is_counted_and_the_stream_goes_on(tmp_path, monkeypatch):
+    def full_disk(*_):
+        raise OSError(28, "No space left on device")
+
+    monkeypatch.setattr(snapshots, "RETRY_SECONDS", 0.05)
+    log = filled(events(10))
+    drain(log.connect, "t", tmp_path)
+    monkeypatch.setattr("streamxml.state.format.write", full_disk)
+    loop = learner(log.connect, "t", tmp_path, keeping={"snapshot_interval": 0.05})
+    with pytest.raises(StateError, match="No space left"), running(loop):
+        filled(events(10, 10), log=log)
+        until(lambda: loop.status.counters.snapshot_failures)
+        filled(events(10, 20), log=log)
+        until(lambda: len(published(log)) == 30)
+    assert not list(tmp_path.glob("*.partial"))
+    monkeypatch.undo()
+    assert drain(log.connect, "t", tmp_path).counters.replayed == 20

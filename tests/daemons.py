@@ -1,0 +1,112 @@
+"""Small streams, and ways to run the loop over them in this process or another."""
+
+import hashlib
+import json
+import random
+import subprocess
+import threading
+from contextlib import contextmanager
+from functools import partial
+
+from streamxml.engine.settings import EngineSettings
+from streamxml.model.settings import ModelSettings
+from streamxml.service.learner import Learner
+from streamxml.service.settings import LearnerSettings
+from streamxml.state.store import Store
+from streamxml.transport.connection import connect
+from streamxml.transport.kafka import KafkaTransport
+from streamxml.transport.settings import TopicSettings
+from tests.broker import DEADLINE_SECONDS, STREAMXML
+
+SMALL = EngineSettings(model=ModelSettings(name="fast"), memory=8 << 20, top_k=3)
+SMALL_FLAGS = ["--model", "fast", "--memory", "8MiB", "--top-k", "3", "--metrics-addr", "off"]
+
+
+def events(count, start=0, labelled=True):
+    """Generated items whose text gives away their one label."""
+    for number in range(start, start + count):
+        choices = random.Random(number)
+        kind = choices.randrange(8)
+        event = {"id": f"e{number}", "text": f"word{kind} other{kind} noise{choices.randrange(50)}"}
+        yield event | {"labels": [f"label{kind}"]} if labelled else event
+
+
+def feedback(count, start=0):
+    return [{"id": event["id"], "labels": event["labels"]} for event in events(count, start)]
+
+
+def write_lines(path, items, mode="w"):
+    with path.open(mode) as file:
+        file.writelines(json.dumps(item) + "\n" for item in items)
+    return path
+
+
+def read_lines(path):
+    return [json.loads(line) for line in path.read_text().splitlines()]
+
+
+def fingerprint(engine):
+    """A digest of every model's whole state."""
+    digest = hashlib.sha256()
+    for name, array in sorted(engine.state()[1].items()):
+        if name.startswith("model."):
+            digest.update(array.tobytes())
+    return engine.learned, digest.hexdigest()
+
+
+def saved_engine(state):
+    return Store(state).load()[0]
+
+
+def learner(cluster, topic, state=None, settings=SMALL, keeping=None, **topics):
+    """`cluster` is KafkaSettings, or a function that returns a client."""
+    client = cluster if callable(cluster) else partial(connect, cluster)
+    names = (topic,) if isinstance(topic, str) else tuple(topic)
+    transport = KafkaTransport(client, TopicSettings(topics=names, **topics))
+    return Learner(transport, settings, settings=LearnerSettings(state=state, **keeping or {}))
+
+
+def drain(*arguments, **topics):
+    """Run a learner to the end of its topics, and return its status."""
+    loop = learner(*arguments, exit_at_end=True, **topics)
+    with running(loop) as run:
+        run.join(DEADLINE_SECONDS)
+        assert not run.is_alive(), "the learner did not reach the end"
+    return loop.status
+
+
+class _Run(threading.Thread):
+    def __init__(self, loop):
+        super().__init__(daemon=True)
+        self.loop, self.stop, self.error = loop, threading.Event(), None
+
+    def run(self):
+        try:
+            self.loop.run(self.stop)
+        except BaseException as error:
+            self.error = error
+
+
+@contextmanager
+def running(loop):
+    """Run a loop in a thread. Leaving the block stops it, and raises whatever it raised."""
+    run = _Run(loop)
+    run.start()
+    try:
+        yield run
+    finally:
+        run.stop.set()
+        run.join(DEADLINE_SECONDS)
+        if run.error:
+            raise run.error
+    assert not run.is_alive(), "the loop did not stop"
+
+
+@contextmanager
+def spawned(*arguments, **details):
+    """Run the command in a child process, which is killed when the block ends."""
+    with subprocess.Popen([*STREAMXML, *map(str, arguments)], **details) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
