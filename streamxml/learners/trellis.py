@@ -249,8 +249,10 @@ def _assign(state: _State, label: int) -> None:
     path, least = 0, f32(np.inf)
     for _ in range(_PROBES):
         other = 1 + random_below(state.random, opened - 1)
-        owner = state.owners[other]
-        merit = state.labels[owner - 1].squares if owner else f32(-1)
+        if not state.owners[other]:
+            path = other
+            break
+        merit = state.labels[state.owners[other] - 1].squares
         if merit < least:
             path, least = other, merit
     if state.owners[path]:

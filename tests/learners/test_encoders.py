@@ -167,3 +167,12 @@ def test_evicted_labels_give_their_paths_back():
     paths = np.flatnonzero(state.owners)
     assert len(paths) == state.taken[0] == model.label_count
     assert (state.labels["path"][state.owners[paths] - 1] == paths).all()
+
+
+def test_a_full_trellis_makes_way_for_new_labels(monkeypatch):
+    monkeypatch.setattr(trellis, "_PATHS", 16)
+    model = make("trellis", width=4)
+    model.step(stream(range(100), repeats=1), 1)
+    assert model.evictions()["weights"] == 100 - (4 + 16)
+    model.step(stream(["late"], repeats=10), 1)
+    assert best(model, ["late"]) == [{"llate"}]
