@@ -26,7 +26,11 @@ Width = Annotated[int, msgspec.Meta(ge=LANES, le=1024, multiple_of=LANES)]
 Limit = Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
 """The most clusters."""
 
-_BUD = 32
+SHARPNESS = f32(20)
+"""A neighbour or cluster weighs e to this power times its cosine with the event."""
+_MIX = f32(0.15)
+"""How far a learned event's lasting place lies from its embedding towards its labels' place."""
+_BUD = 48
 """Events after which a cluster starts another."""
 _MEMORY = 256
 """Events after which a centre's steps stop shrinking, so that it follows a drift."""
@@ -50,13 +54,9 @@ class Clusters(NamedTuple):
     nearest: Longs
     """Clusters, packed with their closeness to `point`."""
     rate: float
-    mix: float
-    bud: int
 
 
-def make_clusters(
-    space: Space, pool: Extent, limit: int, width: int, rate: float, mix, bud
-) -> Clusters:
+def make_clusters(space: Space, pool: Extent, limit: int, width: int, rate: float) -> Clusters:
     return Clusters(
         embeddings.make_embeddings(space, width, share=2),
         space.array("codes", np.uint32, width // LANES, per=space.labels),
@@ -71,8 +71,6 @@ def make_clusters(
         space.scratch(np.float32, width),
         space.scratch(np.int64, per=pool),
         f32(rate),
-        f32(mix),
-        bud,
     )
 
 
@@ -130,15 +128,12 @@ def learn(clusters: Clusters, batch: Batch, row: Record) -> None:
 
 @routine
 def join(clusters: Clusters) -> int:
-    """Return the cluster of a learned row, and leave its lasting place in `point`.
-
-    That lies between its embedding and its labels' place, which does not move as the map learns.
-    """
-    add_scaled(clusters.point, clusters.mix, clusters.direction)
+    """Return the cluster of a learned row, and leave its lasting place in `point`."""
+    add_scaled(clusters.point, _MIX, clusters.direction)
     _normalise(clusters.point)
     cluster = i64(item_of(clusters.nearest[0])) if _rank(clusters, 1) else -1
     count = clusters.used[0]
-    if cluster < 0 or (clusters.sizes[cluster] >= clusters.bud and count < clusters.limit):
+    if cluster < 0 or (clusters.sizes[cluster] >= _BUD and count < clusters.limit):
         clusters.sizes[max(cluster, 0)] //= 2
         cluster = count
         clusters.used[0] += 1

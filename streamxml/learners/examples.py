@@ -11,7 +11,6 @@ import numpy as np
 
 from streamxml.compiled.jit import kernel, routine, view
 from streamxml.compiled.machine import prefetch
-from streamxml.compiled.maths import log
 from streamxml.compiled.types import (
     Flags,
     Floats,
@@ -26,6 +25,7 @@ from streamxml.compiled.types import (
 )
 from streamxml.learners.base import Space
 from streamxml.learners.batch import Batch, consider, propose_best
+from streamxml.learners.summaries import log_odds
 
 _CELL = record(number=np.uint32, value=np.float32)
 """A label or a feature. Its value is 0 once that has been evicted."""
@@ -40,8 +40,6 @@ _LONGEST = 256
 """Cells in an example. A longer event loses its last features."""
 _MOST_LABELS = 64
 _CELLS_PER_LINE = 8
-_FLOOR = f32(0.001)
-"""The share of the votes that a label has without any."""
 
 SIGNALS = 3
 """The log odds of a label's share of the votes, its gap to the best, and its closest voter."""
@@ -134,7 +132,7 @@ def remember(examples: Examples, batch: Batch, row: Record, stop: int) -> int:
     size = min(1 + labels + i64(stop - row.start), longest)
     ticket = ring.next
     while ring.count >= examples.limit or ring.oldest < ticket + size - _LAP:
-        examples.evicted[0] += ring.count < examples.limit
+        examples.evicted[0] += examples.used[0] + longest > len(examples.cells)
         ring.oldest = following(examples, ring.oldest)
         ring.count -= 1
 
@@ -153,7 +151,8 @@ def remember(examples: Examples, batch: Batch, row: Record, stop: int) -> int:
     if header.ends_lap:
         ring.in_lap = 0
     ring.next = following(examples, ticket)
-    examples.used[0] = max(examples.used[0], at + size)
+    # Room for the next example counts as used, so that a smaller budget cannot take it away.
+    examples.used[0] = max(examples.used[0], at + size, (ring.next & (_LAP - 1)) + longest)
     return ticket
 
 
@@ -200,7 +199,7 @@ def elect(
     for position in range(row.size):
         tally, signals = ballot.tallies[batch.candidates[i, position]], batch.signals[i, position]
         share = tally.votes / turnout
-        signals[column] = log((share + _FLOOR) / (f32(1.05) - share))
+        signals[column] = log_odds(share)
         signals[column + 1] = share - best / turnout
         signals[column + 2] = tally.closest
     for label in ballot.touched[:count]:

@@ -11,14 +11,26 @@ import msgspec
 import numpy as np
 
 from streamxml.compiled.jit import kernel, routine
-from streamxml.compiled.machine import prefetch
 from streamxml.compiled.selection import select
-from streamxml.compiled.types import Flags, Floats, Ids, Longs, Records, f32, i64, record, u32
+from streamxml.compiled.types import (
+    Flags,
+    Floats,
+    Ids,
+    Longs,
+    Record,
+    Records,
+    f32,
+    i64,
+    record,
+    u32,
+)
 from streamxml.learners import base, examples, splits
 from streamxml.learners.batch import LEARN, Batch, close_row, open_row
 
 _LEAF_SIZE = 16
 _DEEPEST = 48
+_NEAR = f32(0.1)
+"""Added to a voter's cosine with the event, since it did reach the same leaf."""
 _EXAMPLES_PER_NODE = _LEAF_SIZE // 3
 """The memory holds no more examples than the trees have leaves for."""
 
@@ -58,7 +70,6 @@ class _State(NamedTuple):
     """By tree: how far that event has come."""
     voters: Records
     effort: int
-    power: float
 
 
 class Forest(base.Learner):
@@ -71,9 +82,6 @@ class Forest(base.Learner):
         regrowth: base.Count = 8
         """Examples taken one level down the spare tree, for each event and tree."""
         proposals: base.Count = 10
-        rounds: int = 2
-        prior: float = 1.0
-        power: float = 0.3
 
     signals = examples.SIGNALS
 
@@ -85,7 +93,7 @@ class Forest(base.Learner):
         self._state = _State(
             examples.make_examples(space, limit, share=0.7),
             examples.make_ballot(space, settings.proposals),
-            splits.make_splitter(space, settings.rounds, settings.prior),
+            splits.make_splitter(space),
             space.array("forks", _FORK, trees, per=nodes),
             space.array("leaves", _LEAF, trees, per=nodes),
             nodes.used,
@@ -98,7 +106,6 @@ class Forest(base.Learner):
             space.scratch(np.uint32, trees),
             space.scratch(examples.VOTER, trees * _LEAF_SIZE),
             settings.regrowth * settings.trees,
-            f32(settings.power),
         )
         if space.arena.fresh:
             nodes.used[0] = 1
@@ -159,7 +166,7 @@ def _list_voters(state: _State) -> int:
             count += examples.is_kept(state.examples, voter.ticket)
     for voter in state.voters[:count]:
         voter.closeness = examples.project(state.examples, voter.ticket, state.vector)
-        voter.weight *= (voter.closeness + f32(0.02)) * (voter.closeness + state.power)
+        voter.weight *= (voter.closeness + _NEAR) ** 2
     return count
 
 
@@ -278,7 +285,7 @@ def _split(state: _State, tree: int, number: int, tickets: Longs) -> tuple[int, 
 
 
 @routine
-def _fill(leaf: Records, tickets: Longs) -> None:
+def _fill(leaf: Record, tickets: Longs) -> None:
     leaf.size = min(len(tickets), _LEAF_SIZE - 1)
     for j in range(leaf.size):
         leaf.tickets[j] = tickets[j]

@@ -36,7 +36,6 @@ class _State(NamedTuple):
     found: Longs
     voters: Records
     probes: int
-    sharpness: float
 
 
 class Neighbors(base.Learner):
@@ -45,15 +44,12 @@ class Neighbors(base.Learner):
     class Settings(base.Settings):
         voters: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 64
         """Neighbours that vote."""
-        width: Width = 128
+        width: Width = 192
         clusters: Limit = 512
-        probes: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
+        probes: Annotated[int, msgspec.Meta(ge=1, le=256)] = 12
         """Clusters searched."""
         rate: base.Rate = 0.3
         proposals: base.Count = 10
-        mix: float = 0.5
-        bud: int = 48
-        sharpness: float = 10
 
     signals = examples.SIGNALS
 
@@ -61,15 +57,7 @@ class Neighbors(base.Learner):
         self.proposals = settings.proposals
         pool, members = space.extent("clusters", share=0.2), space.extent("members", share=1)
         self._state = _State(
-            clusters.make_clusters(
-                space,
-                pool,
-                settings.clusters,
-                settings.width,
-                settings.rate,
-                settings.mix,
-                settings.bud,
-            ),
+            clusters.make_clusters(space, pool, settings.clusters, settings.width, settings.rate),
             examples.make_examples(space, 2 * _MEMBERS * settings.clusters, share=1),
             examples.make_ballot(space, settings.proposals),
             space.array("rosters", _ROSTER, per=pool),
@@ -79,7 +67,6 @@ class Neighbors(base.Learner):
             space.scratch(np.int64, settings.probes * _MEMBERS),
             space.scratch(examples.VOTER, settings.voters),
             settings.probes,
-            f32(settings.sharpness),
         )
 
     def step(self, batch: Batch, column: int) -> None:
@@ -127,7 +114,7 @@ def _list_voters(state: _State, probes: int) -> int:
             state.tickets[item_of(state.found[j])],
             score_of(state.found[j]),
         )
-        voter.weight = exp(state.sharpness * (voter.closeness - best))
+        voter.weight = exp(clusters.SHARPNESS * (voter.closeness - best))
     return count
 
 

@@ -1,7 +1,7 @@
 """A tree that narrows L labels to O(log L) candidates (Daumé et al. 2016), for sets of labels.
 
-Linear routers send an event down until going further would lower a bound on the recall of the
-node's most frequent labels. Those are the candidates, and one scorer per label ranks them.
+Linear routers send an event down for as long as a lower bound on the recall says that it pays. The
+most frequent labels of the node reached are the candidates, and one scorer per label ranks them.
 """
 
 from collections.abc import Mapping
@@ -12,24 +12,39 @@ import numpy as np
 
 from streamxml.compiled.jit import kernel, routine
 from streamxml.compiled.maths import log, sigmoid
+from streamxml.compiled.selection import item_of
 from streamxml.compiled.types import Array, Flags, Longs, Record, Records, f32, i64, record
 from streamxml.learners import base, scorers, summaries, weights
-from streamxml.learners.batch import (
-    LEARN,
-    NOWHERE,
-    PREDICT,
-    Batch,
-    close_row,
-    is_true,
-    open_row,
-    propose,
-    truths,
-)
+from streamxml.learners.batch import LEARN, PREDICT, Batch, close_row, is_true, open_row, truths
 
-_NODE = record(children=np.uint32, bias=np.float32, squares=np.float32)
-"""`children` is the number of the first of two, or 0."""
+_NODE = record(
+    parent=np.uint32,
+    children=np.uint32,  # the first of two, or 0
+    bias=np.float32,
+    squares=np.float32,
+    parent_recall=np.float32,  # of the parent's candidates, on this node's events
+)
+_STOP = record(node=np.int32, margin=np.float32)
 _USAGE = record(events=np.int64, depth=np.int64, work=np.int64, truths=np.int64, recalled=np.int64)
+
 _ROOT = 0
+_DEEPEST = 32
+_LEAST_PLACES = 64
+_PATIENCE = 8
+"""Events that a node sees before it gets children."""
+_PENALTY = f32(3.5)
+"""Over a node's label mass, what the recall bound takes off for a small sample."""
+_BALANCE = f32(0.3)
+"""How much a router favours the smaller child."""
+_BIAS_RATE = f32(0.1)
+_NEGLIGIBLE, _ADMITTED = f32(0.1), f32(0.3)
+"""Errors above which a router moves its weights, and takes on new ones."""
+_HINDSIGHT = f32(0.3)
+"""How much of a router's step counts for the event that caused it. With all of it, nodes would
+never see the labels that are routed to them by mistake."""
+_OWN_SHARE, _OWN_PRIOR = f32(0.6), f32(10)
+"""A node's weight against its ancestors', and the events with which it has half of that."""
+_LEAST_WEIGHT = f32(0.05)
 
 
 class Statistics(NamedTuple):
@@ -47,71 +62,60 @@ class _State(NamedTuple):
     nodes: Records
     used: Longs
     summaries: summaries.Summaries
+    mixture: summaries.Mixture
     routers: weights.Weights
     scorers: scorers.Scorers
     taught: Flags
     """By label."""
     label_count: Longs
     usage: Records
+    path: Records
+    """By depth: the routers that the open row passed."""
     breadth: int
     proposals: int
+    deepest: int
     scoring: bool
     rate: float
-    balance: float
-    penalty: float
-    patience: int
-    extra: int
 
 
 class RecallTree(base.Learner):
-    """Signals: the logit, the log odds of the label in the node reached, and in its parent."""
+    """Signals: the logit, and the log odds of the label's share of the node's events."""
 
     class Settings(base.Settings):
         breadth: Annotated[int, msgspec.Meta(ge=1, le=64)] = 8
         """Candidates for each doubling of the number of labels."""
         proposals: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 160
         """The most candidates, however many labels there are."""
+        depth: Annotated[int, msgspec.Meta(ge=0, le=_DEEPEST)] = _DEEPEST
+        """The most levels. There are never more than log₂ L."""
         scorers: bool = True
         """Without scorers, labels rank by their share of the node's events."""
         rate: base.Rate = 1.0
         router_rate: base.Rate = 1.0
-        trust: float = 0.25
-        bias_rate: float = 0.3
-        balance: float = 0.0
-        penalty: float = 3.5
-        patience: int = 8
-        extra: int = 0
 
     signals = 2
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
-        nodes = space.extent("nodes", share=0.5)
+        nodes = space.extent("nodes", share=0.7)
         if space.arena.fresh:
             nodes.used[0] = 1
         self._state = _State(
             space.array("nodes", _NODE, per=nodes),
             nodes.used,
-            summaries.make_summaries(space, max(2 * settings.proposals, 64), nodes),
+            summaries.make_summaries(space, max(settings.proposals * 3 // 2, _LEAST_PLACES), nodes),
+            summaries.make_mixture(space),
             weights.make_weights(space, "routers", share=1),
-            scorers.make_scorers(
-                space,
-                settings.rate,
-                2 if settings.scorers else 0.01,
-                settings.trust,
-                settings.bias_rate,
-            ),
+            scorers.make_scorers(space, settings.rate, share=2 if settings.scorers else 0.02),
             space.array("taught", np.bool_, per=space.labels),
             space.array("label_count", np.int64, 1),
             space.array("usage", _USAGE, 1),
+            space.scratch(_STOP, _DEEPEST),
             settings.breadth,
             settings.proposals,
+            settings.depth,
             settings.scorers,
             f32(settings.router_rate),
-            f32(settings.balance),
-            f32(settings.penalty),
-            settings.patience,
-            settings.extra,
         )
 
     def step(self, batch: Batch, column: int) -> None:
@@ -130,47 +134,30 @@ class RecallTree(base.Learner):
 
 def statistics(arrays: Mapping[str, Array]) -> Statistics:
     """Return how the recall tree of a model has done, given the model's `arrays()`."""
-    usage = arrays["recall-tree.usage"].view(_USAGE)[0, 0]
-    events = max(int(usage["events"]), 1)
-    return Statistics(
-        int(usage["recalled"]) / max(int(usage["truths"]), 1),
-        int(usage["depth"]) / events,
-        int(usage["work"]) / events,
-    )
+    events, depth, work, true, recalled = arrays["recall-tree.usage"].view(_USAGE).item()
+    return Statistics(recalled / max(true, 1), depth / max(events, 1), work / max(events, 1))
 
 
 @kernel
 def _step(state: _State, batch: Batch, column: int) -> None:
     for i in range(batch.size):
         row = open_row(batch, i)
-        levels = 1
+        levels = i64(1)
         while 1 << levels < state.label_count[0]:
             levels += 1
         breadth = min(state.breadth * levels, state.proposals)
-        node, depth = _route(state, batch, row, breadth)
-        recalled = _propose(state, batch, i, node, max(breadth, batch.depth))
-
-        events = state.summaries.totals[node].events
-        for position in range(row.size):
-            count = summaries.count_of(state.summaries, node, batch.candidates[i, position])
-            signals = batch.signals[i, position]
-            signals[column] = signals[column + 1] = summaries.log_odds(count, events)
+        node, depth, passed = _route(state, batch, row, breadth)
+        size = _mix_path(state, node, max(breadth, batch.depth))
+        proposed = summaries.serve(state.mixture, size, batch, i, breadth, column + 1)
         if state.scoring:
-            logits = batch.signals[i, :, column]
-            scorers.rescore(state.scorers, batch, i, logits, summaries.log_odds(0, events))
-
+            scorers.rescore(state.scorers, batch, i, column)
+        else:
+            for position in range(row.size):
+                batch.signals[i, position, column] = batch.signals[i, position, column + 1]
         if row.mode != PREDICT and row.truths > row.first:
-            routers = _learn_path(state, batch, row, levels + state.extra)
+            routed = _learn_path(state, batch, row, passed, min(levels, state.deepest), breadth)
             if row.mode == LEARN:
-                usage = state.usage[0]
-                usage.events += 1
-                usage.depth += depth
-                usage.work += depth + routers + row.size * state.scoring
-                usage.truths += row.truths - row.first
-                usage.recalled += recalled
-                for mark in truths(batch, row):
-                    state.label_count[0] += not state.taught[mark.label]
-                    state.taught[mark.label] = True
+                _account(state, batch, row, proposed, depth, routed + row.size * state.scoring)
         close_row(batch, i)
 
 
@@ -183,85 +170,116 @@ def _margin(state: _State, batch: Batch, row: Record, node: int) -> float:
 @routine
 def _recall_bound(state: _State, node: int, breadth: int) -> float:
     """Return an empirical Bernstein lower bound on the recall of a node's candidates."""
-    mass = f32(state.summaries.totals[node].mass)
-    if mass == 0:
-        return f32(-np.inf)
+    mass = f32(max(state.summaries.totals[node].mass, 1))
     recall = min(f32(summaries.covered(state.summaries, node, breadth)) / mass, f32(1))
-    return recall - np.sqrt(recall * (f32(1) - recall) / mass) - state.penalty / mass
+    return recall - np.sqrt(recall * (f32(1) - recall) / mass) - _PENALTY / mass
 
 
 @routine
-def _route(state: _State, batch: Batch, row: Record, breadth: int) -> tuple[int, int]:
-    """Return the node whose labels are the candidates, and its depth."""
-    node, depth = i64(_ROOT), 0
-    bound = _recall_bound(state, node, breadth)
+def _route(state: _State, batch: Batch, row: Record, breadth: int) -> tuple[int, int, int]:
+    """Return the node that gives the candidates, its depth, and the length of `path`.
+
+    A child competes with its parent on the child's own events. Against the parent's overall recall,
+    the child that gets the harder events would never be entered.
+    """
+    node, depth = i64(_ROOT), i64(0)
     while state.nodes[node].children:
-        child = i64(state.nodes[node].children) + (_margin(state, batch, row, node) > 0)
-        child_bound = _recall_bound(state, child, breadth)
-        if child_bound < bound:
-            break
-        node, depth, bound = child, depth + 1, child_bound
-    return node, depth
+        stop = state.path[depth]
+        stop.node, stop.margin = node, _margin(state, batch, row, node)
+        child = i64(state.nodes[node].children) + (stop.margin > 0)
+        if _recall_bound(state, child, breadth) < state.nodes[child].parent_recall:
+            return node, depth, depth + 1
+        node, depth = child, depth + 1
+    return node, depth, depth
 
 
 @routine
-def _propose(state: _State, batch: Batch, i: int, node: int, wanted: int) -> int:
-    """Propose a node's most frequent labels, or else the root's. Count the true ones."""
-    recalled = 0
-    for owner in (node, i64(_ROOT)):
-        for label in state.summaries.labels[owner, : state.summaries.totals[owner].size]:
-            if wanted <= 0 or (owner != node and batch.rows[i].size >= batch.depth):
-                break
-            if propose(batch, i, label) != NOWHERE and owner == node:
-                wanted -= 1
-                recalled += is_true(batch, label)
+def _mix_path(state: _State, node: int, wanted: int) -> int:
+    """Mix a node's labels with those of its ancestors, the nearer the more. Count the labels."""
+    size, rest = i64(0), f32(1)
+    while rest > _LEAST_WEIGHT or size < wanted:
+        events = f32(state.summaries.totals[node].events)
+        own = _OWN_SHARE * events / (events + _OWN_PRIOR) if node != _ROOT else f32(1)
+        size = summaries.pour(state.mixture, state.summaries, node, rest * own, size)
         if node == _ROOT:
             break
-    return recalled
+        node, rest = i64(state.nodes[node].parent), rest * (f32(1) - own)
+    return size
 
 
 @routine
-def _learn_path(state: _State, batch: Batch, row: Record, deepest: int) -> int:
+def _learn_path(
+    state: _State, batch: Batch, row: Record, passed: int, deepest: int, breadth: int
+) -> int:
     """Teach each router and follow it, past any stop, so that children can earn a bound.
 
-    Return the number of routers passed.
+    Return how many routers were evaluated for the row in all.
     """
-    features, values = batch.features[row.start : row.plain], batch.values[row.start : row.plain]
-    marks, number, depth = truths(batch, row), i64(_ROOT), 0
+    marks, number, depth, evaluated, above = truths(batch, row), i64(_ROOT), 0, passed, i64(0)
     while True:
         node, totals = state.nodes[number], state.summaries.totals[number]
         if row.mode == LEARN:
-            summaries.observe(state.summaries, number, marks)
+            here = summaries.observe(state.summaries, number, marks, breadth)
+            surprise = f32(above) - node.parent_recall * f32(len(marks))
+            node.parent_recall += surprise / f32(totals.mass)
+            above = here
         if node.children == 0:
-            mixed = totals.size > len(marks) and totals.events >= state.patience
+            mixed = totals.size > len(marks) and totals.events >= _PATIENCE
             if not mixed or depth >= deepest or state.used[0] + 2 > len(state.nodes):
-                return depth
+                return evaluated
             node.children = state.used[0]
+            state.nodes[node.children].parent = state.nodes[node.children + 1].parent = number
             state.used[0] += 2
-        left = i64(node.children)
-        saving = _entropy_cost(state, left, marks) - _entropy_cost(state, left + 1, marks)
-        margin = _margin(state, batch, row, number)
-        error = f32(saving > 0) - sigmoid(margin)
-        if abs(error) > f32(0.01):
-            node.squares += error * error
-            step = f32(0.1) * state.rate * error / np.sqrt(node.squares + f32(1))
-            node.bias += step
-            margin += step + weights.update(
-                state.routers, number, features, values, error, state.rate, True
-            )
-        number, depth = left + (margin > 0), depth + 1
+        margin = state.path[depth].margin
+        if depth >= passed or state.path[depth].node != number:
+            margin = _margin(state, batch, row, number)
+            evaluated += 1
+        margin += _HINDSIGHT * _teach_router(state, batch, row, number, margin)
+        number, depth = i64(node.children) + (margin > 0), depth + 1
+
+
+@routine
+def _teach_router(state: _State, batch: Batch, row: Record, number: int, margin: float) -> float:
+    """Step towards the child whose entropy grows less. Return the change of the margin."""
+    node, marks = state.nodes[number], truths(batch, row)
+    left = i64(node.children)
+    go_right = _entropy_cost(state, left + 1, marks) < _entropy_cost(state, left, marks)
+    error = f32(go_right) - sigmoid(margin)
+    if abs(error) < _NEGLIGIBLE:
+        return f32(0)
+    node.squares += error * error
+    node.bias += _BIAS_RATE * error / np.sqrt(node.squares + f32(1))
+    features, values = batch.features[row.start : row.plain], batch.values[row.start : row.plain]
+    add = abs(error) > _ADMITTED
+    return weights.update(state.routers, number, features, values, error, state.rate, add)
 
 
 @routine
 def _entropy_cost(state: _State, node: int, marks: Records) -> float:
     """Return how much a node's label mass times its entropy grows, for each of these labels."""
-    mass, cost = f32(state.summaries.totals[node].mass), f32(0)
+    mass, saved = f32(state.summaries.totals[node].mass), f32(0)
     for mark in marks:
-        cost -= _growth(f32(summaries.count_of(state.summaries, node, mark.label)))
-    return _growth(mass) + cost / f32(len(marks)) + state.balance * log(mass + f32(5))
+        saved += _growth(f32(summaries.count_of(state.summaries, node, mark.label)))
+    return _growth(mass) - saved / f32(len(marks)) + _BALANCE * log(mass + f32(5))
 
 
 @routine
 def _growth(t: float) -> float:
-    """Return (t + 1) ln(t + 1) - t ln t, to within 0.02 and without cancellation."""
+    """Return (t + 1) ln(t + 1) - t ln t for a whole t, to within 0.02 and without cancellation."""
     return f32(1) + log(t + f32(0.5)) if t else f32(0)
+
+
+@routine
+def _account(
+    state: _State, batch: Batch, row: Record, proposed: int, depth: int, work: int
+) -> None:
+    usage = state.usage[0]
+    usage.events += 1
+    usage.depth += depth
+    usage.work += work
+    for entry in state.mixture.packed[:proposed]:
+        usage.recalled += is_true(batch, item_of(entry))
+    for mark in truths(batch, row):
+        usage.truths += 1
+        state.label_count[0] += not state.taught[mark.label]
+        state.taught[mark.label] = True

@@ -12,10 +12,17 @@ from streamxml.learners.base import Space
 from streamxml.learners.batch import PREDICT, Batch, is_true, lessons, residual
 
 _BIAS = record(value=np.float32, squares=np.float32)
-_NEGLIGIBLE = f32(0.01)
-"""A smaller error moves no weight."""
-_ADMITTED = f32(0.1)
-"""A wrong label gets new weights when its error is larger."""
+_FIRST_BIAS = f32(-2)
+_TRUST = f32(0.5)
+"""The weight of the given log odds."""
+_UNLISTED = f32(-7)
+"""The log odds of a label that is no candidate."""
+_BIAS_RATE = f32(0.3)
+_NEGLIGIBLE, _ADMITTED = f32(0.01), f32(0.1)
+"""Errors above which weights move, and a wrong label takes on new ones."""
+_MISSED = f32(0.3)
+"""The weight that all of a row's labels outside the candidates share. Such labels are taught only
+when true, so at full weight the rare ones would come to outscore the candidates."""
 
 
 class Scorers(NamedTuple):
@@ -24,45 +31,41 @@ class Scorers(NamedTuple):
     taught: Ids
     logits: Floats
     rate: float
-    trust: float
-    bias_rate: float
 
 
-def make_scorers(space: Space, rate: float, share: float, trust, bias_rate) -> Scorers:
+def make_scorers(space: Space, rate: float, share: float) -> Scorers:
     return Scorers(
         weights.make_weights(space, "scorers", share),
         space.array("biases", _BIAS, per=space.labels),
         space.scratch(np.uint32, per=space.labels),
         space.scratch(np.float32, per=space.labels),
         f32(rate),
-        f32(trust),
-        f32(bias_rate),
     )
 
 
 @routine
-def rescore(scorers: Scorers, batch: Batch, i: int, logits: Floats, unlisted: float) -> None:
-    """Correct the logit of each of the open row's candidates, and then learn the row.
-
-    `unlisted` is the logit of a label that is no candidate.
-    """
+def rescore(scorers: Scorers, batch: Batch, i: int, column: int) -> None:
+    """Write each candidate's logit to `column`, given its log odds in the next. Then learn."""
     row = batch.rows[i]
     features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
     taught = scorers.taught[: lessons(batch, i, scorers.taught)]
     # All are scored before any learns, since a new weight can displace another label's.
-    for j in range(row.size if row.mode == PREDICT else len(taught)):
-        logit = scorers.trust * ((logits[j] if j < row.size else unlisted) + f32(4)) - f32(4)
-        logit += scorers.biases[taught[j]].value
-        scorers.logits[j] = logit + weights.margin(scorers.weights, taught[j], features, values)
+    for j in range(len(taught)):
+        odds = batch.signals[i, j, column + 1] if j < row.size else _UNLISTED
+        offset = _FIRST_BIAS + _TRUST * odds + scorers.biases[taught[j]].value
+        scorers.logits[j] = offset + weights.margin(scorers.weights, taught[j], features, values)
     for j in range(row.size):
-        logits[j] = scorers.logits[j]
+        batch.signals[i, j, column] = scorers.logits[j]
     if row.mode == PREDICT:
         return
     for j in range(len(taught)):
         label, bias = taught[j], scorers.biases[taught[j]]
         error = residual(batch, row, label, sigmoid(scorers.logits[j]))
-        bias.squares += error * error
-        bias.value += scorers.bias_rate * error / np.sqrt(bias.squares + f32(1))
+        if j < row.size:
+            bias.squares += error * error
+            bias.value += _BIAS_RATE * error / np.sqrt(bias.squares + f32(1))
+        else:
+            error *= _MISSED / f32(len(taught) - row.size)
         if abs(error) > _NEGLIGIBLE:
             add = is_true(batch, label) or error < -_ADMITTED
             weights.update(scorers.weights, label, features, values, error, scorers.rate, add)

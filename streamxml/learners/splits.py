@@ -22,6 +22,8 @@ PLANE = record(features=(np.uint32, TERMS), weights=(np.float32, TERMS), thresho
 
 _SUMS = record(pull=np.float32, mass=np.float32, amount=np.float32)
 _SAMPLE = 256
+_ROUNDS = 2
+_RIDGE = f32(1)
 _AHEAD = 4
 
 
@@ -33,11 +35,9 @@ class Splitter(NamedTuple):
     sums: Records
     packed: Longs
     random: Keys
-    rounds: int
-    prior: float
 
 
-def make_splitter(space: Space, rounds, prior) -> Splitter:
+def make_splitter(space: Space) -> Splitter:
     return Splitter(
         space.scratch(np.float32, _SAMPLE),
         space.scratch(np.float32, per=space.labels),
@@ -45,8 +45,6 @@ def make_splitter(space: Space, rounds, prior) -> Splitter:
         space.scratch(_SUMS, per=space.features),
         space.scratch(np.int64, 2, per=space.features).reshape(-1),
         space.random(),
-        rounds,
-        f32(prior),
     )
 
 
@@ -95,7 +93,7 @@ def _take_sides(splitter: Splitter, examples: Examples, sample: Longs) -> None:
         expect(examples, sample[j])
         sides[j] = random_unit(splitter.random)
         mean += sides[j] / f32(len(sample))
-    for _ in range(splitter.rounds):
+    for _ in range(_ROUNDS):
         for j in range(len(sample)):
             labels = labels_of(examples, sample[j])
             pull = (sides[j] - mean) / np.sqrt(f32(len(labels)))
@@ -134,7 +132,7 @@ def _fit(splitter: Splitter, examples: Examples, sample: Longs, plane: Record) -
             sums.mass += cell.value * cell.value + f32(1e-12)
     for j in range(count):
         sums = splitter.sums[u64(splitter.packed[j])]
-        gain = sums.pull * sums.pull / (sums.mass + splitter.prior)
+        gain = sums.pull * sums.pull / (sums.mass + _RIDGE)
         splitter.packed[j] = pack(gain, splitter.packed[j])
 
     kept = select(splitter.packed, i64(count), TERMS)
@@ -142,7 +140,7 @@ def _fit(splitter: Splitter, examples: Examples, sample: Longs, plane: Record) -
         feature = item_of(splitter.packed[j]) if j < kept else 0
         sums = splitter.sums[feature]
         plane.features[j] = feature
-        plane.weights[j] = sums.pull / (sums.mass + splitter.prior) if j < kept else f32(0)
+        plane.weights[j] = sums.pull / (sums.mass + _RIDGE) if j < kept else f32(0)
     total = f32(0)
     for j in range(kept):
         total += plane.weights[j] * splitter.sums[plane.features[j]].amount

@@ -1,9 +1,9 @@
-"""The most frequent labels of each node or cluster, by Space-Saving (Metwally et al. 2005).
+"""The most frequent labels of each node or cluster, in a fixed number of places.
 
-A summary has a fixed number of places, in order of falling count. A label without one takes the
-last, and inherits its count. So a count is an upper bound on a label's events, and `sure`, which
-leaves out what was inherited, is a lower bound. A label with more than its share of the places'
-total is always listed.
+Places are in order of falling count. As in Space-Saving (Metwally et al. 2005), a label without
+one takes the last and inherits its count, c. It does so only with a chance of 1 / (c + 1) (Ben
+Basat et al. 2017), or a long tail of rare labels would keep sweeping out all but the commonest.
+`sure` leaves out what was inherited, and so is a lower bound on a label's events.
 """
 
 from typing import NamedTuple
@@ -11,16 +11,29 @@ from typing import NamedTuple
 import numpy as np
 
 from streamxml.compiled.arena import Extent
+from streamxml.compiled.hashing import random_below
 from streamxml.compiled.jit import kernel, routine
 from streamxml.compiled.maths import log
-from streamxml.compiled.types import Flags, Ids, Ints, Longs, Records, f32, i64, record
+from streamxml.compiled.types import (
+    Flags,
+    Floats,
+    Ids,
+    Ints,
+    Keys,
+    Longs,
+    Records,
+    f32,
+    i64,
+    record,
+    u64,
+)
 from streamxml.learners.base import Space
+from streamxml.learners.batch import Batch, consider, propose_best
 
 _TOTALS = record(events=np.int32, mass=np.int32, size=np.int32)
 """Events counted, their labels, and places in use."""
 _HORIZON = 1 << 16
 """Events at which all of a summary's counts halve, so that it follows a drift."""
-_PRIOR = f32(0.2)
 
 
 class Summaries(NamedTuple):
@@ -30,6 +43,24 @@ class Summaries(NamedTuple):
     counts: Ints
     sure: Ints
     used: Longs
+    random: Keys
+
+
+class Mixture(NamedTuple):
+    """Working space for a weighted mean of several summaries."""
+
+    shares: Floats
+    """By label, and 0 between rows."""
+    touched: Ids
+    packed: Longs
+
+
+def make_mixture(space: Space) -> Mixture:
+    return Mixture(
+        space.scratch(np.float32, per=space.labels),
+        space.scratch(np.uint32, 2, per=space.labels).reshape(-1),
+        space.scratch(np.int64, per=space.labels),
+    )
 
 
 def make_summaries(space: Space, places: int, owners: Extent) -> Summaries:
@@ -39,7 +70,14 @@ def make_summaries(space: Space, places: int, owners: Extent) -> Summaries:
         space.array("summaries.counts", np.int32, places, per=owners),
         space.array("summaries.sure", np.int32, places, per=owners),
         owners.used,
+        space.random("summaries.random"),
     )
+
+
+@routine
+def log_odds(share: float) -> float:
+    """Return the log odds of a share, kept finite at both ends."""
+    return log((share + f32(0.001)) / (f32(1.05) - share))
 
 
 @routine
@@ -68,19 +106,49 @@ def covered(summaries: Summaries, owner: int, places: int) -> int:
 
 
 @routine
-def log_odds(count: float, events: float) -> float:
-    """Return the log odds of a label that came with `count` of so many events."""
-    return log((f32(count) + _PRIOR) / (max(f32(events) - f32(count), f32(0)) + f32(2)))
+def pour(mixture: Mixture, summaries: Summaries, owner: int, weight: float, size: int) -> int:
+    """Add each label's share of the owner's events to a mixture of `size` labels. Count them."""
+    totals, count = summaries.totals[owner], u64(size)
+    scale = weight / f32(max(totals.events, 1))
+    for place in range(totals.size):
+        label = summaries.labels[owner, place]
+        # The tiny floor marks a label as touched, without a branch.
+        mixture.touched[count] = label
+        count += u64(mixture.shares[label] == 0)
+        mixture.shares[label] += scale * f32(summaries.sure[owner, place]) + f32(1e-20)
+    return i64(count)
 
 
 @routine
-def observe(summaries: Summaries, owner: int, marks: Records) -> None:
-    """Count an event with these labels."""
+def serve(mixture: Mixture, size: int, batch: Batch, i: int, wanted: int, column: int) -> int:
+    """Propose a mixture's best labels, write every candidate's log odds, and empty the mixture.
+
+    Return how many were proposed. They are at the front of `packed`.
+    """
+    row, count = batch.rows[i], 0
+    for label in mixture.touched[:size]:
+        count = consider(batch, row, mixture.packed, count, label, mixture.shares[label])
+    count = propose_best(batch, i, mixture.packed, count, max(wanted, batch.depth))
+    for position in range(row.size):
+        share = mixture.shares[batch.candidates[i, position]]
+        batch.signals[i, position, column] = log_odds(share)
+    for label in mixture.touched[:size]:
+        mixture.shares[label] = 0
+    return count
+
+
+@routine
+def observe(summaries: Summaries, owner: int, marks: Records, places: int) -> int:
+    """Count an event with these labels. Return how many were in the first `places`."""
+    hits = 0
     totals = summaries.totals[owner]
     labels, counts, sure = summaries.labels[owner], summaries.counts[owner], summaries.sure[owner]
     for mark in marks:
         place = _place_of(summaries, owner, mark.label)
+        hits += 0 <= place < places
         if place < 0:
+            if random_below(summaries.random, counts[len(counts) - 1] + 1):
+                continue
             totals.size = min(totals.size + 1, len(labels))
             place = totals.size - 1
             sure[place] = 0
@@ -99,6 +167,7 @@ def observe(summaries: Summaries, owner: int, marks: Records) -> None:
         for place in range(totals.size):
             counts[place] >>= 1
             sure[place] >>= 1
+    return hits
 
 
 @kernel

@@ -79,9 +79,7 @@ def _key(owner: int, feature: int) -> int:
 @routine
 def _home(weights: Weights, key: int) -> int:
     """Return a key's bucket, which can only move up as the table grows."""
-    scattered = key * _SCATTER
-    scattered = (scattered ^ scattered >> _HALF) * _SCATTER
-    return (scattered >> _HALF) * u64(weights.used[0]) >> _HALF
+    return (key * _SCATTER >> _HALF) * u64(weights.used[0]) >> _HALF
 
 
 @routine
@@ -112,7 +110,7 @@ def update(
     rate: float,
     add: bool,
 ) -> float:
-    """Take an AdaGrad step, with `add` also where there is no weight. Return the margin's change."""
+    """Take an AdaGrad step, with `add` also on missing weights. Return the margin's change."""
     if weights.count[0] > _MEAN_LOAD * weights.used[0] and weights.used[0] < len(weights.buckets):
         _grow(weights)
     change = f32(0)
