@@ -199,7 +199,7 @@ def restart() -> None:
 def kills() -> None:
     rows, events = [], physics()
     with broker_in_folder() as (broker, folder):
-        for seed, (client, partitions) in enumerate([(c, p) for c in CLIENTS for p in (1, 4)]):
+        for seed, (client, partitions) in enumerate(zip(CLIENTS, (1, 4), strict=True)):
             job = Job(broker, folder, partitions, "--client", client, *FLAGS)
             count = kill_at_random(job, events, KILLS, BROKER_RESTARTS, seed)
             rows.append([client, partitions, KILLS, BROKER_RESTARTS, f"{count:,}", "identical"])

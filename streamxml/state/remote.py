@@ -20,7 +20,7 @@ class Remote:
         import fsspec
 
         try:
-            self._fs, self._root = fsspec.url_to_fs(url, **options)
+            self._fs, self._root = fsspec.url_to_fs(url, use_listings_cache=False, **options)
         except (ImportError, ValueError, TypeError) as error:
             raise SettingsError(
                 f"cannot open the snapshot store: {error} (S3 needs streamxml's `s3` extra)"
@@ -32,7 +32,6 @@ class Remote:
     def versions(self) -> list[tuple[str, str]]:
         """Return each snapshot's name and a tag that changes with its content, newest first."""
         with self._reaching():
-            self._fs.invalidate_cache()
             try:
                 entries = self._fs.ls(self._root, detail=True)
             except FileNotFoundError:

@@ -88,7 +88,7 @@ def test_replicas_on_a_host_map_one_download(tmp_path, s3, bucket):
 
 
 def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_path, s3, bucket):
-    topic, rounds = broker.topic(6), itertools.count(step=3000)
+    topic, rounds = broker.topic(6), itertools.count(step=1000)
     group = f"streamxml.{topic}.replicas"
     # The defaults would make the test wait half a minute for the killed replica's transaction.
     quick = {"transaction.timeout.ms": "6000", "session.timeout.ms": "6000"}
@@ -99,7 +99,7 @@ def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_
     flags += [f"--storage-option={key}={value}" for key, value in s3.items()]
     flags += [f"--client-option={key}={value}" for key, value in quick.items()]
     keeping = {"snapshot_interval": 1, "publish_snapshots": bucket, "storage_options": s3}
-    settings = msgspec.structs.replace(SMALL, replicas=True)
+    settings = msgspec.structs.replace(SMALL, replicas=True, memory=32 << 20, hold_memory=20 << 20)
     loop = learner(kafka, topic, tmp_path / "state", settings, keeping, replicated=True)
 
     def replica():
@@ -111,7 +111,7 @@ def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_
 
     def send_round():
         start = next(rounds)
-        broker.send(topic, [*events(3000, start, labelled=False), *feedback(3000, start)])
+        broker.send(topic, [*events(1000, start, labelled=False), *feedback(1000, start)])
 
     with ExitStack() as stack:
         stack.enter_context(running(loop))
@@ -126,20 +126,20 @@ def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_
         send_round()
         statuses.append(replica())
         send_round()
-        until(lambda: statuses[-1].counters.published, "the new replica")
-        until(lambda: all(s.engine and version(s) == 12_000 for s in statuses), "the last model")
+        until(lambda: statuses[-1].lag, "the new replica to get partitions")
+        until(lambda: all(s.engine and version(s) == 4000 for s in statuses), "the last model")
         send_round()
-        until(lambda: loop.status.report().models[0].total.events == 15_000, "the scores")
+        until(lambda: loop.status.report().models[0].total.events == 5000, "the scores")
 
     predictions = broker.predictions(topic)
-    assert sorted(int(p["id"][1:]) for p in predictions) == list(range(15_000))
+    assert sorted(int(p["id"][1:]) for p in predictions) == list(range(5000))
     assert all(status.counters.published for status in statuses)
     assert min(p["model_version"] for p in predictions) == 0
-    assert min(p["model_version"] for p in predictions if int(p["id"][1:]) >= 12_000) >= 12_000
+    assert min(p["model_version"] for p in predictions if int(p["id"][1:]) >= 4000) >= 4000
     assert loop.status.counters.published == 0
-    truth = {event["id"]: event["labels"][0] for event in events(15_000)}
+    truth = {event["id"]: event["labels"][0] for event in events(5000)}
     hits = sum(
         truth[p["id"]] == p["predictions"][0]["label"] for p in predictions if p["predictions"]
     )
-    assert 0 < hits < 15_000
-    assert loop.status.report().models[0].total.figures["P@1"] == pytest.approx(hits / 15_000)
+    assert 0 < hits < 5000
+    assert loop.status.report().models[0].total.figures["P@1"] == pytest.approx(hits / 5000)

@@ -105,7 +105,7 @@ def test_a_forked_save_holds_the_model_as_it_was_at_the_fork(tmp_path):
     ("model", "named"),
     [
         (ModelSettings(name="popularity"), "popularity"),
-        (ModelSettings(name="fast", options={"sparse-index.row_size": 8}), "sparse-index"),
+        (ModelSettings(name="fast", options={"sparse-index.row_size": 64}), "sparse-index"),
     ],
 )
 def test_changed_settings_are_named(tmp_path, model, named):
