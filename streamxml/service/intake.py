@@ -8,7 +8,7 @@ import msgspec
 from streamxml.engine.messages import Input, LabelCommand, Served, Tombstone
 from streamxml.errors import InputError
 from streamxml.events.decoder import Decoder, key_id
-from streamxml.transport.base import Batch, Kind, Record
+from streamxml.transport.base import MAX_KEY_BYTES, Batch, Kind, Record
 
 log = logging.getLogger(__name__)
 
@@ -33,6 +33,8 @@ def decode(batch: Batch, decoder: Decoder) -> tuple[Batch, list[Input], list[Ref
     event, is_event = decoder.decode, batch.kind is Kind.EVENTS
     for record in batch.records:
         try:
+            if record.key and len(record.key) > MAX_KEY_BYTES:
+                raise InputError(f"the key is longer than the limit of {MAX_KEY_BYTES:,} bytes")
             if not is_event:
                 inputs.append(_message(record, batch.kind))
             elif record.value is None:

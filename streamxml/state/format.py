@@ -10,7 +10,7 @@ import struct
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, BinaryIO
+from typing import Annotated, BinaryIO
 
 import msgspec
 import numpy as np
@@ -29,9 +29,6 @@ NUMERIC_KINDS = "biuf"
 _ZEROS = bytes(CHUNK_BYTES)
 _Size = Annotated[int, msgspec.Meta(ge=0)]
 
-MIGRATIONS: dict[int, Callable[[dict[str, Any]], dict[str, Any]]] = {}
-"""Version n to the function that turns its manifest into one of version n + 1."""
-
 
 class DamagedSnapshot(StateError):
     """The file is not a whole snapshot. An older one may be."""
@@ -48,6 +45,12 @@ class Manifest(msgspec.Struct, frozen=True):
     created: float
     checkpoint: Checkpoint
     sections: dict[str, Section]
+
+
+Contents = tuple[Manifest, dict[str, np.ndarray]]
+
+MIGRATIONS: dict[int, Callable[[Contents], Contents]] = {}
+"""Version n to the function that turns its contents into those of version n + 1."""
 
 
 def write(
@@ -82,15 +85,18 @@ def _write_sparse(file: BinaryIO, data: memoryview) -> int:
 def read_manifest(path: Path) -> Manifest:
     """Return the manifest alone, without checking the arrays."""
     with _refusing(path):
-        return _manifest(_map(path))
+        return _manifest(_map(path))[0]
 
 
-def read(path: Path) -> tuple[Manifest, dict[str, np.ndarray]]:
+def read(path: Path) -> Contents:
     """Return the manifest and the checked arrays, as copy-on-write mappings of the file."""
     with _refusing(path):
         data = _map(path)
-        manifest = _manifest(data)
-        return manifest, {name: _array(data, name, at) for name, at in manifest.sections.items()}
+        manifest, version = _manifest(data)
+        contents = manifest, {n: _array(data, n, at) for n, at in manifest.sections.items()}
+        for step in range(version, VERSION):
+            contents = MIGRATIONS[step](contents)
+        return contents
 
 
 @contextmanager
@@ -112,7 +118,8 @@ def _map(path: Path) -> memoryview:
         return memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY))
 
 
-def _manifest(data: memoryview) -> Manifest:
+def _manifest(data: memoryview) -> tuple[Manifest, int]:
+    """Return the manifest, and the version of the format."""
     magic, version, checksum, offset, length = PREAMBLE.unpack_from(data)
     if magic != MAGIC:
         raise ValueError("it does not start like a snapshot")
@@ -120,12 +127,9 @@ def _manifest(data: memoryview) -> Manifest:
         raise ValueError(f"it has {len(data):,} bytes and should have {offset + length:,}")
     if crc32c(data[offset:]) != checksum:
         raise ValueError("its manifest fails its checksum")
-    fields = msgspec.json.decode(data[offset:])
-    while version in MIGRATIONS:
-        fields, version = MIGRATIONS[version](fields), version + 1
-    if version != VERSION:
+    if version != VERSION and version not in MIGRATIONS:
         raise StateError(f"it has format {version}, and this streamxml reads format {VERSION}")
-    return msgspec.convert(fields, Manifest)
+    return msgspec.json.decode(data[offset:], type=Manifest), version
 
 
 def _array(data: memoryview, name: str, section: Section) -> np.ndarray:

@@ -56,7 +56,14 @@ def load_file(
         meta = json.loads(arrays.pop(ENGINE_SECTION).tobytes())
     except (KeyError, ValueError) as error:
         raise format.DamagedSnapshot(f"the snapshot {path} holds no engine") from error
-    return Engine.from_state(meta, arrays, settings=settings, frozen=frozen), manifest
+    engine = Engine.from_state(meta, arrays, settings=settings, frozen=frozen)
+    saved, now = meta["settings"]["model"], msgspec.to_builtins(engine.settings.model)
+    for name in ("seed", "tail", "options"):
+        if saved[name] != now[name]:
+            log.warning(
+                "the model was saved with %s %s, and now has %s", name, saved[name], now[name]
+            )
+    return engine, manifest
 
 
 class Store:

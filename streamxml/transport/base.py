@@ -9,6 +9,9 @@ import msgspec
 from streamxml.errors import StreamxmlError
 from streamxml.state.checkpoint import Checkpoint, Position
 
+MAX_KEY_BYTES = 16_000
+"""A key is sent again with the prediction or the dead letter, and must leave room for them."""
+
 Headers = Sequence[tuple[str, bytes | None]]
 
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from streamxml.transport.base import Batch, Headers, Record
+from streamxml.transport.base import MAX_KEY_BYTES, Batch, Headers, Record
 from streamxml.transport.client import Client, Message, split
 from streamxml.transport.connection import ensure_topic
 from streamxml.transport.settings import TopicSettings
@@ -14,6 +14,7 @@ TRANSACTION_LINGER_MS = 100
 DEAD_LETTER_BYTES = 900_000
 CARRIED_BYTES = 64_000
 """With DEAD_LETTER_BYTES, keeps every record that we send under Kafka's default limit."""
+HEADER_OVERHEAD_BYTES = 8
 REASON_CHARACTERS = 2000
 
 
@@ -55,7 +56,7 @@ class Outbox:
         if len(value) > DEAD_LETTER_BYTES:
             headers.append(("streamxml.truncated-from", str(len(value)).encode()))
         self._begin()
-        message = (record.key, value[:DEAD_LETTER_BYTES], headers)
+        message = (record.key and record.key[:MAX_KEY_BYTES], value[:DEAD_LETTER_BYTES], headers)
         self._client.send(self._settings.dead_letter_topic, None, [message])
 
     def commit(self, offsets: Mapping[str, int], owner: str = "") -> None:
@@ -79,7 +80,7 @@ def _carried(headers: Headers) -> Headers:
     """Return the headers that fit beside a prediction or a dead letter."""
     kept, room = [], CARRIED_BYTES
     for name, value in headers:
-        if (size := len(name) + len(value or b"")) <= room:
+        if (size := len(name.encode()) + len(value or b"") + HEADER_OVERHEAD_BYTES) <= room:
             kept.append((name, value))
             room -= size
     return kept

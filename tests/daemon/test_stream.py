@@ -58,9 +58,11 @@ def test_bad_records_become_dead_letters_and_leave_the_model_alone():
 
 def test_a_dead_letter_too_large_for_kafka_is_cut_and_says_so():
     log = filled([b"x" * 2_000_000])
+    log.append("t/0", b'{"id": 1, "text": "fine"}', key=b"k" * 1_000_000)
     drain(log.connect, "t")
-    [letter] = log.read("t.dead-letter")
-    assert len(letter.value) < 1_000_000
+    letter, long_key = log.read("t.dead-letter")
+    assert len(letter.value) + len(long_key.key) < 1_000_000
+    assert b"the key is longer" in dict(long_key.headers)["streamxml.reason"]
     assert dict(letter.headers)["streamxml.truncated-from"] == b"2000000"
 
 

@@ -43,14 +43,16 @@ def contents(arrays):
     return {name: (array.dtype, array.shape, array.tobytes()) for name, array in arrays.items()}
 
 
-def rewrite(path, change, version=format.VERSION):
+def rewrite(path, change):
     """Change the manifest, and make its checksum right again."""
     data = path.read_bytes()
     offset = format.PREAMBLE.unpack_from(data)[3]
     fields = json.loads(data[offset:])
     change(fields)
     manifest = json.dumps(fields).encode()
-    preamble = format.PREAMBLE.pack(format.MAGIC, version, crc32c(manifest), offset, len(manifest))
+    preamble = format.PREAMBLE.pack(
+        format.MAGIC, format.VERSION, crc32c(manifest), offset, len(manifest)
+    )
     path.write_bytes(preamble + data[len(preamble) : offset] + manifest)
 
 
@@ -116,9 +118,9 @@ def test_a_later_format_is_named_and_not_taken_for_damage(path):
 
 
 def test_an_earlier_format_is_migrated(path, monkeypatch):
-    written(path, {"a": np.ones(3)})
-    rewrite(path, lambda fields: fields.update(parts=fields.pop("sections")), format.VERSION - 1)
+    written(path, {"old": np.ones(3)})
     monkeypatch.setitem(
-        format.MIGRATIONS, format.VERSION - 1, lambda old: old | {"sections": old["parts"]}
+        format.MIGRATIONS, format.VERSION, lambda was: (was[0], {"new": was[1]["old"] * 2})
     )
-    assert format.read(path)[1]["a"].tolist() == [1, 1, 1]
+    monkeypatch.setattr(format, "VERSION", format.VERSION + 1)
+    assert format.read(path)[1]["new"].tolist() == [2, 2, 2]

@@ -101,17 +101,19 @@ def test_a_forked_save_holds_the_model_as_it_was_at_the_fork(tmp_path):
     assert fingerprint(store.load(number=2)[0]) == then != fingerprint(engine)
 
 
-@pytest.mark.parametrize(
-    ("model", "named"),
-    [
-        (ModelSettings(name="popularity"), "popularity"),
-        (ModelSettings(name="fast", options={"sparse-index.row_size": 64}), "sparse-index"),
-    ],
-)
-def test_changed_settings_are_named(tmp_path, model, named):
+def test_changed_settings_are_named(tmp_path, caplog):
+    def load(**model):
+        return store.load(msgspec.structs.replace(SMALL, model=ModelSettings(**model)))[0]
+
     store, _ = store_of(tmp_path, 2)
-    with pytest.raises(StateError, match=named):
-        store.load(msgspec.structs.replace(SMALL, model=model))
+    with pytest.raises(StateError, match="is fast, not popularity"):
+        load(name="popularity")
+    with pytest.raises(StateError, match="saved model"):
+        load(name="fast", sources=("popularity",))
+    assert load(name="fast").learned == 200
+    assert not caplog.records
+    assert load(name="fast", seed=9).learned == 200
+    assert "saved with seed 0, and now has 9" in caplog.text
 
 
 def test_a_rollback_keeps_the_newest_positions_and_every_label_command(tmp_path):
