@@ -21,6 +21,7 @@ from streamxml.learners.clusters import Limit, Width
 _MEMBERS = 128
 _ROSTER = record(size=np.int32, turn=np.int32, members=(np.uint32, _MEMBERS))
 """A cluster's members, and whose turn it is to give way."""
+_MEMBER = record(ticket=np.int64, cluster=np.int64)
 _AHEAD = 2
 
 
@@ -31,8 +32,10 @@ class _State(NamedTuple):
     rosters: Records
     places: Floats
     """By member: its embedding, of unit length."""
-    tickets: Longs
-    members: Longs
+    members: Records
+    used: Longs
+    turn: Longs
+    evicted: Longs
     found: Longs
     voters: Records
     probes: int
@@ -62,8 +65,10 @@ class Neighbors(base.Learner):
             examples.make_ballot(space, settings.proposals),
             space.array("rosters", _ROSTER, per=pool),
             space.array("places", np.float32, settings.width, per=members),
-            space.array("tickets", np.int64, per=members),
+            space.array("members", _MEMBER, per=members),
             members.used,
+            space.array("turn", np.int64, 1),
+            space.evicted,
             space.scratch(np.int64, settings.probes * _MEMBERS),
             space.scratch(examples.VOTER, settings.voters),
             settings.probes,
@@ -98,7 +103,7 @@ def _list_voters(state: _State, probes: int) -> int:
         roster = state.rosters[item_of(entry)]
         for j in range(roster.size):
             state.found[size] = roster.members[j]
-            size += examples.is_kept(state.examples, state.tickets[roster.members[j]])
+            size += examples.is_kept(state.examples, state.members[roster.members[j]].ticket)
     scale, best = f32(1) / clusters.length(point), f32(-1)
     for j in range(size):
         ahead = state.places[state.found[min(j + _AHEAD, size - 1)]]
@@ -111,7 +116,7 @@ def _list_voters(state: _State, probes: int) -> int:
     for j in range(count):
         voter = state.voters[j]
         voter.ticket, voter.closeness = (
-            state.tickets[item_of(state.found[j])],
+            state.members[item_of(state.found[j])].ticket,
             score_of(state.found[j]),
         )
         voter.weight = exp(clusters.SHARPNESS * (voter.closeness - best))
@@ -120,18 +125,31 @@ def _list_voters(state: _State, probes: int) -> int:
 
 @routine
 def _enrol(state: _State, cluster: int, ticket: int) -> None:
-    """Add the joined row to its cluster, in the place of the oldest member if there is no room."""
+    """Add the joined row to its cluster. In a full one, members give way in turn."""
     roster = state.rosters[cluster]
-    if roster.size < _MEMBERS and state.members[0] < len(state.tickets):
-        member = state.members[0]
+    if roster.size == _MEMBERS:
+        member = i64(roster.members[roster.turn])
+        roster.turn = (roster.turn + 1) % _MEMBERS
+    else:
+        member = _recruit(state)
         roster.members[roster.size] = member
         roster.size += 1
-        state.members[0] += 1
-    elif roster.size:
-        member = i64(roster.members[roster.turn])
-        roster.turn = (roster.turn + 1) % roster.size
-    else:
-        return
-    state.tickets[member] = ticket
+    state.members[member].ticket, state.members[member].cluster = ticket, cluster
     clear(state.places[member])
     add_scaled(state.places[member], f32(1), state.clusters.point)
+
+
+@routine
+def _recruit(state: _State) -> int:
+    """Return the number for a new member. When all are in use, they are taken over in turn."""
+    if state.used[0] < len(state.members):
+        state.used[0] += 1
+        return state.used[0] - 1
+    member = state.turn[0] = (state.turn[0] + 1) % state.used[0]
+    roster = state.rosters[state.members[member].cluster]
+    roster.size -= 1
+    for j in range(roster.size):
+        if roster.members[j] == member:
+            roster.members[j] = roster.members[roster.size]
+    state.evicted[0] += 1
+    return member

@@ -34,6 +34,8 @@ _PATIENCE = 8
 """Events that a node sees before it gets children."""
 _PENALTY = f32(3.5)
 """Over a node's label mass, what the recall bound takes off for a small sample."""
+_RECENCY = f32(3)
+"""Above 1, a running mean leans to later events, and forgets how a young parent did."""
 _BALANCE = f32(0.3)
 """How much a router favours the smaller child."""
 _BIAS_RATE = f32(0.1)
@@ -91,7 +93,7 @@ class RecallTree(base.Learner):
         scorers: bool = True
         """Without scorers, labels rank by their share of the node's events."""
         rate: base.Rate = 1.0
-        router_rate: base.Rate = 1.0
+        router_rate: base.Rate = 0.7
 
     signals = 2
 
@@ -220,8 +222,8 @@ def _learn_path(
         node, totals = state.nodes[number], state.summaries.totals[number]
         if row.mode == LEARN:
             here = summaries.observe(state.summaries, number, marks, breadth)
-            surprise = f32(above) - node.parent_recall * f32(len(marks))
-            node.parent_recall += surprise / f32(totals.mass)
+            pace = min(_RECENCY * f32(len(marks)) / f32(totals.mass), f32(1))
+            node.parent_recall += pace * (f32(above) / f32(len(marks)) - node.parent_recall)
             above = here
         if node.children == 0:
             mixed = totals.size > len(marks) and totals.events >= _PATIENCE
@@ -243,8 +245,9 @@ def _teach_router(state: _State, batch: Batch, row: Record, number: int, margin:
     """Step towards the child whose entropy grows less. Return the change of the margin."""
     node, marks = state.nodes[number], truths(batch, row)
     left = i64(node.children)
-    go_right = _entropy_cost(state, left + 1, marks) < _entropy_cost(state, left, marks)
-    error = f32(go_right) - sigmoid(margin)
+    saving = _entropy_cost(state, left, marks) - _entropy_cost(state, left + 1, marks)
+    # Where little is at stake, as for a new label, the event goes with those that look like it.
+    error = (f32(saving > 0) - sigmoid(margin)) * min(abs(saving), f32(1))
     if abs(error) < _NEGLIGIBLE:
         return f32(0)
     node.squares += error * error
