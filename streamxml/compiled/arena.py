@@ -128,6 +128,7 @@ class Arena:
 
     def array(self, name: str, dtype: DTypeLike, *shape: int, per: Extent | None = None) -> Array:
         """Return saved state of this shape, or with `per` one row of this shape per member."""
+        assert name not in self._state, f"two arrays are named {name}"
         array = self.scratch(dtype, *shape, per=per)
         if self._saved is not None:
             live = _live(array, per)

@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
-_OPTIONS = {"_nrt": False, "error_model": "numpy"}
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ROOT = Path(__file__).resolve().parents[2]
 _IMPORT = re.compile(r"^from (streamxml[\w.]*) import (\w+)?", re.MULTILINE)
 
@@ -30,7 +30,7 @@ def kernel(function: Function) -> Function:
     # numba notices a change to the kernel's own file only. The cache goes by qualified name, so a
     # digest there keeps it from serving old copies of the routines that other files contribute.
     function.__qualname__ += f"_{_digest(function.__module__)}"
-    compiled = numba.njit(nogil=True, no_cfunc_wrapper=True, **_OPTIONS)(function)
+    compiled = numba.njit(nogil=True, **_OPTIONS)(function)
     try:
         compiled.enable_caching()
     except RuntimeError:

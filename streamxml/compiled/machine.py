@@ -4,6 +4,7 @@ LLVM maps a vector onto whatever registers the processor has. Vectors add, subtr
 divide with each other and with scalars.
 """
 
+import itertools
 import operator
 from typing import Any
 
@@ -132,6 +133,31 @@ def prefetch(_: Any, array: Any, index: Any) -> Any:
         _call(call[1], "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
 
     return types.void(array, index), generate
+
+
+@_instruction
+def add_four(_: Any, array: Any, index: Any, values: Any, scales: Any) -> Any:
+    """Add `values * scales`, four float32 each, to the first four fields of `array[index]`."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        four = ir.VectorType(ir.FloatType(), 4)
+        factors = [ir.Constant(four, None)] * 2
+        for side, lane in itertools.product(range(2), range(4)):
+            value = builder.extract_value(args[2 + side], lane)
+            factors[side] = builder.insert_element(factors[side], value, _INT(lane))
+        address = builder.bitcast(_address(context, builder, signature, args), four.as_pointer())
+        sums = builder.fadd(builder.load(address, align=4), builder.fmul(*factors))
+        builder.store(sums, address, align=4)
+
+    floats = types.UniTuple(types.float32, 4)
+    return types.void(array, index, floats, floats), generate
+
+
+@_instruction
+def lowest_bit(_: Any, mask: Any) -> Any:
+    """Return the position of the lowest set bit of a uint64 that is not 0."""
+    defined = cgutils.true_bit
+    return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(*args, defined)
 
 
 @_instruction

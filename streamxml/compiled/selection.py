@@ -1,15 +1,16 @@
 """Picking the best few of many scored items.
 
 A score and an item's number are packed in one integer that sorts by score, and among equal scores
-puts the lower number first. Selection then needs no branch that a processor could mispredict.
+puts the lower number first.
 """
 
 import numpy as np
 
 from streamxml.compiled.jit import routine
-from streamxml.compiled.machine import bits_float, float_bits
+from streamxml.compiled.machine import bits_float, float_bits, lowest_bit
 from streamxml.compiled.types import Longs, f32, i64, u32, u64
 
+_SCORE_ROUNDS = 12
 _LOW = 0xFFFFFFFF
 _MAGNITUDE = 0x7FFFFFFF
 
@@ -33,27 +34,46 @@ def score_of(packed: int) -> float:
 
 @routine
 def select(packed: Longs, size: int, wanted: int) -> int:
-    """Move the best `wanted` of `packed[:size]`, all distinct, to the front. Return how many."""
-    low, high = i64(0), i64(size)
-    while low < wanted < high:
-        a, b, c = packed[u64(low)], packed[u64((low + high) >> 1)], packed[u64(high - 1)]
-        # Few are usually wanted, so lean towards a high pivot while there is much to discard.
-        lean = high - low > 4 * (wanted - low)
-        pivot = max(a, b, c) if lean else max(min(a, b), min(max(a, b), c))
-        split = low
-        for at in range(low, high):
-            value = packed[u64(at)]
-            packed[u64(at)] = packed[u64(split)]
-            packed[u64(split)] = value
-            split += value >= pivot
-        if split == high:
-            sort(packed[low:], high - low)
-            break
-        if split > wanted:
-            high = split
-        else:
-            low = split
-    return min(i64(size), i64(wanted))
+    """Move the best `wanted` of `packed[:size]`, all distinct, to the front. Return how many.
+
+    It bisects for the threshold that `wanted` items reach. Counting them is vector work, and
+    several times cheaper than the data-dependent moves of quickselect.
+    """
+    size, wanted = i64(size), i64(wanted)
+    if size <= wanted or wanted == 0:
+        return min(size, wanted)
+    low = high = packed[0]
+    for at in range(size):
+        low, high = min(low, packed[u64(at)]), max(high, packed[u64(at)])
+    high, rounds = high + 1, 0
+    while size > wanted:
+        # Halve the range of scores at first, and then that of the integers, which settles ties.
+        middle = pack(f32(0.5) * (score_of(low) + score_of(high)), 0)
+        if rounds >= _SCORE_ROUNDS or not low < middle < high:
+            middle = (low >> 1) + (high >> 1) + (low & high & 1)
+        count = 0
+        for at in range(size):
+            count += packed[u64(at)] >= middle
+        low, high = (middle, high) if count >= wanted else (low, middle)
+        if count == wanted or wanted < count <= min(size // 4, 2 * wanted):
+            _move_forward(packed, size, middle)
+            size = count
+        rounds += 1
+    return wanted
+
+
+@routine
+def _move_forward(packed: Longs, size: int, threshold: int) -> None:
+    front = u64(0)
+    for start in range(0, size, 64):
+        mask = u64(0)
+        for j in range(min(64, size - start)):
+            mask |= u64(packed[u64(start + j)] >= threshold) << u64(j)
+        while mask:
+            at = u64(start) + lowest_bit(mask)
+            packed[front], packed[at] = packed[at], packed[front]
+            front += u64(1)
+            mask &= mask - u64(1)
 
 
 @routine

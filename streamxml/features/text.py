@@ -4,6 +4,7 @@ ASCII goes straight to the compiled reader. Other text is first folded with the 
 Unicode tables, after which the reader needs none of its own.
 """
 
+import re
 import unicodedata
 
 import numpy as np
@@ -30,6 +31,8 @@ _UNSPACED = (
     (0xAC00, 0xD7AF),  # Hangul, where particles join the word
     (0x20000, 0x3FFFF),  # rarer Han
 )
+_NOT_ASCII = re.compile(r"[^\0-\x7f][^\0-\x7f]{0,255}")
+"""A bounded run, since normalising a long one of combining marks takes quadratic time."""
 _ACCENTS = dict.fromkeys(range(0x0300, 0x0370))
 _VARIATION_SELECTORS = range(0xFE00, 0xFE10)
 _MOST_REMEMBERED = 1 << 15
@@ -81,7 +84,11 @@ _FOLDING = _Folding()
 
 def fold(text: str) -> str:
     """Return text without differences of Unicode form, accent or case outside ASCII."""
-    return text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_FOLDING)
+    return text if text.isascii() else _NOT_ASCII.sub(_fold_run, text)
+
+
+def _fold_run(run: re.Match[str]) -> str:
+    return unicodedata.normalize("NFKC", run[0]).translate(_FOLDING)
 
 
 @routine

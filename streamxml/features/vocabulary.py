@@ -7,7 +7,7 @@ import numpy as np
 
 from streamxml.compiled import table
 from streamxml.compiled.arena import Arena, Extent, lazy_zeros
-from streamxml.compiled.hashing import combine, end_of_string, hash_bytes
+from streamxml.compiled.hashing import combine, end_of_string, hash_bytes, mix
 from streamxml.compiled.jit import routine
 from streamxml.compiled.machine import prefetch
 from streamxml.compiled.maths import log
@@ -23,6 +23,8 @@ _TERMS_PER_WORD = 3
 _LARGEST_LOG_RATIO = 2.5
 """A value counts as at most e to this power times its feature's typical one."""
 _SCALE_MEMORY = 1000
+_MOST_SIGNATURES = 16
+_SIGNATURE_WEIGHT = f32(0.3)
 
 
 class FeatureSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -32,8 +34,8 @@ class FeatureSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The weight of a word's first five letters."""
     lead: Annotated[int, msgspec.Meta(ge=1)] = 24
     """How many words at the start of a text get pairs and prefixes."""
-    decay: float = 0.0
-    idf: float = 1.0
+    signatures: Annotated[int, msgspec.Meta(ge=0, le=_MOST_SIGNATURES)] = 4
+    """Terms that each stand for a few of the event's words, so similar events share some."""
 
 
 class Vocabulary(NamedTuple):
@@ -42,12 +44,11 @@ class Vocabulary(NamedTuple):
     pairs: float
     prefixes: float
     lead: int
-    decay: float
-    idf: float
+    signatures: int
 
 
 class Workbench(NamedTuple):
-    """Space for one event's terms: its distinct words, features, pairs and prefixes."""
+    """Space for one event's terms: its distinct words, features, pairs and the like."""
 
     words: Records
     terms: Records
@@ -62,14 +63,13 @@ def make_vocabulary(arena: Arena, extent: Extent, settings: FeatureSettings) -> 
         f32(settings.pairs),
         f32(settings.prefixes),
         settings.lead,
-        f32(settings.decay),
-        f32(settings.idf),
+        settings.signatures,
     )
 
 
 def make_workbench(size: int) -> Workbench:
     """Return space for an event of at most this many words and named features."""
-    terms = size * _TERMS_PER_WORD
+    terms = size * _TERMS_PER_WORD + _MOST_SIGNATURES
     return Workbench(
         lazy_zeros((size,), WORD), lazy_zeros((terms,), _TERM), lazy_zeros((4 * terms,), np.int32)
     )
@@ -85,7 +85,7 @@ def gather(
     ends, and where the next event's names start.
     """
     mask = 1
-    while mask < 2 * (words * _TERMS_PER_WORD + len(values)):
+    while mask < 2 * (vocabulary.signatures + words * _TERMS_PER_WORD + len(values)):
         mask *= 2
     for slot in range(mask):
         bench.lookup[slot] = 0
@@ -101,7 +101,8 @@ def gather(
         at = stop + 1
     plain = named
     for i in range(words):
-        weight = f32(1) / (f32(1) + vocabulary.decay * log(f32(1) + f32(i) * f32(0.125)))
+        # A text tends to name its subject early.
+        weight = f32(1) / (f32(1) + f32(0.5) * log(f32(1) + f32(i) / f32(8)))
         plain = _note(vocabulary, bench, mask, plain, bench.words[i].key, 1.0, weight)
     size = plain
     for i in range(words):
@@ -115,7 +116,23 @@ def gather(
         if i and weight:
             key = combine(previous.stem, word.stem)
             size = _note(vocabulary, bench, mask, size, key, 1.0, weight)
+    for band in range(vocabulary.signatures if plain > 1 else 0):
+        key = _signature(bench.terms[:plain], band)
+        size = _note(vocabulary, bench, mask, size, key, 1.0, _SIGNATURE_WEIGHT)
     return named, plain, size, at
+
+
+@routine
+def _signature(terms: Records, band: int) -> int:
+    """Return a MinHash band: the key of the first two or three terms in one random order."""
+    first = second = third = ~u64(0)
+    salt = mix(band) | u64(1)
+    for term in terms:
+        rank = term.key * salt
+        third = min(third, max(second, rank))
+        second = min(second, max(first, rank))
+        first = min(first, rank)
+    return combine(combine(first, second), third if band & 1 else u64(0))
 
 
 @routine
@@ -162,7 +179,7 @@ def weigh(
     for term in terms:
         term.number = table.find(vocabulary.table, term.key)
         prefetch(vocabulary.usage, term.number)
-    rarest = log(f32(clock + 1)) + vocabulary.idf
+    rarest = log(f32(clock + 1)) + f32(1)
     size, plain_size, squares = 0, 0, f32(0)
     for i in range(len(terms)):
         term = terms[i]

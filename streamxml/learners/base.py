@@ -72,6 +72,8 @@ class Learner(ABC):
     Settings: ClassVar[type[Settings]] = Settings
     signals: ClassVar[int] = 1
     """Columns that it writes. The first is its score, best on the scale of a logit."""
+    anchors: ClassVar[bool] = False
+    """Whether a blender should start from its score. Without one such, it takes the first."""
     proposals: int = 0
     """The most candidates that it adds to a row, unless `Batch.depth` is larger."""
 
@@ -87,3 +89,6 @@ class Learner(ABC):
 
     def forget_features(self, gone: Flags) -> None:  # noqa: B027
         """Drop every mention of the features flagged here, whose numbers will be reused."""
+
+    def prune(self, threshold: float) -> None:  # noqa: B027
+        """Drop weights smaller than this, to make a compact copy for predicting."""

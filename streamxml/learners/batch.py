@@ -27,9 +27,11 @@ TRUE, REJECTED, KNOWN, ALLOWED, DENIED = (1 << bit for bit in range(5))
 
 NOWHERE = -1
 NAME_WORDS = 8
+_UNSCORED = f32(-6)
+"""The anchor's logit for a label that is proposed after its turn."""
 
 ROW = record(
-    # features[start:stop] is the vector, and its part before `plain` has no pairs or prefixes.
+    # features[start:stop] is the vector, and its part before `plain` is single words and features.
     start=np.uint64,
     plain=np.uint64,
     stop=np.uint64,
@@ -47,7 +49,7 @@ ROW = record(
     restricted=np.bool_,  # only labels marked ALLOWED may be predicted
     filtered=np.bool_,  # some label may not be predicted
     blank=np.bool_,  # the event has no word and no feature
-    clustered=np.bool_,  # the event is part of a run with the same label, as in a sorted import
+    typical=np.bool_,  # the row is like the events to come, so the head may learn from it
 )
 MARK = record(label=np.uint32, weight=np.float32, kind=np.uint8)
 NOTE = record(weight=np.float32, place=np.int16, kinds=np.uint8)
@@ -64,13 +66,15 @@ class Batch(NamedTuple):
     candidates: Ids
     """[row, position]"""
     signals: Floats
-    """[row, position, column]. A learner's columns are 0 where it wrote nothing."""
+    """[row, position, column]. Apart from the anchor, a column is 0 where nothing was written."""
     notes: Records
     """By label, for the open row only: its marks, and its position plus one."""
     retired: Bytes
     """By label."""
     depth: int
     """How many labels the caller wants. A learner proposes at least this many if it can."""
+    anchor: int
+    """The column with the best logit before the head corrects it."""
     softness: float
 
 
@@ -132,6 +136,7 @@ def propose(batch: Batch, i: int, label: int) -> int:
         batch.candidates[i, u64(row.size)] = label
         for column in range(batch.signals.shape[2]):
             batch.signals[i, u64(row.size), column] = 0
+        batch.signals[i, u64(row.size), batch.anchor] = _UNSCORED
         row.size += 1
         note.place = row.size
     return note.place - 1

@@ -24,6 +24,9 @@ from streamxml.learners.batch import (
 
 _MOST_SHARED = 7
 """A word leads to the first few labels that have it. Later ones are found by their other words."""
+_COMMON = 20
+"""A word leads nowhere once it is in about this many times more texts than names."""
+_LEAST_SHARE = f32(0.3)
 
 _WORD = record(
     labels=(np.uint32, _MOST_SHARED),
@@ -56,7 +59,7 @@ class LabelNames(base.Learner):
     """Signals: the share of the name that is in the text, how rare and early that part is, and
     how often such a match has been right for this label."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         proposals: base.Count = 6
 
     signals = 4
@@ -100,7 +103,7 @@ def _step(state: _State, batch: Batch, column: int) -> None:
                 signals[0] = share
                 signals[1] = log(f32(1) + rarity)
                 signals[2] = f32(4) / (f32(3) + f32(first))
-                signals[3] = share * (name.hits + f32(0.2)) / (name.matches + f32(1))
+                signals[3] = share * _precision(name)
                 if row.mode == LEARN and not row.partial:
                     name.matches += share * share
                     name.hits += share * share * f32(is_true(batch, label))
@@ -144,11 +147,17 @@ def _match(state: _State, name: Record, rarest: float) -> tuple[float, float, in
 
 
 @routine
+def _precision(name: Record) -> float:
+    return (name.hits + f32(0.2)) / (name.matches + f32(1))
+
+
+@routine
 def _propose(state: _State, batch: Batch, i: int, found: Ids, rarest: float) -> None:
     size = visited = 0
     for number in found:
         word = state.words[number]
-        for j in range(min(word.sharers, _MOST_SHARED)):
+        common = word.texts > _COMMON * (word.sharers + 8) or word.sharers > 2 * _MOST_SHARED
+        for j in range(0 if common else min(word.sharers, _MOST_SHARED)):
             label = word.labels[j]
             name = state.names[label]
             if not name.visited:
@@ -156,8 +165,8 @@ def _propose(state: _State, batch: Batch, i: int, found: Ids, rarest: float) -> 
                 state.visited[visited] = label
                 visited += 1
                 share, rarity, _ = _match(state, name, rarest)
-                if share > 0.3:
-                    score = share * rarity * (name.hits + f32(0.2)) / (name.matches + f32(1))
+                if share > _LEAST_SHARE:
+                    score = share * rarity * _precision(name)
                     size = consider(batch, batch.rows[i], state.packed, size, label, score)
     propose_best(batch, i, state.packed, size, state.proposals)
     for label in state.visited[:visited]:

@@ -1,7 +1,8 @@
 """Events and labels embedded in one small space, after LEML (Yu et al. 2014).
 
 A label's logit is the dot product of its code with the event's embedding. Both are learned, on
-the true labels and the candidates. An unknown label of a partial event is not taught.
+the true labels and all others scored, and never on the unknown labels of a partial event. Negative
+coordinates of the embedding are cut to 0, which lets it tell combinations of features apart.
 """
 
 from typing import Annotated, NamedTuple
@@ -9,15 +10,24 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
-from streamxml.compiled.hashing import random_bits, random_unit
+from streamxml.compiled.hashing import random_unit
 from streamxml.compiled.jit import kernel, routine
 from streamxml.compiled.machine import LANES, load, prefetch, store, where_positive
 from streamxml.compiled.maths import add_scaled, clear, dot, sigmoid
-from streamxml.compiled.types import Floats, Ids, Keys, Records, f32, record, u64
-from streamxml.learners import base, embeddings
-from streamxml.learners.batch import PREDICT, Batch, close_row, lessons, open_row, residual
+from streamxml.compiled.types import Flags, Floats, Ids, Keys, Records, f32, record
+from streamxml.learners import base, embeddings, shortlist
+from streamxml.learners.batch import PREDICT, REJECTED, TRUE, Batch, close_row, open_row, residual
+from streamxml.learners.shortlist import ShortlistSize
 
 _LABEL = record(bias=np.float32, squares=np.float32)
+
+_FIRST_BIAS = f32(-3)
+_BIAS_RATE = f32(0.3)
+_SPREAD = f32(0.3)
+"""A new code's coordinates are random, up to this size."""
+_AWAKE = f32(0.01)
+"""Added to each coordinate, so that an embedding of zeros has a gradient."""
+_LEAST_ERROR = f32(0.01)
 
 
 class _State(NamedTuple):
@@ -27,117 +37,138 @@ class _State(NamedTuple):
     random: Keys
     hidden: Floats
     direction: Floats
-    taught: Ids
+    proposals: int
     rate: float
     code_rate: float
-    bias_rate: float
-    spread: float
-    leak: float
-    first_bias: float
-    dropout: float
-    plain: bool
-    kept: Floats
 
 
 class LowRank(base.Learner):
     """Signals: the logit, and its gap to the best."""
 
-    class Settings(base.Settings):
-        rank: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 64
-        rate: base.Rate = 0.5
+    class Settings(base.Settings, frozen=True):
+        rank: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 256
+        """Rounded up to a multiple of 32."""
+        rate: base.Rate = 1.0
         code_rate: base.Rate = 0.3
-        bias_rate: float = 0.3
-        spread: float = 0.3
-        leak: float = 1.0
-        first_bias: float = -2.0
-        dropout: float = 0.0
-        plain: bool = True
-        patience: int = 1
+        patience: base.Count = 0
+        """A feature is embedded once it has been in more events than this."""
+        proposals: base.Count = 24
+        shortlist: ShortlistSize = 1024
 
     signals = 2
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals
         width = embeddings.padded(settings.rank)
+        self._shortlist = shortlist.make_shortlist(
+            space, settings.shortlist if settings.proposals else 0
+        )
         self._state = _State(
-            embeddings.make_embeddings(space, width, share=1, patience=settings.patience),
+            embeddings.make_embeddings(space, width, width / 128, settings.patience),
             space.array("codes", np.float32, width, per=space.labels),
             space.array("labels", _LABEL, per=space.labels),
             space.random(),
             space.scratch(np.float32, width),
             space.scratch(np.float32, width),
-            space.scratch(np.uint32, per=space.labels),
+            settings.proposals,
             f32(settings.rate),
             f32(settings.code_rate),
-            f32(settings.bias_rate),
-            f32(settings.spread),
-            f32(settings.leak),
-            f32(settings.first_bias),
-            f32(settings.dropout),
-            settings.plain,
-            space.scratch(np.float32, width),
         )
 
     def step(self, batch: Batch, column: int) -> None:
-        _step(self._state, batch, column)
+        # Two kernels, so that a model which only scores with this one need not compile the rest.
+        if self.proposals:
+            _propose_and_score(self._state, self._shortlist, batch, column)
+        else:
+            _score(self._state, self._shortlist.scores, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        shortlist.forget_labels(self._shortlist, gone)
 
 
 @kernel
-def _step(state: _State, batch: Batch, column: int) -> None:
+def _propose_and_score(
+    state: _State, listed: shortlist.Shortlist, batch: Batch, column: int
+) -> None:
     for i in range(batch.size):
         row = open_row(batch, i)
-        stop = row.plain if state.plain else row.stop
-        features, values = batch.features[row.start : stop], batch.values[row.start : stop]
-        for label in batch.candidates[i, : row.size]:
-            prefetch(state.codes, label)
-        embeddings.embed(state.embeddings, features, values, state.hidden)
-        for j in range(0, len(state.hidden), LANES):
-            sums = load(state.hidden, j) + 0.01
-            store(
-                state.hidden, j, state.leak * sums + where_positive(sums, (1 - state.leak) * sums)
-            )
-        best = f32(-30)
+        _embed(state, batch, i)
+        size = shortlist.gather(listed, batch, i)
+        for j in range(size):
+            listed.scores[j] = _logit(state, listed.labels[j])
+        shortlist.propose_scored(listed, batch, i, size, state.proposals, column)
+        _finish(state, listed.labels[:size], listed.scores, batch, i, column)
+        shortlist.observe(listed, batch, row)
+        close_row(batch, i)
+
+
+@kernel
+def _score(state: _State, logits: Floats, batch: Batch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        _embed(state, batch, i)
         for position in range(row.size):
-            logit = _logit(state, batch.candidates[i, position])
-            batch.signals[i, position, column] = logit
-            best = max(best, logit)
-        for position in range(row.size):
-            batch.signals[i, position, column + 1] = batch.signals[i, position, column] - best
-        if row.mode != PREDICT:
-            energy = _learn_codes(state, batch, i, column)
-            embeddings.move(
-                state.embeddings, features, values, state.direction, state.rate, energy, row.clock
-            )
+            logits[position] = _logit(state, batch.candidates[i, position])
+            batch.signals[i, position, column] = logits[position]
+        _finish(state, batch.candidates[i, : row.size], logits, batch, i, column)
         close_row(batch, i)
 
 
 @routine
-def _logit(state: _State, label: int) -> float:
-    return dot(state.hidden, state.codes[label]) + state.labels[label].bias + state.first_bias
+def _embed(state: _State, batch: Batch, i: int) -> None:
+    row = batch.rows[i]
+    for label in batch.candidates[i, : row.size]:
+        prefetch(state.codes, label)
+    features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
+    embeddings.embed(state.embeddings, features, values, state.hidden)
+    for j in range(0, len(state.hidden), LANES):
+        sums = load(state.hidden, j) + _AWAKE
+        store(state.hidden, j, where_positive(sums, sums))
 
 
 @routine
-def _learn_codes(state: _State, batch: Batch, i: int, column: int) -> float:
-    """Step the codes, and set the direction for the embedding. Return its squared length."""
-    row = batch.rows[i]
+def _logit(state: _State, label: int) -> float:
+    return dot(state.hidden, state.codes[label]) + state.labels[label].bias + _FIRST_BIAS
+
+
+@routine
+def _finish(state: _State, labels: Ids, logits: Floats, batch: Batch, i: int, column: int) -> None:
+    """Write the gaps to the best logit, and learn the scored labels and the marked ones."""
+    row, best = batch.rows[i], f32(-np.inf)
+    for position in range(row.size):
+        best = max(best, batch.signals[i, position, column])
+    for position in range(row.size):
+        batch.signals[i, position, column + 1] = batch.signals[i, position, column] - best
+    if row.mode == PREDICT:
+        return
     clear(state.direction)
-    size = dot(state.hidden, state.hidden)
-    for j in range(lessons(batch, i, state.taught)):
-        label = state.taught[j]
-        code, sums = state.codes[label], state.labels[label]
-        logit = batch.signals[i, j, column] if j < row.size else _logit(state, label)
-        error = residual(batch, row, label, sigmoid(logit))
-        if abs(error) < 0.01:
-            continue
-        if sums.squares == 0:
-            for d in range(len(code)):
-                code[d] = state.spread * (f32(2) * random_unit(state.random) - f32(1))
-        add_scaled(state.direction, error, code)
-        sums.squares += error * error * (f32(1) + state.dropout * size)
-        step = error / np.sqrt(sums.squares + f32(1))
-        add_scaled(code, state.code_rate * step, state.hidden)
-        sums.bias += state.bias_rate * step
+    for j in range(len(labels)):
+        if not batch.notes[labels[j]].kinds & (TRUE | REJECTED):
+            _learn_code(state, labels[j], residual(batch, row, labels[j], sigmoid(logits[j])))
+    for mark in batch.marks[row.first : row.last]:
+        if mark.kind & (TRUE | REJECTED):
+            probability = sigmoid(_logit(state, mark.label))
+            _learn_code(state, mark.label, residual(batch, row, mark.label, probability))
     for j in range(0, len(state.hidden), LANES):
-        direction = load(state.direction, j)
-        rectified = where_positive(load(state.hidden, j), (1 - state.leak) * direction)
-        store(state.direction, j, state.leak * direction + rectified)
-    return dot(state.direction, state.direction)
+        store(state.direction, j, where_positive(load(state.hidden, j), load(state.direction, j)))
+    features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
+    energy = dot(state.direction, state.direction)
+    embeddings.move(
+        state.embeddings, features, values, state.direction, state.rate, energy, row.clock
+    )
+
+
+@routine
+def _learn_code(state: _State, label: int, error: float) -> None:
+    """Take an AdaGrad step on a label's code, and add its pull to the embedding's direction."""
+    if abs(error) < _LEAST_ERROR:
+        return
+    code, sums = state.codes[label], state.labels[label]
+    if sums.squares == 0:
+        for j in range(len(code)):
+            code[j] = _SPREAD * (f32(2) * random_unit(state.random) - f32(1))
+    add_scaled(state.direction, error, code)
+    sums.squares += error * error
+    step = error / np.sqrt(sums.squares + f32(1))
+    add_scaled(code, state.code_rate * step, state.hidden)
+    sums.bias += _BIAS_RATE * step

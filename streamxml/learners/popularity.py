@@ -28,10 +28,10 @@ class _State(NamedTuple):
 class Popularity(base.Learner):
     """Signals: the log of the label's recent share of events, and of its lifetime count."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         horizon: Annotated[int, msgspec.Meta(ge=1)] = 5000
         """Events after which an example counts 1/e as much."""
-        proposals: base.Count = 0
+        proposals: base.Count = 4
 
     signals = 2
 

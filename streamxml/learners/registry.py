@@ -13,16 +13,18 @@ LEARNERS = {
     "neighbors": "neighbors:Neighbors",
     "partition": "partition:Partition",
     "sparse-index": "sparse_index:SparseIndex",
+    "related-labels": "related_labels:RelatedLabels",
+    "label-names": "label_names:LabelNames",
+    "popularity": "popularity:Popularity",
     "compressed": "compressed.learner:Compressed",
     "label-selection": "label_selection:LabelSelection",
     "trellis": "trellis:Trellis",
-    "label-names": "label_names:LabelNames",
-    "popularity": "popularity:Popularity",
     "low-rank": "low_rank:LowRank",
+    "residual-index": "sparse_index:ResidualIndex",
 }
 """In the order that they run as sources: a learner can score only what earlier ones proposed."""
 
-_SOURCES_ONLY = {"label-names"}
+_SOURCES_ONLY = {"related-labels", "label-names", "residual-index"}
 
 
 class Preset(NamedTuple):
@@ -30,9 +32,14 @@ class Preset(NamedTuple):
     options: Mapping[str, Any] = {}
 
 
+_ENSEMBLE = Preset(
+    ("sparse-index", "related-labels", "label-names", "popularity", "low-rank"),
+    {"low-rank.proposals": 0, "low-rank.rank": 64, "low-rank.patience": 3},
+)
+
 MODELS = {
-    "ensemble": Preset(("popularity", "label-names", "sparse-index")),
-    "fast": Preset(("popularity", "sparse-index")),
+    "ensemble": _ENSEMBLE,
+    "fast": Preset(("sparse-index", "popularity")),
     **{name: Preset((name,)) for name in LEARNERS if name not in _SOURCES_ONLY},
 }
 

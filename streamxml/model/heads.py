@@ -4,23 +4,22 @@ A head learns from candidates that were scored before the sources saw the event'
 true label forced in. That is what makes its output a probability.
 """
 
-from typing import Annotated, NamedTuple
+from typing import NamedTuple
 
-import msgspec
 import numpy as np
 
 from streamxml.compiled.jit import kernel, routine
-from streamxml.compiled.machine import LANES, load, root, splat, store, total, where_positive
+from streamxml.compiled.machine import LANES, load, root, store, total, where_positive
 from streamxml.compiled.maths import exp, sigmoid
-from streamxml.compiled.types import Floats, Record, f32, i64
+from streamxml.compiled.types import Floats, Record, f32
 from streamxml.learners import base
-from streamxml.learners.batch import LEARN, REJECTED, Batch, close_row, open_row, residual
+from streamxml.learners.batch import REJECTED, Batch, close_row, open_row, residual
 
 
 @routine
 def _teaches(batch: Batch, row: Record) -> bool:
     """Return whether a row is fair evidence of how often candidates are right."""
-    if row.mode != LEARN or row.clustered:
+    if not row.typical:
         return False
     has_negatives = not row.partial
     for mark in batch.marks[row.truths : row.last]:
@@ -63,6 +62,10 @@ def _calibrate(line: Floats, batch: Batch, anchor: int) -> None:
         close_row(batch, i)
 
 
+_BLENDER_MEMORY = f32(0.99999)
+_SPREAD = 0.35
+
+
 class _Network(NamedTuple):
     weights: Floats
     """[input, LANES]: one row for each signal, then the hidden biases, then the output weights."""
@@ -71,18 +74,13 @@ class _Network(NamedTuple):
     hidden: Floats
     anchor: int
     rate: float
-    memory: float
-    least: float
 
 
 class Blender:
     """A network of one hidden layer that corrects one source's score, from all the signals."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         rate: base.Rate = 0.05
-        horizon: Annotated[int, msgspec.Meta(ge=1)] = 100_000
-        least: float = 0.0
-        spread: float = 0.2
 
     def __init__(self, settings: Settings, space: base.Space, anchor: int, signals: int) -> None:
         self._network = _Network(
@@ -92,12 +90,10 @@ class Blender:
             space.scratch(np.float32, LANES),
             anchor,
             f32(settings.rate),
-            f32(1 - 1 / settings.horizon),
-            f32(settings.least),
         )
         if space.arena.fresh:
             draws = np.random.RandomState(space.seed % 2**32).standard_normal((signals + 1, LANES))
-            self._network.weights[:-1] = settings.spread * draws
+            self._network.weights[:-1] = _SPREAD * draws
 
     def step(self, batch: Batch) -> None:
         _blend(self._network, batch)
@@ -136,8 +132,8 @@ def _descend(network: _Network) -> None:
     """Take an AdaGrad step whose sums slowly fade, so that it never stops adapting."""
     for j in range(len(network.weights)):
         gradient = load(network.gradients[j], 0)
-        squares = network.memory * load(network.squares[j], 0) + gradient * gradient
-        step = network.rate * gradient / root(squares + 1e-3)
+        squares = _BLENDER_MEMORY * load(network.squares[j], 0) + gradient * gradient
+        step = network.rate * gradient / root(squares + f32(1))
         store(network.weights[j], 0, load(network.weights[j], 0) + step)
         store(network.squares[j], 0, squares)
         store(network.gradients[j], 0, 0)

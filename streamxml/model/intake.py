@@ -56,7 +56,7 @@ def read_rows(
             return i, _shortage(intake)
         row.start, row.first_stem, row.first = features, stems, marks
         row.mode = sheet.LEARN if learn else sheet.PREDICT
-        row.clock, row.size, row.clustered = intake.learned[0], 0, False
+        row.clock, row.size, row.typical = intake.learned[0], 0, False
         row.partial, row.restricted = counts[packing.PARTIAL], counts[packing.RESTRICTED]
         row.filtered = hiding or row.restricted or counts[packing.MARKS] > 0
         _read_content(intake, bench, packed, cursor, batch, row)

@@ -5,7 +5,6 @@ from typing import Self
 
 import numpy as np
 
-from streamxml.compiled import table
 from streamxml.compiled.arena import Arena
 from streamxml.compiled.types import Array
 from streamxml.errors import SettingsError, StateError
@@ -82,7 +81,7 @@ class Model:
                 if restricted:
                     intake.propose_allowed(batch)
                 parts.score(batch)
-                results = ranking.counts, numbers, ranking.scores, ranking.keys
+                results: tuple[Array, ...] = ranking.counts, numbers, ranking.scores, ranking.keys
                 rank(parts.ranker, self._labels.arrays, batch, *(r[done:] for r in results))
                 done += size
             # Names are looked up before an eviction can give their numbers to other labels.
@@ -132,6 +131,12 @@ class Model:
         self.step([Event(text=f"{name} {text}", labels=[name], partial=True)], 1)
         self._parts.described[0] += 1
 
+    def prune(self, threshold: float) -> None:
+        """Drop small weights and the replay memory, to make a compact copy for predicting."""
+        self._parts.replay.clear()
+        for learner in self._parts.learners:
+            learner.prune(threshold)
+
     @property
     def learned(self) -> int:
         return int(self._parts.intake.learned[0] - self._parts.described[0])
@@ -139,10 +144,6 @@ class Model:
     @property
     def label_count(self) -> int:
         return len(self._labels)
-
-    @property
-    def feature_count(self) -> int:
-        return int(table.population(self._parts.intake.vocabulary.table))
 
     def memory(self) -> dict[str, int]:
         """Return the bytes of state in each part."""

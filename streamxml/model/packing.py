@@ -34,7 +34,8 @@ class Packed(NamedTuple):
 
 def pack(events: Sequence[Event]) -> Packed:
     counts = np.zeros((len(events), 5), np.int32)
-    texts = [fold(event.text).replace("\0", " ") if event.text else "" for event in events]
+    texts = [event.text or "" for event in events]
+    texts = [text if text.isascii() and "\0" not in text else _clean(text) for text in texts]
     counts[:, TRUTHS] = [UNLABELLED if e.labels is None else len(e.labels) for e in events]
     truths = [label for event in events if event.labels for label in event.labels]
     joined = "\0".join(truths) + "\0"
@@ -59,11 +60,15 @@ def pack(events: Sequence[Event]) -> Packed:
         pack_strings(["\0".join(named) for named in present]),
         np.fromiter(chain.from_iterable(map(dict.values, present)), np.float64),
         as_bytes(joined),
-        as_bytes(joined) if joined.isascii() else pack_strings([fold(name) for name in truths]),
+        as_bytes(fold(joined)),
         pack_strings(mark_names),
         np.array(mark_kinds, np.uint8),
         max(map(len, texts)) + int(counts.sum(axis=1).max()) + 2,
     )
+
+
+def _clean(text: str) -> str:
+    return fold(text).replace("\0", " ")
 
 
 def _marks(event: Event) -> dict[str, int]:

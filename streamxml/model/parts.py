@@ -21,7 +21,7 @@ from streamxml.model.settings import MOST_PREDICTIONS, ModelSettings
 _EVICTED_SHARE = 8
 
 
-class TrainingSettings(base.Settings):
+class TrainingSettings(base.Settings, frozen=True):
     propensity: base.Share = 0.0
     """A true label's errors count its propensity weight to this power."""
     softness: base.Share = 0.0
@@ -66,8 +66,14 @@ class Parts:
 
         self.replay = Replay(options["replay"], space("replay"))
         self.learners = [kind(options[name], space(name)) for name, kind in kinds.items()]
+        self._forgetful: list[Replay | base.Learner] = [self.replay, *self.learners]
         *self._columns, self.signals = accumulate((k.signals for k in kinds.values()), initial=0)
-        anchor = self._columns[list(kinds).index("sparse-index") if "sparse-index" in kinds else 0]
+        anchors = [c for c, k in zip(self._columns, kinds.values(), strict=True) if k.anchors]
+        anchor = self.anchor = max(anchors, default=0)
+        if len(kinds) == 1 and not self.learners[0].proposals:
+            raise SettingsError(
+                f"{settings.learners[0]} proposes no labels, and is the only source"
+            )
         self._head = (
             Blender(options["blender"], space("blender"), anchor, self.signals)
             if len(kinds) > 1
@@ -91,7 +97,7 @@ class Parts:
     def evict_features(self) -> None:
         vocabulary = self.intake.vocabulary
         gone = self._least_useful(vocabulary.table, vocabulary.usage)
-        for part in (self.replay, *self.learners):
+        for part in self._forgetful:
             part.forget_features(gone)
         self._features.clear(gone)
         table.reindex(vocabulary.table)
@@ -103,7 +109,7 @@ class Parts:
         # A label that was merged into another has no meaning without it.
         targets = labels.entries["merged_into"]
         gone[targets > 0] |= gone[targets[targets > 0] - 1]
-        for part in (self.replay, *self.learners):
+        for part in self._forgetful:
             part.forget_labels(gone)
         labels.extent.clear(gone)
         table.reindex(labels.arrays.table)

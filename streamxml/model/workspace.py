@@ -39,13 +39,14 @@ class Workspace:
             lazy_zeros((rows,), ROW),
             lazy_zeros((cells,), np.uint32),
             lazy_zeros((cells,), np.float32),
-            lazy_zeros((_EVENTS * self._longest,), np.uint32),
+            lazy_zeros((_EVENTS * self._longest + cells,), np.uint32),
             marks,
             lazy_zeros(sheet, np.uint32),
             lazy_zeros((*sheet, parts.signals + 1), np.float32),
             parts.notes,
             parts.labels.arrays.retired,
             self._k,
+            parts.anchor,
             parts.softness,
         )
         self.incoming = self._batch._replace(
