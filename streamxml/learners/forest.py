@@ -75,7 +75,7 @@ class _State(NamedTuple):
 class Forest(base.Learner):
     """Signals: those of `examples.elect`."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         trees: Annotated[int, msgspec.Meta(ge=1, le=256)] = 24
         examples: Annotated[int, msgspec.Meta(ge=_LEAF_SIZE)] = 100_000
         """The most events remembered."""

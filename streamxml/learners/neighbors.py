@@ -44,7 +44,7 @@ class _State(NamedTuple):
 class Neighbors(base.Learner):
     """Signals: those of `examples.elect`."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         voters: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 64
         """Neighbours that vote."""
         width: Width = 192

@@ -39,7 +39,7 @@ class _State(NamedTuple):
 class Partition(base.Learner):
     """Signals: the logit, and the log odds of the label in the nearest clusters."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         width: Width = 128
         clusters: Limit = 512
         probes: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8

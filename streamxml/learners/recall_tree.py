@@ -83,7 +83,7 @@ class _State(NamedTuple):
 class RecallTree(base.Learner):
     """Signals: the logit, and the log odds of the label's share of the node's events."""
 
-    class Settings(base.Settings):
+    class Settings(base.Settings, frozen=True):
         breadth: Annotated[int, msgspec.Meta(ge=1, le=64)] = 8
         """Candidates for each doubling of the number of labels."""
         proposals: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 160

@@ -38,7 +38,7 @@ _EPSILON = f32(0.05)
 class Weights(NamedTuple):
     buckets: Records
     used: Longs
-    count: Longs
+    size: Longs
     evicted: Longs
 
 
@@ -49,7 +49,7 @@ def make_weights(space: Space, name: str, share: float) -> Weights:
     return Weights(
         space.array(f"{name}.buckets", _BUCKET, per=pool),
         pool.used,
-        space.array(f"{name}.count", np.int64, 1),
+        space.array(f"{name}.size", np.int64, 1),
         space.evicted,
     )
 
@@ -68,7 +68,7 @@ def _forget(weights: Weights, gone: Flags, shift: int) -> None:
         for way in range(_WAYS):
             if bucket.keys[way] and gone[u32(bucket.keys[way] >> shift)]:
                 bucket.keys[way], bucket.values[way] = 0, f32(0)
-                weights.count[0] -= 1
+                weights.size[0] -= 1
 
 
 @routine
@@ -111,7 +111,7 @@ def update(
     add: bool,
 ) -> float:
     """Take an AdaGrad step, with `add` also on missing weights. Return the margin's change."""
-    if weights.count[0] > _MEAN_LOAD * weights.used[0] and weights.used[0] < len(weights.buckets):
+    if weights.size[0] > _MEAN_LOAD * weights.used[0] and weights.used[0] < len(weights.buckets):
         _grow(weights)
     change = f32(0)
     for j in range(len(features)):
@@ -137,7 +137,7 @@ def _claim(weights: Weights, bucket: Record, key: int) -> int:
         strength = abs(bucket.values[other]) if bucket.keys[other] else f32(-1)
         way = other if strength < weakest else way
         weakest = min(weakest, strength)
-    weights.count[0] += weakest < 0
+    weights.size[0] += weakest < 0
     weights.evicted[0] += weakest >= 0 and weights.used[0] == len(weights.buckets)
     bucket.keys[way], bucket.values[way], bucket.squares[way] = key, f32(0), f32(0)
     return way
@@ -154,7 +154,7 @@ def _grow(weights: Weights) -> None:
             key, value, squares = bucket.keys[way], bucket.values[way], bucket.squares[way]
             if key:
                 bucket.keys[way], bucket.values[way] = 0, f32(0)
-                weights.count[0] -= 1
+                weights.size[0] -= 1
                 home = weights.buckets[_home(weights, key)]
                 place = _claim(weights, home, key)
                 home.values[place], home.squares[place] = value, squares

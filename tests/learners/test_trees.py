@@ -78,7 +78,7 @@ def test_recall_tree_without_scorers_evaluates_routers_only():
     tree = statistics(model.arrays())
     assert tree.work < 2 * 6
     assert tree.recall > 0.6
-    assert model.arrays()["recall-tree.scorers.count"][0] == 0
+    assert model.arrays()["recall-tree.scorers.size"][0] == 0
 
 
 def test_summaries_keep_frequent_labels_in_a_flood_of_rare_ones():
@@ -97,7 +97,7 @@ def test_weight_table_starts_small_and_grows_with_its_weights():
     for count in (10, 3000):
         model = trained("recall-tree", topics(200, count))
         buckets = model.arrays()["recall-tree.scorers.used"][0]
-        weights = model.arrays()["recall-tree.scorers.count"][0]
+        weights = model.arrays()["recall-tree.scorers.size"][0]
         assert weights / 4 <= buckets <= weights
         assert model.evictions()["weights"] == 0
 
