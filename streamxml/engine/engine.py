@@ -23,6 +23,7 @@ from streamxml.engine.messages import (
 from streamxml.engine.plan import Plan, labels_to_find
 from streamxml.engine.rankings import Ranked, rekey
 from streamxml.engine.report import EVENT_OUTCOMES, ModelReport, Report
+from streamxml.engine.saved import load_models
 from streamxml.engine.settings import EngineSettings
 from streamxml.engine.taxonomy import Taxonomy
 from streamxml.errors import StateError
@@ -104,10 +105,8 @@ class Engine:
 
     def _process_plain(self, events: list[Event], now: float) -> list[Prediction | None]:
         """Do what `process` does, for the common batch that needs no plan."""
-        held, versions = self._joiner.held, count(self.learned)
-        if times := [event.ts for event in events if event.ts is not None]:
-            held.advance(times[0])
-            held.advance(max(times))
+        self._joiner.held.clock.see_all([event.ts for event in events if event.ts is not None])
+        versions = count(self.learned)
         rankings, answer = self._rank(events)
         truths = [event.labels or [] for event in events]
         self._scores.score(truths, [False] * len(events), rankings, now)
@@ -221,6 +220,10 @@ class Engine:
         metrics = replace(self.settings.metrics, label_counts=counts)
         self._scores = Scoreboard(metrics, list(self._models), self.settings.metrics_budget)
 
+    def prune(self, threshold: float) -> None:
+        """Drop the published model's small weights, and what it keeps only to learn from."""
+        self._models[self._name].prune(threshold)
+
     def report(self, now: float = math.nan) -> Report:
         models = [
             ModelReport(
@@ -266,6 +269,7 @@ class Engine:
         joiner, held = self._joiner.state()
         meta = {
             "settings": msgspec.to_builtins(self.settings),
+            "models": {n: msgspec.to_builtins(m.settings) for n, m in self._models.items()},
             "learned": self.learned,
             "events": dict(self._events),
             "abstained": self._abstained,
@@ -297,7 +301,7 @@ class Engine:
             settings = settings or saved
             if frozen:
                 settings = replace(settings, challengers=(), replicas=False)
-            engine = cls(settings, _load_models(saved, settings, arrays, frozen))
+            engine = cls(settings, load_models(meta["models"], saved, settings, arrays, frozen))
             engine._frozen = frozen
             engine.learned = meta["learned"]
             engine._taxonomy.retired.update(meta["retired"])
@@ -319,19 +323,3 @@ class Engine:
         before, after = list(saved.models()), list(self._models)
         if (before, saved.top_k) != (after, self.settings.top_k):
             self._joiner.reshape(before, after)
-
-
-def _load_models(
-    saved: EngineSettings, wanted: EngineSettings, arrays: Mapping[str, Array], frozen: bool
-) -> dict[str, Model]:
-    have = saved.models()
-    if wanted.model.name not in have:
-        raise StateError(
-            f"the saved model is {saved.model.name}, not {wanted.model.name}: pass --model "
-            f"{saved.model.name} --challenger {wanted.model.name}, or use another --state"
-        )
-    return {
-        name: Model.from_arrays(settings, under(f"model.{name}.", arrays), frozen=frozen)
-        for name, settings in wanted.models().items()
-        if name in have
-    }

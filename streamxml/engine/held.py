@@ -1,13 +1,14 @@
 """Items and feedback that wait for each other, bounded in bytes and in event time."""
 
-import math
 from collections import Counter, OrderedDict
+from itertools import takewhile
 from typing import Any
 
 import msgspec
 import numpy as np
 
 from streamxml.compiled.types import Array
+from streamxml.engine.clock import LEAP_SECONDS, EventClock
 
 # What CPython spends beyond the payload, allocator rounding included. An entry has its struct,
 # two floats, a tuple, and a place in an ordered dict whose table is mostly empty under churn.
@@ -32,36 +33,44 @@ class Held(msgspec.Struct, gc=False, array_like=True):
     """The labels to score, while they wait for `served`."""
     scored: bool = False
     touched: float = 0.0
+    """The clock's `elapsed` at its last use."""
 
 
 class HeldItems:
-    """Entries in the order of their last use. The oldest leave first.
-
-    The clock is the latest event time of any item. Feedback does not move it: a feedback topic
-    may run ahead of its items, or carry the broker's time where they carry their own.
-    """
+    """Entries in the order of their last use. The oldest leave first."""
 
     def __init__(
         self, budget: int, seconds: float, ranking_bytes: int, joins: Counter[str]
     ) -> None:
         self.entries: OrderedDict[str, Held] = OrderedDict()
         self.nbytes = 0
-        self._latest = -math.inf
+        self.clock = EventClock()
         self._budget = budget
         self._seconds = seconds
         self._ranking_bytes = ranking_bytes
         self._joins = joins
-        self._origin: float | None = None
-        self._elapsed = 0.0
 
     def advance(self, ts: float) -> None:
-        """Move the clock on to this event time, if that is later."""
-        if ts <= self._latest:
-            return
-        if self._origin is None:
-            self._origin = ts
-        self._latest, self._elapsed = ts, ts - self._origin
-        entries, limit = self.entries, self._elapsed - self._seconds
+        """Take an item's event time, and drop what has waited too long by then."""
+        before = self.clock.elapsed
+        self.clock.see(ts)
+        if self.clock.elapsed - before >= LEAP_SECONDS:
+            self._redate(before)
+        if self.clock.elapsed > before:
+            self._expire()
+
+    def _redate(self, before: float) -> None:
+        """After a leap, give the items that came while it was doubted their own times."""
+        recent = takewhile(lambda pair: pair[1].touched == before, reversed(self.entries.items()))
+        origin = self.clock.origin
+        times = [(entry.ts - origin, key) for key, entry in recent if entry.ts is not None]
+        for elapsed, key in sorted(times):
+            if elapsed > before:
+                self.entries[key].touched = min(elapsed, self.clock.elapsed)
+                self.entries.move_to_end(key)
+
+    def _expire(self) -> None:
+        entries, limit = self.entries, self.clock.elapsed - self._seconds
         while entries and next(iter(entries.values())).touched < limit:
             self._drop_oldest("expired")
 
@@ -73,7 +82,7 @@ class HeldItems:
         return entry
 
     def put(self, key: str, entry: Held) -> None:
-        entry.touched = self._elapsed
+        entry.touched = self.clock.elapsed
         self._insert(key, entry)
 
     def _insert(self, key: str, entry: Held) -> None:
@@ -108,15 +117,13 @@ class HeldItems:
         return size
 
     def state(self) -> tuple[dict[str, Any], Array]:
-        clock = {} if self._origin is None else {"origin": self._origin, "latest": self._latest}
-        return clock, np.frombuffer(msgspec.msgpack.encode(self.entries), np.uint8)
+        return self.clock.state(), np.frombuffer(msgspec.msgpack.encode(self.entries), np.uint8)
 
     def restore(self, clock: dict[str, Any], entries: Array) -> None:
         for key, entry in msgspec.msgpack.decode(entries.data, type=dict[str, Held]).items():
             self._insert(key, entry)
-        if clock:
-            self._origin = clock["origin"]
-            self.advance(clock["latest"])
+        self.clock.restore(clock)
+        self._expire()
 
 
 def _string_bytes(text: str) -> int:

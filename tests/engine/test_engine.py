@@ -84,10 +84,12 @@ def test_batch_sizes_and_restarts_change_nothing(seed):
     assert all(straight.report().joins[x] for x in ("joined", "corrected", "evicted", "forgotten"))
 
 
-def test_a_batch_of_plain_events_fares_as_it_does_among_other_inputs():
-    events = [replace(event, ts=at % 7 or None) for at, event in enumerate(labelled(100))]
+@pytest.mark.parametrize("time", [lambda at: at % 7 or None, lambda at: at**3 + 1e9 * (at == 9)])
+def test_a_batch_of_plain_events_fares_as_it_does_among_other_inputs(time):
+    events = [replace(event, ts=time(at)) for at, event in enumerate(labelled(100))]
     plain, mixed = Engine(settings()), Engine(settings())
-    outputs = plain.process(events) + plain.process([Tombstone(1)])
+    outputs = [p for at in range(0, 100, 4) for p in plain.process(events[at : at + 4])]
+    outputs += plain.process([Tombstone(1)])
     assert outputs == mixed.process([*events, Tombstone(1)])
     assert fingerprint(plain) == fingerprint(mixed)
 

@@ -5,6 +5,7 @@ import tracemalloc
 
 import pytest
 
+from streamxml.engine.clock import DOUBTED_RUN
 from streamxml.engine.engine import Engine
 from streamxml.engine.messages import ScoredLabel, Served, Tombstone
 from streamxml.events.schema import Event
@@ -170,3 +171,37 @@ def test_with_replicas_the_learner_scores_what_they_served_in_any_order(inputs):
 def test_with_replicas_learning_does_not_wait_for_them():
     engine = Engine(settings(replicas=True))
     assert gains(engine, [item(1, labels=["bread"])]) == (1, 0, 0)
+
+
+NOW, YEAR = 1.7e9, 3.2e7
+
+
+def items(ids, start, step=1):
+    return [item(id, ts=start + step * n) for n, id in enumerate(ids)]
+
+
+@pytest.mark.parametrize("wrong", [NOW + 8 * 3600, NOW + YEAR, 9e10, 0])
+@pytest.mark.parametrize("place", [0, 1, 20])
+def test_a_wrong_time_neither_expires_what_is_held_nor_stops_the_clock(wrong, place):
+    engine, inputs = Engine(settings(hold_seconds=100)), items(range(40), NOW)
+    inputs.insert(place, item("wrong", ts=wrong))
+    inputs += [feedback(id, "bread") for id in range(39)]
+    assert gains(engine, inputs)[0] == 39
+    engine.process([item("later", ts=NOW + 200)])
+    assert (joins(engine), engine.report().held) == ({"joined": 39, "expired": 2}, 1)
+
+
+def test_a_true_leap_expires_the_items_before_it_and_keeps_those_that_showed_it():
+    engine = Engine(settings(hold_seconds=100))
+    for one in [*items("abc", NOW), *items(range(DOUBTED_RUN), NOW + YEAR)]:
+        engine = restarted(engine)
+        engine.process([one])
+    assert (joins(engine), engine.report().held) == ({"expired": 3}, DOUBTED_RUN)
+
+
+def test_items_that_are_days_apart_expire_late_and_never_early():
+    day = 86_400
+    engine = Engine(settings(hold_seconds=20 * day))
+    for id, one in enumerate(items(range(100), NOW, day)):
+        engine.process([one])
+        assert min(id, 20) < engine.report().held <= 21 + DOUBTED_RUN
