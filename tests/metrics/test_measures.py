@@ -1,4 +1,5 @@
 import math
+import os
 import random
 from collections import Counter
 
@@ -49,7 +50,10 @@ def weight(count, events):
 
 
 def test_every_measure_agrees_with_napkinxc():
-    napkin = pytest.importorskip("napkinxc.metrics", reason="pip install napkinxc")
+    if not os.environ.get("CI"):
+        pytest.importorskip("napkinxc", reason="pip install napkinxc")
+    from napkinxc import metrics as napkin
+
     rng = random.Random(0)
     train = [long_tailed(rng, 200) for _ in range(500)]
     truths = [long_tailed(rng, 200) for _ in range(400)]
