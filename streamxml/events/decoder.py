@@ -186,7 +186,11 @@ class Decoder:
             self._text_fields = text
             if text != ["text"] and not self.mapping.names_content:
                 log.info("reading text from %s (--text-field changes that)", fields.listed(text))
-        if event.labels is not None and labels_field != self._labels_field:
+        settles = event.labels is not None and labels_field != self._labels_field
+        if settles and labels_field == "labels" and not event.has_content:
+            # Feedback may use our name for labels while the items have one of their own.
+            settles = self._labels_field is None and self._text_fields == ["text"]
+        if settles:
             self._labels_field = labels_field
             if labels_field != "labels" and not self.mapping.labels:
                 log.info("reading labels from %r (--labels-field changes that)", labels_field)

@@ -190,6 +190,14 @@ def test_a_stream_in_our_own_names_ignores_lookalikes():
     assert not decode({"id": 1, "labels": ["x"], "description": "checked"}, decoder).has_content
 
 
+@pytest.mark.parametrize("feedback_at", range(2))
+def test_feedback_in_our_names_does_not_hide_the_labels_of_a_stream_in_its_own(feedback_at):
+    decoder, item = Decoder(), {"title": "a", "tags": ["x"]}
+    records = [item, item]
+    records.insert(feedback_at, {"id": 1, "labels": ["x"]})
+    assert [decode(record, decoder).labels for record in records] == [["x"]] * 3
+
+
 def test_another_schema_may_use_our_words_for_its_own_ends():
     event = decode({"title": "a", "tags": ["x"], "rejected": True, "allow": "all", "deny": ["y"]})
     assert (event.rejected, event.allow, event.deny) == (None, None, ["y"])
