@@ -2,7 +2,6 @@
 
 import functools
 import importlib
-import importlib.util
 from typing import Any
 
 import click
@@ -20,6 +19,7 @@ COMMANDS = (
     "inspect",
     "labels",
     "rollback",
+    "export",
 )
 
 
@@ -33,7 +33,7 @@ def _load(name: str) -> click.Command:
 
 class _Commands(click.Group):
     def list_commands(self, ctx: click.Context) -> list[str]:
-        return [name for name in COMMANDS if importlib.util.find_spec(f"{__name__}.{name}")]
+        return list(COMMANDS)
 
     def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
         return _load(cmd_name) if cmd_name in self.list_commands(ctx) else None

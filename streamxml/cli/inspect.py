@@ -37,7 +37,7 @@ def command(state: Path, snapshot: int | None, show_labels: int, as_json: bool) 
     \b
     Examples:
       streamxml inspect --state ./state
-      streamxml inspect --state ./state --snapshot 7 --json
+      streamxml inspect --state ./state --snapshot 41 --json
     """
     facts = _gather(state, snapshot, show_labels)
     if as_json:

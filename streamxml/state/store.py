@@ -195,6 +195,17 @@ class Store:
             engine.process(msgspec.convert(since, list[LabelCommand]))
             return self.save(engine, msgspec.structs.replace(newest, rolled_back=True))
 
+    def export(self, target: "Store", threshold: float) -> tuple[Snapshot, Snapshot]:
+        """Copy the published model, pruned, to an empty store. Return the original and the copy."""
+        engine, original = self.load(frozen=True)
+        if target.numbers():
+            raise StateError(f"{target.directory} already has a snapshot: export to a new folder")
+        engine.prune(threshold)
+        kept = msgspec.structs.replace(original.checkpoint, positions={}, rolled_back=False)
+        with target.lock():
+            target.stage(original.number, engine, kept)
+            return original, target.adopt(original.number)
+
     def _staged(self, number: int) -> Path:
         return self.path(number).with_suffix(".partial")
 
