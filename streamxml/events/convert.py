@@ -26,14 +26,21 @@ def to_text(fields: dict[str, Any]) -> str | None:
     """Join the text fields, a line each. A field may hold a list of strings."""
     parts = []
     for name, value in fields.items():
-        for part in value if isinstance(value, list) else [value]:
-            if isinstance(part, str):
-                parts.append(part)
-            elif part is not None:
-                raise InputError(f"{shown(name)} must be a string, not {shown(part)}")
+        if isinstance(value, str):
+            parts.append(value)
+        elif value is not None:
+            parts += _strings(name, value if isinstance(value, list) else [value])
     text = "\n".join(filter(None, parts))
     limits.check_size("the text", len(text), limits.MAX_TEXT_CHARS, "characters")
     return text if parts else None
+
+
+def _strings(name: str, parts: list[Any]) -> Iterator[str]:
+    for part in parts:
+        if isinstance(part, str):
+            yield part
+        elif part is not None:
+            raise InputError(f"{shown(name)} must be a string, not {shown(part)}")
 
 
 def to_features(value: Any) -> dict[str, float] | None:
@@ -41,33 +48,32 @@ def to_features(value: Any) -> dict[str, float] | None:
         return None
     if not isinstance(value, dict):
         raise InputError(f"'features' must be an object, not {shown(value)}")
-    features = {}
-    for key, item in value.items():
-        for name, number in _flatten(key, item):
-            features[_checked_name("a feature's name", name)] = number
-            if len(features) > limits.MAX_FEATURES:
-                raise InputError(f"the features are over the limit of {limits.MAX_FEATURES:,}")
+    features: dict[str, float] = {}
+    for name, item in value.items():
+        _add_feature(features, name, item)
     return features
 
 
-def _flatten(name: str, value: Any) -> Iterator[tuple[str, float]]:
+def _add_feature(features: dict[str, float], name: str, value: Any) -> None:
+    if isinstance(value, str):
+        name, value = f"{name}={value}", 1.0
+    elif isinstance(value, bool):
+        name, value = f"{name}={'true' if value else 'false'}", 1.0
     _checked_name("a feature's name", name)
-    if isinstance(value, bool):
-        yield f"{name}={str(value).lower()}", 1.0
-    elif isinstance(value, str):
-        yield f"{name}={value}", 1.0
-    elif isinstance(value, int | float):
+    if isinstance(value, (float, int)):
         try:
-            yield name, float(value)
+            features[name] = float(value)
         except OverflowError:
             raise InputError(f"the feature {shown(name)} is out of range") from None
+        if len(features) > limits.MAX_FEATURES:
+            raise InputError(f"the features are over the limit of {limits.MAX_FEATURES:,}")
     elif isinstance(value, dict):
         for key, item in value.items():
-            yield from _flatten(f"{name}.{key}", item)
+            _add_feature(features, f"{name}.{key}", item)
     elif isinstance(value, list):
         # Strings are categories; numbers are a vector, such as an embedding.
         for index, item in enumerate(value):
-            yield from _flatten(name if isinstance(item, str) else f"{name}.{index}", item)
+            _add_feature(features, name if isinstance(item, str) else f"{name}.{index}", item)
 
 
 def to_labels(field: str, value: Any, splitter: LabelSplitter) -> list[str] | None:
@@ -78,6 +84,12 @@ def to_labels(field: str, value: Any, splitter: LabelSplitter) -> list[str] | No
     items = value if isinstance(value, list) else [value]
     if len(items) > limits.MAX_LABELS:
         limits.check_size(shown(field), len(items), limits.MAX_LABELS, "labels")
+    try:
+        whole = "".join(items)  # Checks them all at once, if all are strings.
+        if len(whole) <= limits.MAX_NAME_CHARS and "\0" not in whole and "" not in items:
+            return items
+    except TypeError:
+        pass
     return [_label(field, item) for item in items]
 
 

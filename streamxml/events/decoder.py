@@ -48,6 +48,8 @@ class Decoder:
         self._splitter = LabelSplitter(self.mapping.label_separator)
         self._text_fields: list[str] = []
         self._labels_field: str | None = None
+        self._tries_plain = self._own_names
+        """Whether the next record is likely enough to suit the fast path."""
         self._native = False
         """Whether the stream has shown both content and labels under streamxml's own names."""
 
@@ -65,7 +67,7 @@ class Decoder:
         self._text_fields = list(state.get("text", ()))
         self._labels_field = state.get("labels")
         self._splitter.separator = self.mapping.label_separator or state.get("separator")
-        self._native, self._plain = False, PlainReader()
+        self._native, self._tries_plain, self._plain = False, self._own_names, PlainReader()
         if state.get("named") and not self.mapping.names_content:
             log.warning(
                 "the model was given the fields %s, and now no --text-field or --feature-field",
@@ -80,7 +82,7 @@ class Decoder:
         source: str = "",
     ) -> Event:
         """Return the event in a record, or raise InputError with the reason that it has none."""
-        event = self._plain.read(value) if self._own_names else None
+        event = self._plain.read(value) if self._tries_plain else None
         if event is None:
             event = self._general(value, keyed=bool(key))
         elif not self._native and not isinstance(value, Converted):
@@ -146,8 +148,9 @@ class Decoder:
         self._splitter = splitter
         if not isinstance(value, Converted):
             self._remember(event, list(text), labels_field)
+        self._tries_plain = ours or (self._own_names and not self._text_fields)
         if ours and self._native:
-            self._plain.ignore(record)
+            self._plain.widen(record, event)
         return event
 
     def _find_labels(self, record: dict[str, Any]) -> str | None:

@@ -67,20 +67,21 @@ def guess_labels(names: Iterable[str]) -> str | None:
 
 def lookup(record: Any, path: str) -> Any:
     """Follow a dotted path, in any letter case. Through a list, it gives a list."""
-    if isinstance(record, list):
+    if type(record) is list:
         found = (lookup(item, path) for item in record)
         return [value for value in found if value is not None]
-    if not isinstance(record, dict):
+    if type(record) is not dict:
         return None
     if path in record:
         return record[path]
     head, _, rest = path.partition(".")
     if head in record:
         return lookup(record[head], rest)
+    whole, first = fold(path), fold(head) if rest else None
     for name, value in record.items():
-        if fold(name) == fold(path):
+        if (folded := fold(name)) == whole:
             return value
-        if rest and fold(name) == fold(head):
+        if folded == first:
             return lookup(value, rest)
     return None
 

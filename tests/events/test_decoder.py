@@ -309,3 +309,20 @@ LABEL = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=
 )
 def test_the_fast_and_the_general_path_both_return_what_was_sent(record):
     assert decode(record) == decode(record | {"other": 1}) == Event(**record)
+
+
+@seeded
+@given(
+    st.lists(st.integers() | LABEL | VALUES, max_size=3),
+    st.dictionaries(st.text(max_size=3), VALUES, max_size=3),
+)
+def test_integer_labels_and_categories_read_alike_on_both_paths(labels, features):
+    def outcome(decoder):
+        try:
+            return decode({"labels": labels, "features": features}, decoder)
+        except InputError as error:
+            return str(error)
+
+    seasoned = Decoder()
+    decode({"text": "a", "labels": [1], "features": {"a": "b"}}, seasoned)
+    assert outcome(seasoned) == outcome(seasoned.for_questions())
