@@ -16,7 +16,9 @@ MAX_REASONS = 5
 MAX_VARIANTS = 256
 """How many distinct words, how many features and how many known labels are tried."""
 MAX_CHARACTERS = 2_000_000
-"""Over all variants. A long text has fewer of its words tried."""
+"""Over all variants of each kind. A large event has fewer of its parts tried."""
+_CHARACTERS_PER_ENTRY = 16
+"""What a feature or a known label costs beside its name."""
 _DECIMALS = 4
 _UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
 """Scripts that put no space between words. They are left out two characters at a time."""
@@ -29,7 +31,10 @@ def add_reasons(model: Model, event: Event, labels: list[ScoredLabel]) -> None:
     if not labels:
         return
     whole = replace(event, allow=[x.label for x in labels])
-    variants = [("", whole), *_without_words(whole), *_without_features(whole)]
+    most = min(MAX_VARIANTS, MAX_CHARACTERS // _size(whole))
+    variants = [("", whole)]
+    for kind in (_without_words, _without_features, _without_known):
+        variants += islice(kind(whole), most)
     answers = Ranked(model, [variant for _, variant in variants], len(labels), 0.0).labels()
     scores = [{x.label: x.score for x in answer} for answer in answers]
     for label in labels:
@@ -42,20 +47,29 @@ def add_reasons(model: Model, event: Event, labels: list[ScoredLabel]) -> None:
         label.because = [reason for reason in reasons[:MAX_REASONS] if reason.weight > 0]
 
 
+def _size(event: Event) -> int:
+    names = [*(event.features or ()), *(event.known or ())]
+    return 1 + len(event.text or "") + sum(map(len, names)) + _CHARACTERS_PER_ENTRY * len(names)
+
+
 def _without_words(event: Event) -> Iterator[tuple[str, Event]]:
     text = event.text or ""
     places: dict[str, list[re.Match[str]]] = {}
     for match in _WORD.finditer(text):
         places.setdefault(unicodedata.normalize("NFKC", match[0]).casefold(), []).append(match)
-    for matches in islice(places.values(), min(MAX_VARIANTS, MAX_CHARACTERS // (len(text) + 1))):
+    for matches in places.values():
         starts, stops = [0, *(m.end() for m in matches)], [*(m.start() for m in matches), len(text)]
         rest = " ".join(text[start:stop] for start, stop in zip(starts, stops, strict=True))
         yield matches[0][0], replace(event, text=rest)
 
 
 def _without_features(event: Event) -> Iterator[tuple[str, Event]]:
-    features, known = event.features or {}, event.known or []
-    for name in sorted(features, key=lambda name: (-abs(features[name]), name))[:MAX_VARIANTS]:
+    features = event.features or {}
+    for name in sorted(features, key=lambda name: (-abs(features[name]), name)):
         yield name, replace(event, features={n: x for n, x in features.items() if n != name})
-    for name in islice(dict.fromkeys(known), MAX_VARIANTS):
+
+
+def _without_known(event: Event) -> Iterator[tuple[str, Event]]:
+    known = event.known or []
+    for name in dict.fromkeys(known):
         yield f"known: {name}", replace(event, known=[label for label in known if label != name])

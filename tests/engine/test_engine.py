@@ -6,10 +6,12 @@ import pytest
 from msgspec.structs import replace
 
 from streamxml.engine.engine import Engine
+from streamxml.engine.explain import MAX_CHARACTERS
 from streamxml.engine.messages import LabelCommand, ScoredLabel, Served, Tombstone
 from streamxml.errors import SettingsError, StateError
 from streamxml.events.schema import Event
 from streamxml.metrics.settings import LabelCounts, MetricSettings
+from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from tests.engine.helpers import (
     TOPICS,
@@ -148,6 +150,22 @@ def test_explanations_name_the_words_and_features_that_matter():
         ("cheese", "aisle=dairy"),
     ]
     assert all(0.3 < x.because[0].weight <= 1 for x in best)
+
+
+@pytest.mark.parametrize(("words", "features"), [(100_000, 300), (300, 30_000)])
+def test_explaining_a_huge_event_takes_bounded_work(words, features, monkeypatch):
+    engine, step, sizes = trained(), Model.step, []
+
+    def measured(model, events, k):
+        sizes.append(sum(len(e.text) + sum(map(len, e.features)) for e in events))
+        assert sizes[-1] < 3 * MAX_CHARACTERS
+        return step(model, events, k)
+
+    monkeypatch.setattr(Model, "step", measured)
+    text = " ".join(f"w0x{n}" for n in range(words))
+    event = Event(1, text, {f"feature{n}": 1.0 for n in range(features)})
+    assert engine.predict([event], explain=True)[0].predictions[0].because is not None
+    assert sizes[1] > 2 * sizes[0]
 
 
 def test_challengers_are_scored_as_if_alone_and_never_published():
