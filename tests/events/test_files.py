@@ -109,10 +109,24 @@ def test_parquet(read):
     pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     times = pyarrow.array([1704067200 * 10**9 + 1] * 2, pyarrow.timestamp("ns"))
     table = pyarrow.Table.from_pylist(OBJECTS).append_column("ts", times)
+    table = table.append_column("took", pyarrow.array([1, 1], pyarrow.duration("ns")))
     parquet.write_table(table, buffer := io.BytesIO())
     events = read(buffer.getvalue())
     assert items(events) == ITEMS
     assert events[0].ts == 1704067200
+
+
+@pytest.mark.parametrize(
+    ("value", "stored", "meant"), [(2**60, "int64", "timestamp[us]"), (b"\xff", "binary", "string")]
+)
+def test_a_parquet_value_that_python_cannot_hold_is_an_error_of_the_file(
+    read, value, stored, meant
+):
+    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    column = pyarrow.array([value], stored).view(meant)
+    parquet.write_table(pyarrow.table({"text": ["a"], "other": column}), buffer := io.BytesIO())
+    with pytest.raises(InputError, match="the Parquet data cannot be read"):
+        read(buffer.getvalue())
 
 
 def test_xc_and_libsvm(read):

@@ -2,6 +2,7 @@
 
 import io
 from collections.abc import Iterator
+from typing import Any
 
 import msgspec
 
@@ -24,15 +25,20 @@ def read_parquet(file: io.BufferedReader) -> Iterator[Batch]:
     first = 1
     try:
         for rows in pyarrow.parquet.ParquetFile(file).iter_batches(BATCH_RECORDS):
-            # Python's datetime has no nanoseconds, which is how data frames keep time.
-            columns = [
-                column.cast(pyarrow.timestamp("us", column.type.tz), safe=False)
-                if pyarrow.types.is_timestamp(column.type)
-                else column
-                for column in rows.columns
-            ]
+            columns = [_in_microseconds(column) for column in rows.columns]
             table = pyarrow.table(columns, names=rows.schema.names)
             yield list(enumerate(map(encode, table.to_pylist(maps_as_pydicts="lossy")), first))
             first += len(rows)
-    except pyarrow.ArrowException as error:
+    except (pyarrow.ArrowException, ValueError, OverflowError, TypeError) as error:
         raise InputError(f"the Parquet data cannot be read: {error}") from None
+
+
+def _in_microseconds(column: Any) -> Any:
+    """Python's times have no nanoseconds, which is how data frames keep them."""
+    import pyarrow
+
+    if pyarrow.types.is_timestamp(column.type):
+        return column.cast(pyarrow.timestamp("us", column.type.tz), safe=False)
+    if pyarrow.types.is_duration(column.type):
+        return column.cast(pyarrow.duration("us"), safe=False)
+    return column
