@@ -4,11 +4,10 @@ from html import escape
 from typing import NamedTuple
 
 from streamxml.evaluation.run import Evaluation
-from streamxml.metrics.quality import BANDS, KS
+from streamxml.metrics.quality import BANDS, HEADLINE, KS
 from streamxml.service.http import html
 
 MEASURES = ("P", "nDCG", "PSP", "PSnDCG", "R")
-CURVES = ("P@1", "P@5", "PSP@5")
 LABELS_SHOWN = 20
 
 
@@ -56,7 +55,7 @@ def to_html(evaluation: Evaluation, title: str) -> str:
             {model.name: evaluation.curve(model.name, figure) for model in models},
             shares=True,
         )
-        for figure in CURVES
+        for figure in HEADLINE
     ]
     reliability = {m.name: [(b.score, b.accuracy) for b in m.total.calibration] for m in models}
     calibration = html.chart(

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 import msgspec
 
 from streamxml.engine.engine import Engine
-from streamxml.engine.report import Report
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.schema import Event
 from streamxml.metrics.settings import LabelCounts
@@ -92,7 +91,7 @@ class Evaluation:
 
     def summary(self) -> dict[str, Any]:
         """Return the results as JSON data."""
-        report: Report = self.engine.report()
+        report = self.engine.report()
         published = report.published
         return {
             "mode": self.mode,

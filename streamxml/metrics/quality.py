@@ -8,6 +8,8 @@ KS = (1, 3, 5)
 DEPTH = KS[-1]
 """How many of the best labels count towards calibration and the head and tail figures."""
 BINS = 10
+HEADLINE = ("P@1", "P@5", "PSP@5")
+"""The figures to show where there is room for only a few."""
 
 # The columns of a row of sums. A group takes one column for each k, band or bin.
 EVENTS, ANSWERED, PUBLISHED, CORRECT = range(4)

@@ -7,12 +7,12 @@ from itertools import pairwise
 from string import Template
 from typing import NamedTuple
 
+from streamxml.metrics.quality import HEADLINE
 from streamxml.service.http import html
 from streamxml.service.status import Status
 
 SAMPLE_SECONDS = 1.0
 SAMPLES = 900
-CURVES = ("P@1", "P@5", "PSP@5")
 
 
 class Sample(NamedTuple):
@@ -32,7 +32,7 @@ class Page:
         status, quality = self._status, {}
         if report := status.report():
             figures = report.published.window.figures
-            quality = {name: figures[name] for name in CURVES if name in figures}
+            quality = {name: figures[name] for name in HEADLINE if name in figures}
             for model in report.models[1:]:
                 if "P@1" in model.window.figures:
                     quality[f"P@1 of {model.name}"] = model.window.figures["P@1"]
@@ -50,7 +50,7 @@ class Page:
             (after.time - now, (after.records - before.records) / (after.time - before.time))
             for before, after in pairwise(history)
         ]
-        quality: dict[str, list[tuple[float, float]]] = {name: [] for name in CURVES}
+        quality: dict[str, list[tuple[float, float]]] = {name: [] for name in HEADLINE}
         for sample in history:
             for name, value in sample.quality.items():
                 quality.setdefault(name, []).append((sample.time - now, value))
@@ -71,7 +71,7 @@ class Page:
         if report is None:
             return f"<p>{state}</p>"
         model = report.published
-        figures = {name: html.percent(model.window.figures.get(name)) for name in CURVES} | {
+        figures = {name: html.percent(model.window.figures.get(name)) for name in HEADLINE} | {
             "Events a second": f"{rate:,.0f}",
             "Learned": f"{report.learned:,}",
             "Labels": f"{model.labels:,}",
