@@ -1,9 +1,11 @@
 """The faster client, on confluent-kafka."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping
+import threading
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
+from functools import partial
 from typing import Any
 
 import confluent_kafka as ck
@@ -20,6 +22,7 @@ log = logging.getLogger(__name__)
 log.setLevel(logging.CRITICAL)  # librdkafka's own lines; what matters reaches us as an exception
 
 DELIVERY_SECONDS = client.DELIVERY_TIMEOUT_MS / 1000
+OFFSETS_SECONDS = 10
 CALLBACK_SECONDS = 0.05
 PREFETCH_KIB = 16_384
 FATAL = {
@@ -50,6 +53,23 @@ def _translated() -> Iterator[None]:
 
 def _has_code(exception: BaseException | None, code: int) -> bool:
     return isinstance(exception, KafkaException) and exception.args[0].code() == code
+
+
+def _abandoning(call: Callable[[], None], seconds: float) -> None:
+    """Make a call in a thread of its own, and give up on it after `seconds`."""
+    outcome: Future[None] = Future()
+
+    def run() -> None:
+        try:
+            outcome.set_result(call())
+        except Exception as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=run, name="kafka call", daemon=True).start()
+    try:
+        outcome.result(seconds)
+    except TimeoutError:
+        raise Interrupted(f"the broker took over {seconds} s to accept the offsets") from None
 
 
 class ConfluentClient:
@@ -295,7 +315,10 @@ class ConfluentClient:
     @_translated()
     def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
         commits = [_partition(name, offset, owner) for name, offset in offsets.items()]
-        self._producer.send_offsets_to_transaction(commits, self._membership, DELIVERY_SECONDS)
+        # If the broker restarts during this call, librdkafka ignores the timeout and never returns.
+        # Leaving it behind is safe, since the next producer fences this one.
+        call = self._producer.send_offsets_to_transaction
+        _abandoning(partial(call, commits, self._membership, OFFSETS_SECONDS), OFFSETS_SECONDS)
 
     @_translated()
     def commit_transaction(self) -> None:

@@ -9,8 +9,7 @@ FLAGS = ("--model", "fast", "--memory", "8MiB")
 
 def test_kills_and_a_broker_restart_lose_and_repeat_nothing(broker, kafka, tmp_path):
     job = chaos.Job(broker, tmp_path, 3, "--client", kafka.client, *FLAGS)
-    restarts = int(kafka.client == "kafka-python")
-    assert chaos.kill_at_random(job, list(events(20_000)), kills=3, restarts=restarts) == 20_000
+    assert chaos.kill_at_random(job, list(events(20_000)), kills=3, restarts=1) == 20_000
 
 
 def test_prometheus_sees_the_quality_after_sigterm_and_a_restart(broker, tmp_path):
