@@ -1,7 +1,7 @@
 """Items and feedback that wait for each other, bounded in bytes and in event time."""
 
 from collections import Counter, OrderedDict
-from itertools import takewhile
+from itertools import islice, takewhile
 from typing import Any
 
 import msgspec
@@ -14,6 +14,8 @@ from streamxml.engine.clock import LEAP_SECONDS, EventClock
 # two floats, a tuple, and a place in an ordered dict whose table is mostly empty under churn.
 _ENTRY_OVERHEAD = 480
 _BYTES_OVERHEAD = 56
+_MAX_REDATED = 1024
+"""Bounds the work of a leap, in a stream so sparse that it moves by leaps alone."""
 
 
 class Held(msgspec.Struct, gc=False, array_like=True):
@@ -60,14 +62,13 @@ class HeldItems:
             self._expire()
 
     def _redate(self, before: float) -> None:
-        """After a leap, give the items that came while it was doubted their own times."""
-        recent = takewhile(lambda pair: pair[1].touched == before, reversed(self.entries.items()))
-        origin = self.clock.origin
-        times = [(entry.ts - origin, key) for key, entry in recent if entry.ts is not None]
-        for elapsed, key in sorted(times):
-            if elapsed > before:
-                self.entries[key].touched = min(elapsed, self.clock.elapsed)
-                self.entries.move_to_end(key)
+        """After a leap, date what came while it was doubted, as if it had been believed."""
+        recent = takewhile(lambda entry: entry.touched == before, reversed(self.entries.values()))
+        touched = before
+        for entry in reversed(list(islice(recent, _MAX_REDATED))):
+            if entry.ts is not None:
+                touched = min(max(entry.ts - self.clock.origin, touched), self.clock.elapsed)
+            entry.touched = touched
 
     def _expire(self) -> None:
         entries, limit = self.entries, self.clock.elapsed - self._seconds

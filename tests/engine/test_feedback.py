@@ -199,6 +199,12 @@ def test_a_true_leap_expires_the_items_before_it_and_keeps_those_that_showed_it(
     assert (joins(engine), engine.report().held) == ({"expired": 3}, DOUBTED_RUN)
 
 
+def test_feedback_that_comes_early_during_a_leap_still_meets_its_item():
+    first, *rest = items(range(2 * DOUBTED_RUN), NOW + YEAR)
+    inputs = [item("old", ts=NOW), first, feedback(rest[-1].id, "bread"), *rest]
+    assert gains(Engine(settings(hold_seconds=100)), inputs)[0] == 1
+
+
 def test_items_that_are_days_apart_expire_late_and_never_early():
     day = 86_400
     engine = Engine(settings(hold_seconds=20 * day))
