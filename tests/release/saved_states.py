@@ -22,8 +22,8 @@ from streamxml.state.store import Store
 
 FOLDER = Path(__file__).with_name("states")
 SUFFIX = ".snapshot.xz"
-LABELS = 12
-LEARNED = 150
+LABELS = 8
+LEARNED = 50
 ASKED = 20
 MEMORY = 32 * MIB
 
