@@ -24,7 +24,7 @@ from streamxml.compiled.types import (
     u64,
 )
 from streamxml.learners.base import Space
-from streamxml.learners.batch import Batch, consider, propose_best
+from streamxml.learners.batch import Batch, consider, propose, propose_best
 from streamxml.learners.summaries import log_odds
 
 _CELL = record(number=np.uint32, value=np.float32)
@@ -40,6 +40,7 @@ _LONGEST = 256
 """Cells in an example. A longer event loses its last features."""
 _MOST_LABELS = 64
 _CELLS_PER_LINE = 8
+_MOST_SCANNED = 256
 
 SIGNALS = 3
 """The log odds of a label's share of the votes, its gap to the best, and its closest voter."""
@@ -168,6 +169,19 @@ def forget(examples: Examples, gone: Flags, labels: bool) -> None:
 
 
 @routine
+def _top_up(examples: Examples, batch: Batch, i: int) -> None:
+    """Fill a short sheet from other examples, for when the voters agree on a few labels."""
+    ticket = examples.ring[0].oldest
+    for _ in range(min(examples.ring[0].count, _MOST_SCANNED)):
+        for cell in labels_of(examples, ticket):
+            if batch.rows[i].size >= batch.depth:
+                return
+            if cell.value:
+                propose(batch, i, cell.number)
+        ticket = following(examples, ticket)
+
+
+@routine
 def elect(
     ballot: Ballot,
     examples: Examples,
@@ -195,6 +209,7 @@ def elect(
         best = max(best, ballot.tallies[label].votes)
         size = consider(batch, row, ballot.packed, size, label, ballot.tallies[label].votes)
     propose_best(batch, i, ballot.packed, size, max(ballot.proposals, batch.depth))
+    _top_up(examples, batch, i)
 
     for position in range(row.size):
         tally, signals = ballot.tallies[batch.candidates[i, position]], batch.signals[i, position]
