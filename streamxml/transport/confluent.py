@@ -49,15 +49,18 @@ def _translated() -> Iterator[None]:
         if error.code() in FATAL:
             raise BrokerError(f"Kafka refused a request: {error.str()}") from exception
         raise Interrupted(error.str()) from exception
+    except SystemError as error:
+        # The library loses a fatal error, such as being fenced, if another callback follows it.
+        raise Interrupted("the producer has failed") from error
 
 
 def _has_code(exception: BaseException | None, code: int) -> bool:
     return isinstance(exception, KafkaException) and exception.args[0].code() == code
 
 
-def _abandoning(call: Callable[[], None], seconds: float) -> None:
+def _abandoning(call: Callable[[], object], seconds: float) -> None:
     """Make a call in a thread of its own, and give up on it after `seconds`."""
-    outcome: Future[None] = Future()
+    outcome: Future[object] = Future()
 
     def run() -> None:
         try:
