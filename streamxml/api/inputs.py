@@ -7,12 +7,12 @@ import msgspec
 import numpy as np
 from scipy import sparse
 
-from streamxml.engine.settings import MAX_TOP_K
 from streamxml.errors import InputError, SettingsError
 from streamxml.events import convert, limits
 from streamxml.events.decoder import Decoder
 from streamxml.events.schema import Event
 from streamxml.events.values import LabelSplitter
+from streamxml.model.settings import MAX_TOP_K
 
 BATCH = 1024
 

@@ -9,10 +9,10 @@ import msgspec
 
 from streamxml.cli.options import INPUT_FILE, mapping_options
 from streamxml.cli.reading import Refusals, read_with_progress
-from streamxml.engine.settings import MAX_TOP_K
 from streamxml.errors import InputError, SettingsError
 from streamxml.events.schema import Event
 from streamxml.events.settings import FieldMapping
+from streamxml.model.settings import MAX_TOP_K
 
 
 @click.command()

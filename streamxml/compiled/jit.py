@@ -5,6 +5,7 @@ In return it cannot allocate or copy a slice: callers pass scratch space in.
 """
 
 import functools
+import gc
 import hashlib
 import logging
 import re
@@ -22,7 +23,7 @@ Function = TypeVar("Function", bound=Callable[..., Any])
 
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
 _ROOT = Path(__file__).resolve().parents[2]
-_IMPORT = re.compile(r"^from (streamxml[\w.]*) import (\w+)?", re.MULTILINE)
+_IMPORT = re.compile(r"^from (streamxml[\w.]*) import ([\w, ]*)", re.MULTILINE)
 
 
 def kernel(function: Function) -> Function:
@@ -59,8 +60,9 @@ def _digest(module: str) -> str:
     """Return a digest of a module and of the compiled modules that it imports, however deep."""
     found, pending = {module}, [module]
     while pending:
-        for package, name in _IMPORT.findall(_source(pending.pop())):
-            for other in {package, f"{package}.{name}"} - found:
+        for package, names in _IMPORT.findall(_source(pending.pop())):
+            members = {f"{package}.{name.split()[0]}" for name in names.split(",") if name.strip()}
+            for other in {package, *members} - found:
                 if "numba" in _source(other) or "compiled." in _source(other):
                     found.add(other)
                     pending.append(other)
@@ -72,19 +74,27 @@ def _warn_uncached() -> None:
     log.warning("No folder can hold compiled kernels. Set NUMBA_CACHE_DIR to start faster.")
 
 
-class _Announcer(event.Listener):
-    """Says, once, why the first run is slow."""
+class _Compilation(event.Listener):
+    """Says, once, why the first run is slow, and spares the compiler Python's cycle collector."""
 
     announced = False
+    depth = 0
+    was_collecting = False
 
     def on_start(self, compilation: Any) -> None:
-        ours = compilation.data["dispatcher"].py_func.__module__.startswith("streamxml.")
-        if ours and not self.announced:
-            self.announced = True
-            log.info("Compiling kernels for this machine. They are cached for later runs.")
+        if self.depth or compilation.data["dispatcher"].py_func.__module__.startswith("streamxml."):
+            self.depth += 1
+        if self.depth == 1:
+            self.was_collecting = gc.isenabled()
+            gc.disable()
+            if not self.announced:
+                self.announced = True
+                log.info("Compiling kernels for this machine. They are cached for later runs.")
 
     def on_end(self, compilation: Any) -> None:
-        pass
+        if self.depth == 1 and self.was_collecting:
+            gc.enable()
+        self.depth = max(self.depth - 1, 0)
 
 
-event.register("numba:compile", _Announcer())
+event.register("numba:compile", _Compilation())

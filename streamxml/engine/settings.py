@@ -7,10 +7,9 @@ import msgspec
 
 from streamxml.errors import SettingsError
 from streamxml.metrics.settings import MetricSettings
-from streamxml.model.settings import MOST_PREDICTIONS, ModelSettings
+from streamxml.model.settings import MAX_TOP_K, ModelSettings
 
 MIB = 1 << 20
-MAX_TOP_K = MOST_PREDICTIONS
 MIN_MODEL_MEMORY = 4 * MIB
 HOLD_SHARE = 8
 METRICS_SHARE = 16

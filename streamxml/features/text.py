@@ -35,7 +35,7 @@ _NOT_ASCII = re.compile(r"[^\0-\x7f][^\0-\x7f]{0,255}")
 """A bounded run, since normalising a long one of combining marks takes quadratic time."""
 _ACCENTS = dict.fromkeys(range(0x0300, 0x0370))
 _VARIATION_SELECTORS = range(0xFE00, 0xFE10)
-_MOST_REMEMBERED = 1 << 15
+_MAX_REMEMBERED = 1 << 15
 _SIGNS = (ord("+"), ord("#"))
 _PLURAL = ord("s")
 
@@ -74,7 +74,7 @@ class _Folding(dict[int, str]):
         else:
             bare = unicodedata.normalize("NFD", char.casefold()).translate(_ACCENTS)
             folded = unicodedata.normalize("NFC", bare)
-        if len(self) < _MOST_REMEMBERED:
+        if len(self) < _MAX_REMEMBERED:
             self[point] = folded
         return folded
 

@@ -23,7 +23,7 @@ _TERMS_PER_WORD = 3
 _LARGEST_LOG_RATIO = 2.5
 """A value counts as at most e to this power times its feature's typical one."""
 _SCALE_MEMORY = 1000
-_MOST_SIGNATURES = 16
+_MAX_SIGNATURES = 16
 _SIGNATURE_WEIGHT = f32(0.3)
 
 
@@ -34,7 +34,7 @@ class FeatureSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The weight of a word's first five letters."""
     lead: Annotated[int, msgspec.Meta(ge=1)] = 24
     """How many words at the start of a text get pairs and prefixes."""
-    signatures: Annotated[int, msgspec.Meta(ge=0, le=_MOST_SIGNATURES)] = 4
+    signatures: Annotated[int, msgspec.Meta(ge=0, le=_MAX_SIGNATURES)] = 4
     """Terms that each stand for a few of the event's words, so similar events share some."""
 
 
@@ -69,7 +69,7 @@ def make_vocabulary(arena: Arena, extent: Extent, settings: FeatureSettings) -> 
 
 def make_workbench(size: int) -> Workbench:
     """Return space for an event of at most this many words and named features."""
-    terms = size * _TERMS_PER_WORD + _MOST_SIGNATURES
+    terms = size * _TERMS_PER_WORD + _MAX_SIGNATURES
     return Workbench(
         lazy_zeros((size,), WORD), lazy_zeros((terms,), _TERM), lazy_zeros((4 * terms,), np.int32)
     )

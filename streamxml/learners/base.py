@@ -17,6 +17,10 @@ Rate = Annotated[float, msgspec.Meta(gt=0, le=100)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
 Count = Annotated[int, msgspec.Meta(ge=0, le=1024)]
 
+GRACE = 1000
+"""When memory is full, what has the least `use / (GRACE + events since its last use)` goes. The
+constant keeps a burst of novelties from pushing out what is in steady use."""
+
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The base of each learner's settings. Users reach a field as `--set LEARNER.FIELD=VALUE`."""

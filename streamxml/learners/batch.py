@@ -43,6 +43,7 @@ ROW = record(
     truths=np.uint64,
     last=np.uint64,
     clock=np.int64,  # events learned before this one
+    usual=np.float32,  # what each plain value would be if all were equal
     size=np.int32,  # candidates on the sheet
     mode=np.uint8,
     partial=np.bool_,

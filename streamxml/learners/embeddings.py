@@ -9,7 +9,7 @@ from streamxml.compiled.jit import routine
 from streamxml.compiled.machine import LANES, prefetch
 from streamxml.compiled.maths import add_scaled, clear
 from streamxml.compiled.types import Floats, Ids, Keys, Longs, Records, f32, record, u32
-from streamxml.learners.base import Space
+from streamxml.learners.base import GRACE, Space
 
 _HEAD = record(row=np.uint32, squares=np.float32, count=np.uint32, seen=np.uint32)
 """A feature's row plus one, its AdaGrad sum, and how often and when it was last learned."""
@@ -98,7 +98,7 @@ def _claim(embeddings: Embeddings, feature: int, clock: int) -> int:
             other = random_below(embeddings.random, len(embeddings.rows))
             head = embeddings.heads[embeddings.owners[other]]
             # A row whose feature was evicted is no longer that feature's, and has no merit.
-            merit = f32(head.row == other + 1) * head.count / (f32(u32(clock - head.seen)) + 1)
+            merit = f32(head.row == other + 1) * head.count / (f32(u32(clock - head.seen)) + GRACE)
             if merit < least:
                 row, least = other, f32(merit)
         if least > 0:

@@ -38,9 +38,9 @@ VOTER = record(ticket=np.int64, weight=np.float32, closeness=np.float32)
 _LAP = 1 << 32
 _LONGEST = 256
 """Cells in an example. A longer event loses its last features."""
-_MOST_LABELS = 64
+_MAX_LABELS = 64
 _CELLS_PER_LINE = 8
-_MOST_SCANNED = 256
+_MAX_SCANNED = 256
 
 SIGNALS = 3
 """The log odds of a label's share of the votes, its gap to the best, and its closest voter."""
@@ -129,7 +129,7 @@ def project(examples: Examples, ticket: int, by_feature: Floats) -> float:
 def remember(examples: Examples, batch: Batch, row: Record, stop: int) -> int:
     """Keep a row's true labels, and its features up to `stop`. Return the example's ticket."""
     ring, longest = examples.ring[0], min(_LONGEST, len(examples.cells) // 4)
-    labels = min(i64(row.truths - row.first), _MOST_LABELS, longest // 2)
+    labels = min(i64(row.truths - row.first), _MAX_LABELS, longest // 2)
     size = min(1 + labels + i64(stop - row.start), longest)
     ticket = ring.next
     while ring.count >= examples.limit or ring.oldest < ticket + size - _LAP:
@@ -172,7 +172,7 @@ def forget(examples: Examples, gone: Flags, labels: bool) -> None:
 def _top_up(examples: Examples, batch: Batch, i: int) -> None:
     """Fill a short sheet from other examples, for when the voters agree on a few labels."""
     ticket = examples.ring[0].oldest
-    for _ in range(min(examples.ring[0].count, _MOST_SCANNED)):
+    for _ in range(min(examples.ring[0].count, _MAX_SCANNED)):
         for cell in labels_of(examples, ticket):
             if batch.rows[i].size >= batch.depth:
                 return

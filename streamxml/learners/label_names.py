@@ -22,14 +22,14 @@ from streamxml.learners.batch import (
     truths,
 )
 
-_MOST_SHARED = 7
+_MAX_SHARED = 7
 """A word leads to the first few labels that have it. Later ones are found by their other words."""
 _COMMON = 20
 """A word leads nowhere once it is in about this many times more texts than names."""
 _LEAST_SHARE = f32(0.3)
 
 _WORD = record(
-    labels=(np.uint32, _MOST_SHARED),
+    labels=(np.uint32, _MAX_SHARED),
     sharers=np.uint32,
     texts=np.float32,  # learned texts that had the word
     position=np.uint32,  # where it first is in the open row, plus one
@@ -156,8 +156,8 @@ def _propose(state: _State, batch: Batch, i: int, found: Ids, rarest: float) -> 
     size = visited = 0
     for number in found:
         word = state.words[number]
-        common = word.texts > _COMMON * (word.sharers + 8) or word.sharers > 2 * _MOST_SHARED
-        for j in range(0 if common else min(word.sharers, _MOST_SHARED)):
+        common = word.texts > _COMMON * (word.sharers + 8) or word.sharers > 2 * _MAX_SHARED
+        for j in range(0 if common else min(word.sharers, _MAX_SHARED)):
             label = word.labels[j]
             name = state.names[label]
             if not name.visited:
@@ -190,7 +190,7 @@ def _list(state: _State, label: int) -> None:
 
 @routine
 def _link(word: Record, label: int) -> None:
-    if word.sharers < _MOST_SHARED:
+    if word.sharers < _MAX_SHARED:
         word.labels[word.sharers] = label
     word.sharers += 1
 

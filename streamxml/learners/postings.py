@@ -13,7 +13,7 @@ from streamxml.compiled.jit import kernel, routine, view
 from streamxml.compiled.machine import prefetch
 from streamxml.compiled.maths import log
 from streamxml.compiled.types import Flags, Ids, Longs, Record, Records, f32, i64, record, u32, u64
-from streamxml.learners.base import Space
+from streamxml.learners.base import GRACE, Space
 
 ENTRY = record(label=np.uint32, weight=np.float32, mass=np.float32, squares=np.float32)
 _HEAD = record(line=np.uint32, size=np.uint16, lines=np.uint16, mass=np.float32, seen=np.uint32)
@@ -150,7 +150,7 @@ def _move(postings: Postings, feature: int, line: int) -> None:
 @routine
 def _grade(head: Record, clock: int) -> int:
     """Return how useful a row has been, on a log scale: much used and lately is high."""
-    age = f32(u32(u32(clock) - head.seen)) + f32(1)
+    age = f32(u32(u32(clock) - head.seen)) + f32(GRACE)
     return min(max(i64(f32(8) * log((head.mass + f32(0.1)) / age)) + 192, 0), _GRADES - 1)
 
 

@@ -39,7 +39,29 @@ _ENSEMBLE = Preset(
 
 MODELS = {
     "ensemble": _ENSEMBLE,
-    "fast": Preset(("sparse-index", "popularity")),
+    "fast": Preset(
+        ("sparse-index", "label-names"),
+        {
+            "features.prefixes": 0,
+            "features.signatures": 0,
+            "sparse-index.row_size": 20,
+            "sparse-index.faint": 0.45,
+            "sparse-index.proposals": 6,
+            "sparse-index.per_label": 1,
+            "label-names.proposals": 3,
+        },
+    ),
+    "accurate": Preset(
+        (*_ENSEMBLE.sources, "forest", "compressed"),
+        {
+            "sparse-index.row_size": 128,
+            "sparse-index.proposals": 24,
+            "low-rank.patience": 1,
+            "low-rank.proposals": 8,
+            "forest.trees": 8,
+            "compressed.proposals": 0,
+        },
+    ),
     **{name: Preset((name,)) for name in LEARNERS if name not in _SOURCES_ONLY},
 }
 

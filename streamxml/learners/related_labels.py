@@ -26,7 +26,7 @@ _SLOTS = 15
 _PARTNER = record(label=np.uint32, count=np.float32)
 """A label's row is its most frequent partners, and in the last place its own count."""
 _LEAST_VOTE = f32(0.05)
-_MOST_LABELS = 64
+_MAX_LABELS = 64
 """Labels of one event that are paired."""
 
 
@@ -90,7 +90,7 @@ def _step(state: _State, batch: Batch, column: int) -> None:
                 column + 1,
             )
         if row.mode == LEARN:
-            marks = truths(batch, row)[:_MOST_LABELS]
+            marks = truths(batch, row)[:_MAX_LABELS]
             for mark in marks:
                 _pair(state.partners[mark.label], mark.label, marks)
         close_row(batch, i)

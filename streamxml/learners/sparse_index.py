@@ -66,7 +66,7 @@ _LABEL_EXTRA = record(bias_squares=np.float32, squared_norm=np.float32)
 _FIRST_BIAS = f32(-4)
 _BIAS_RATE = f32(0.5)
 _EPSILON = f32(0.05)
-_MOST_SQUARES = f32(100)
+_MAX_SQUARES = f32(100)
 """AdaGrad's sums stop here, so that a weight can follow drift however old it is."""
 _RELUCTANCE = f32(0.02)
 _LEAST_ERROR = f32(0.03)
@@ -77,7 +77,7 @@ _COSINE_WORTH = f32(4)
 """What a cosine of 1 adds to the margin, in choosing candidates."""
 _LEAST_MASS = f32(1e-6)
 """Every entry has some mass, so a label's overlap tells whether the open row has touched it."""
-_MOST_FURTHER_PROPOSALS = 64
+_MAX_FURTHER_PROPOSALS = 64
 _MASK = 64
 
 
@@ -118,7 +118,7 @@ class SparseIndex(base.Learner):
     _residual = False
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
-        self.proposals = settings.proposals + _MOST_FURTHER_PROPOSALS
+        self.proposals = settings.proposals + _MAX_FURTHER_PROPOSALS
         self._features = space.features
         self._state = _State(
             postings.make_postings(space, settings.row_size, share=2),
@@ -201,8 +201,7 @@ def _accumulate(state: _State, batch: Batch, row: Record) -> int:
 @routine
 def _is_faint(state: _State, row: Record, head: Record, x: float) -> bool:
     """Return whether a feature says too little about this event to pay for its long row."""
-    usual = f32(1) / np.sqrt(f32(row.plain - row.start) + f32(1))
-    return x * f32(state.postings.longest) < state.faint * usual * f32(head.size)
+    return x * f32(state.postings.longest) < state.faint * row.usual * f32(head.size)
 
 
 @routine
@@ -245,7 +244,7 @@ def _propose(state: _State, batch: Batch, i: int, touched: Ids) -> None:
             promise = _margin(sums) + _COSINE_WORTH * sums.overlap * sums.inverse_norm
             state.packed[u64(size)] = pack(promise, label)
             size += 1
-    further = min(i64(state.per_label * state.cardinality[0]), _MOST_FURTHER_PROPOSALS)
+    further = min(i64(state.per_label * state.cardinality[0]), _MAX_FURTHER_PROPOSALS)
     propose_best(batch, i, state.packed, size, max(state.proposals + further, batch.depth))
 
 
@@ -287,7 +286,7 @@ def _learn(state: _State, batch: Batch, i: int) -> None:
         label = taught[j]
         sums, extra, true = state.labels[label], state.extras[label], is_true(batch, label)
         error = residual(batch, row, label, sigmoid(_margin(sums)))
-        extra.bias_squares = min(extra.bias_squares + error * error, _MOST_SQUARES)
+        extra.bias_squares = min(extra.bias_squares + error * error, _MAX_SQUARES)
         sums.bias += _BIAS_RATE * error / np.sqrt(extra.bias_squares + f32(1))
         if true:
             sums.error = max(error, f32(1e-6))
@@ -342,7 +341,7 @@ def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: I
 
 @routine
 def _update(state: _State, entry: Record, gradient: float, mass: float) -> None:
-    entry.squares = min(entry.squares + gradient * gradient, _MOST_SQUARES)
+    entry.squares = min(entry.squares + gradient * gradient, _MAX_SQUARES)
     step = state.rate / np.sqrt(entry.squares + _EPSILON)
     weight = entry.weight + step * gradient
     entry.weight = weight - min(max(weight, -step * state.l1), step * state.l1)

@@ -42,7 +42,7 @@ _FULL = 0.9
 _PROBES = 64
 _SPARE = 4
 """Paths followed for each label wanted."""
-_MOST_LISTED = 512
+_MAX_LISTED = 512
 _BIAS_RATE = f32(0.1)
 _FIRST_BIAS = f32(-4)
 
@@ -99,8 +99,8 @@ class Trellis(base.Learner):
             space.random(),
             space.scratch(np.float32, edges),
             space.scratch(np.float32, steps, width),
-            space.scratch(np.int64, _MOST_LISTED),
-            space.scratch(np.int64, _MOST_LISTED * width),
+            space.scratch(np.int64, _MAX_LISTED),
+            space.scratch(np.int64, _MAX_LISTED * width),
             space.scratch(np.int64, per=space.labels),
             space.scratch(np.int64, steps + 1),
             space.scratch(np.uint32, per=space.labels),

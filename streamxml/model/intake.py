@@ -25,7 +25,7 @@ CURSOR = record(
 """How far each array of a `Packed` has been read."""
 
 NO_SHORTAGE, FEW_FEATURES, FEW_LABELS = range(3)
-MOST_ALLOWED = 128
+MAX_ALLOWED = 128
 """Labels of an allow list that go straight on the sheet. The rest must be proposed."""
 HEADROOM = 32
 """An event is learned only when one part in this many of each table is free."""
@@ -76,7 +76,7 @@ def propose_allowed(batch: Batch) -> None:
         if batch.rows[i].restricted:
             row = sheet.open_row(batch, i)
             for mark in batch.marks[row.truths : row.last]:
-                if mark.kind & sheet.ALLOWED and row.size < MOST_ALLOWED:
+                if mark.kind & sheet.ALLOWED and row.size < MAX_ALLOWED:
                     sheet.propose(batch, i, mark.label)
             sheet.close_row(batch, i)
 
@@ -111,7 +111,7 @@ def _read_content(
     named, plain, size, cursor.feature_name = gather(
         intake.vocabulary, bench, words, packed.feature_names, cursor.feature_name, values
     )
-    row.blank = size == 0
+    row.blank, row.usual = size == 0, f32(1) / np.sqrt(f32(plain + 1))
     plain, size = weigh(
         intake.vocabulary,
         bench.terms[:size],

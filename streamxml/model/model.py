@@ -13,7 +13,7 @@ from streamxml.model import intake
 from streamxml.model.packing import RESTRICTED, TRUTHS, UNLABELLED, pack
 from streamxml.model.parts import Parts
 from streamxml.model.ranking import Ranking, rank
-from streamxml.model.settings import MOST_PREDICTIONS, ModelSettings
+from streamxml.model.settings import MAX_TOP_K, ModelSettings
 from streamxml.model.workspace import Workspace
 
 
@@ -29,11 +29,11 @@ class Model:
         arrays: Mapping[str, Array] | None = None,
         frozen: bool = False,
     ) -> None:
-        self.settings = settings
         self._frozen = frozen
         self._arena, self._parts = Arena.plan(
             lambda arena: Parts(arena, settings), settings.memory, arrays, adopt=frozen
         )
+        self.settings = self._parts.settings
         self._labels = self._parts.labels
         self._workspace = Workspace(self._parts)
         self._hiding = self._hides_labels()
@@ -51,8 +51,8 @@ class Model:
 
     def step(self, events: Sequence[Event], k: int) -> Ranking:
         """Rank the best `k` labels of each event, and then learn it if it has labels."""
-        if not 1 <= k <= MOST_PREDICTIONS:
-            raise SettingsError(f"top_k is {k}: it must be from 1 to {MOST_PREDICTIONS}")
+        if not 1 <= k <= MAX_TOP_K:
+            raise SettingsError(f"top_k must be from 1 to {MAX_TOP_K}, not {k}")
         shape = len(events), k
         ranking = Ranking(
             np.zeros(len(events), np.int32),

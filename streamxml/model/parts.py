@@ -2,6 +2,7 @@
 
 from itertools import accumulate
 
+import msgspec
 import numpy as np
 
 from streamxml.compiled import table
@@ -12,11 +13,11 @@ from streamxml.features.vocabulary import FeatureSettings, make_vocabulary
 from streamxml.learners import base, registry
 from streamxml.learners.batch import NOTE, Batch
 from streamxml.model.heads import Blender, Calibrator
-from streamxml.model.intake import MOST_ALLOWED, Intake
+from streamxml.model.intake import MAX_ALLOWED, Intake
 from streamxml.model.labels import Labels, text_room
 from streamxml.model.ranking import Ranker
 from streamxml.model.replay import Replay
-from streamxml.model.settings import MOST_PREDICTIONS, ModelSettings
+from streamxml.model.settings import MAX_TOP_K, ModelSettings
 
 _EVICTED_SHARE = 8
 
@@ -40,6 +41,13 @@ class Parts:
                 **({"blender": Blender.Settings} if len(kinds) > 1 else {}),
             }
         )
+        resolved = {
+            f"{part}.{field}": value
+            for part, values in options.items()
+            for field, value in msgspec.to_builtins(values).items()
+        }
+        self.settings = msgspec.structs.replace(settings, sources=tuple(kinds), options=resolved)
+        """The settings with every default spelled out, so that a saved model outlives them."""
         self._features = arena.extent("features", share=1)
         self.labels = Labels(arena)
         self.evicted = {
@@ -81,12 +89,12 @@ class Parts:
         )
         self.ranker = Ranker(
             arena.array("labels.ranked_counts", np.float32, per=self.labels.extent),
-            arena.scratch(np.int64, self.most_candidates(MOST_PREDICTIONS)),
+            arena.scratch(np.int64, self.most_candidates(MAX_TOP_K)),
             f32(settings.tail),
         )
 
     def most_candidates(self, k: int) -> int:
-        return MOST_ALLOWED + k + sum(learner.proposals + k for learner in self.learners)
+        return MAX_ALLOWED + k + sum(learner.proposals + k for learner in self.learners)
 
     def score(self, batch: Batch) -> None:
         """Pass a batch through the learners and the head."""
@@ -126,7 +134,7 @@ class Parts:
     def _least_useful(self, known: table.Table, usage: Records) -> Flags:
         """Flag the members with the fewest examples for the time since their last one."""
         usage = usage[: known.used[0]]
-        age = (self.intake.learned[0] + 1 - usage["seen"]).astype(np.float32)
+        age = (self.intake.learned[0] + base.GRACE - usage["seen"]).astype(np.float32)
         merit: Array = np.where(known.keys[: len(usage)], usage["count"] / age, np.inf)
         count = -(-int(table.population(known)) // _EVICTED_SHARE)
         gone = np.zeros(len(usage), np.bool_)

@@ -40,12 +40,15 @@ _RUN = record(last=np.int64, length=np.float32, count=np.float32)
 
 LONGEST = 2048
 """Cells in the largest event that is remembered."""
-_MOST_CELLS = 1 << 22
+_MAX_CELLS = 1 << 22
 _SURPRISE = f32(6)
 """A run of one label is no accident when its chance is under e to minus this."""
 _SMOOTHING = f32(0.02)
 _SORTED = f32(0.4)
 """The stream counts as sorted while this share of recent events are in such runs."""
+_EARLY = 5000
+"""Until then a stream may be the first run of an import, which surprises nobody."""
+_SAMPLED = 8
 _PUT_OFF = f32(0.15)
 _LEAST_EXAMPLES = 4
 """An event is put off only if each of its labels has had more examples than this."""
@@ -129,9 +132,16 @@ def _interleave(state: _State, batch: Batch, rows: Records) -> int:
             _recall(state, memory, batch, rehearsal)
             tail = rehearsal
             size += 1
-        if state.sorted_rate and _remember(state, batch, row) and is_sorted:
+        if _is_wanted(state, row) and _remember(state, batch, row) and is_sorted:
             _maybe_put_off(state, batch, row)
     return size
+
+
+@routine
+def _is_wanted(state: _State, row: Record) -> bool:
+    """Return whether to remember an event. A sample will do while nothing is being rehearsed."""
+    likely_needed = state.rate > 0 or state.in_runs[0] > _SORTED / 4 or row.clock < _EARLY
+    return state.sorted_rate > 0 and (likely_needed or row.clock % _SAMPLED == 0)
 
 
 @routine
@@ -173,7 +183,7 @@ def _is_sorted(state: _State, batch: Batch, row: Record) -> bool:
 def _remember(state: _State, batch: Batch, row: Record) -> bool:
     labels, features = i64(row.truths - row.first), i64(row.stop - row.start)
     size = labels + features + i64(row.last_stem - row.first_stem)
-    capacity = min(len(state.cells), _MOST_CELLS)
+    capacity = min(len(state.cells), _MAX_CELLS)
     if row.partial or row.last > row.truths or not 0 < size <= min(LONGEST, capacity // 4):
         return False
     spare_unseen = True
@@ -211,6 +221,7 @@ def _recall(state: _State, memory: Record, batch: Batch, row: Record) -> None:
     row.truths = row.last = row.first + u64(ends[_LABELS])
     row.plain = row.start + u64(ends[_PLAIN] - ends[_LABELS])
     row.stop = row.start + u64(ends[_FEATURES] - ends[_LABELS])
+    row.usual = f32(1) / np.sqrt(f32(row.plain - row.start) + f32(1))
     row.last_stem = row.first_stem + u64(ends[_STEMS] - ends[_FEATURES])
     at = u64(0)
     for mark in sheet.truths(batch, row):

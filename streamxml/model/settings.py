@@ -7,7 +7,7 @@ import msgspec
 from streamxml.errors import SettingsError
 from streamxml.learners.registry import LEARNERS, MODELS
 
-MOST_PREDICTIONS = 100
+MAX_TOP_K = 100
 
 
 class ModelSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -23,12 +23,12 @@ class ModelSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 
     def __post_init__(self) -> None:
         if self.name not in MODELS:
-            raise SettingsError(f"model is {self.name!r}: choose one of {', '.join(MODELS)}")
+            raise SettingsError(f"model must be one of {', '.join(MODELS)}, not {self.name!r}")
         if not 0 <= self.tail <= 1:
-            raise SettingsError(f"tail is {self.tail}: it must be from 0 to 1")
+            raise SettingsError(f"tail must be from 0 to 1, not {self.tail}")
         for source in self.sources or ():
             if source not in LEARNERS:
-                raise SettingsError(f"source is {source!r}: choose from {', '.join(LEARNERS)}")
+                raise SettingsError(f"source must be one of {', '.join(LEARNERS)}, not {source!r}")
 
     @property
     def learners(self) -> list[str]:

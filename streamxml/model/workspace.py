@@ -9,22 +9,25 @@ from streamxml.model import replay
 from streamxml.model.packing import Packed
 from streamxml.model.parts import Parts
 
-_EVENTS = 64
+_EVENTS = 128
 """Events in a batch: enough to hide the cost of calling kernels, few enough to stay in cache."""
 _SMALLEST_BENCH = 4096
+_MAX_SLACK = 16
 
 
 class Workspace:
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
-        self._longest = self._k = 0
+        self._longest = self._k = self._depth = 0
 
     def fit(self, packed: Packed, k: int) -> None:
         """Make room for these events and for `k` labels each."""
-        if packed.longest > self._longest or k != self._k:
-            self._longest = max(self._longest, 2 * packed.longest, _SMALLEST_BENCH)
-            self._k = k
+        wanted = max(2 * packed.longest, _SMALLEST_BENCH)
+        # Buffers that one huge event made large are given back.
+        if k > self._k or not packed.longest <= self._longest <= _MAX_SLACK * wanted:
+            self._longest, self._k = wanted, max(k, self._k)
             self._allocate()
+        self._depth = k
 
     def _allocate(self) -> None:
         parts = self._parts
@@ -60,4 +63,4 @@ class Workspace:
         size = self._parts.replay.interleave(
             Batch(size, self.incoming.rows, *batch[2:]), batch.rows
         )
-        return Batch(size, *batch[1:])
+        return batch._replace(size=size, depth=self._depth)
