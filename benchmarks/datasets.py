@@ -65,6 +65,15 @@ class DataSet(NamedTuple):
         events = len(self.test)
         return Accuracy(100 * first / events, 100 * found / K / events, 100 * gained / possible)
 
+    def calibration_error(self, scored: Sequence[Sequence[tuple[str, float]]]) -> float:
+        """Return the expected gap between a score and its hit rate, over ten equal bins."""
+        gaps, count = [0.0] * 10, 0
+        for event, ranking in zip(self.test, scored, strict=True):
+            for label, score in ranking[:K]:
+                gaps[min(int(10 * score), 9)] += score - (label in (event.labels or ()))
+                count += 1
+        return sum(map(abs, gaps)) / count
+
 
 @functools.cache
 def load(name: str) -> DataSet:

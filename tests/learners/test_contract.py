@@ -1,0 +1,164 @@
+"""What every model promises, whatever its method."""
+
+import random
+from itertools import pairwise
+
+import numpy as np
+import pytest
+from msgspec.structs import replace
+
+from streamxml.events.schema import Event
+from streamxml.learners.registry import MODELS
+from streamxml.model.model import Model
+from tests.model.helpers import (
+    MIB,
+    best,
+    copy_of,
+    differences,
+    make,
+    precision,
+    questions,
+    ranked,
+    stream,
+)
+
+pytestmark = pytest.mark.parametrize("name", MODELS)
+
+
+def mixed(count, seed=1):
+    """Return a stream with every kind of event, which keeps bringing new words and labels."""
+    draw, events = random.Random(seed), []
+    for i, event in enumerate(stream(count, labels=300, seed=seed)):
+        other = events[draw.randrange(i)].labels if i else None
+        variations = [
+            {},
+            {"labels": None},
+            {"labels": []},
+            {"labels": [*event.labels, *event.labels]},
+            {"partial": True, "rejected": other},
+            {"known": other, "features": {"price": draw.uniform(-5, 5), "shop=a": 1.0}},
+            {"allow": [*event.labels, *(other or ())]},
+            {"deny": other},
+            {"text": ""},
+        ]
+        event = replace(event, text=f"{event.text} w{i} v{i}", labels=[*event.labels, f"new{i}"])
+        events.append(replace(event, **(draw.choice(variations) if i % 2 else {})))
+    return events
+
+
+@pytest.fixture
+def trained(name):
+    model = make(name)
+    model.step(stream(1500), 5)
+    return model
+
+
+def test_a_new_model_predicts_nothing(name):
+    assert best(make(name), "oak lamp", labels=["oak-lamp"], allow=["oak-lamp"]) == []
+
+
+def test_it_learns_more_than_popularity(name, trained):
+    unseen, baseline = stream(2000)[1500:], make("popularity")
+    baseline.step(stream(1500), 5)
+    lead = precision(trained, unseen) - precision(baseline, unseen)
+    assert lead == 0 if name == "popularity" else lead > 0.25
+
+
+def test_rankings_are_distinct_labels_by_falling_probability(trained):
+    for ranking in ranked(trained, stream(1600)[1500:], k=10):
+        labels, scores = zip(*ranking, strict=True)
+        assert len(set(labels)) == len(labels) >= 5
+        assert all(1 >= a >= b >= 0 for a, b in pairwise(scores))
+
+
+@pytest.mark.parametrize("memory", [4 * MIB, 64 * MIB])
+def test_batch_sizes_and_restarts_change_nothing(name, memory):
+    events, draw = mixed(9000 if memory == 4 * MIB else 600), random.Random(2)
+    straight = make(name, memory)
+    expected = ranked(straight, events)
+    model, got = make(name, memory), []
+    while len(got) < len(events):
+        got += ranked(model, events[len(got) : len(got) + draw.choice([1, 2, 63, 200, 700])])
+        if draw.random() < 0.3:
+            model = Model.from_arrays(model.settings, copy_of(model))
+    assert got == expected
+    assert differences(model.arrays(), straight.arrays()) == []
+
+
+def test_a_prediction_does_not_depend_on_the_events_own_labels(trained):
+    for event in mixed(60):
+        assert ranked(trained, questions([event])) == ranked(trained, [event])
+
+
+def test_predicting_changes_nothing(trained):
+    before = copy_of(trained)
+    trained.step(questions(mixed(200)), 20)
+    assert differences(before, trained.arrays()) == []
+
+
+def test_a_frozen_copy_predicts_the_same(trained):
+    frozen = Model.from_arrays(trained.settings, copy_of(trained), frozen=True)
+    asked = questions(mixed(200))
+    assert ranked(frozen, asked) == ranked(trained, asked)
+
+
+def test_it_stays_inside_its_budget_and_keeps_learning(name):
+    model, events = make(name, 4 * MIB), stream(20_500, labels=20)
+    for start in range(0, 20_000, 1000):
+        noisy = [
+            Event(text=f"word{i} more{i}", labels=[f"label{i}"]) if i % 5 else events[i]
+            for i in range(start, start + 1000)
+        ]
+        model.step(noisy, 5)
+        assert sum(model.memory().values()) <= 4 * MIB
+    assert model.evictions()["labels"] > 0
+    assert model.evictions()["features"] > 0
+    assert precision(model, events[20_000:]) > (0.1 if name == "popularity" else 0.5)
+
+
+def test_allowed_denied_and_known_labels_are_honoured(trained):
+    text = stream(1)[0].text
+    usual = best(trained, text, k=8)
+    assert set(best(trained, text, allow=[usual[3], usual[4], "unheard-of"])) == set(usual[3:5])
+    assert best(trained, text, allow=[]) == []
+    for field in ("deny", "known"):
+        others = best(trained, text, k=3, **{field: usual[:2]})
+        assert len(others) == 3
+        assert not set(others) & set(usual[:2])
+
+
+def test_a_retired_label_is_never_predicted_and_others_still_are(trained):
+    asked = questions(stream(200))
+    favourite = ranked(trained, asked)[0][0][0]
+    trained.retire(favourite)
+    for model in (trained, Model.from_arrays(trained.settings, copy_of(trained))):
+        for ranking in ranked(model, asked, k=3):
+            assert len(ranking) == 3
+            assert favourite not in dict(ranking)
+    trained.restore(favourite)
+    assert ranked(trained, asked)[0][0][0] == favourite
+
+
+def test_wild_values_leave_it_finite_and_unharmed(name):
+    events, draw = stream(2000), random.Random(3)
+    wild = [1e20, 1e-30, -3.0, 0.0, 1.7e9, 1.7e308, 5e-324]
+    tame, hurt = make(name), make(name)
+    for model, values in ((tame, [1.0]), (hurt, wild)):
+        taught = [replace(e, features={"x": draw.choice(values)}) for e in events[:500]]
+        taught += [Event(features={"x": 0.0}, labels=events[0].labels)]
+        taught += [replace(e, features={"x": 1.0, "time": 1.7e9 + draw.random()}) for e in events]
+        assert np.isfinite(model.step(taught[:2000], 5).scores).all()
+    assert precision(hurt, taught[2000:]) > precision(tame, taught[2000:]) - 0.05
+    floats = [array for array in hurt.arrays().values() if array.dtype.kind == "f"]
+    assert all(np.isfinite(array).all() for array in floats)
+
+
+def test_empty_text_gets_no_guess(trained):
+    assert best(trained, "") == best(trained, " \n") == best(trained, features={"x": 0.0}) == []
+
+
+def test_a_very_large_event_is_learned(trained):
+    text = " ".join(f"w{i}" for i in range(30_000))
+    trained.step([Event(text=text, labels=[f"many{i}" for i in range(400)])] * 2, 100)
+    assert "many399" in trained
+    assert precision(trained, stream(1700)[1500:]) > 0.1

@@ -1,0 +1,52 @@
+"""Small models and streams for the model's tests."""
+
+import numpy as np
+from msgspec.structs import replace
+
+from streamxml.events.catalogue import Catalogue
+from streamxml.events.schema import Event
+from streamxml.model.model import Model
+from streamxml.model.settings import ModelSettings
+
+MIB = 1 << 20
+
+
+def make(name="ensemble", memory=64 * MIB, **settings):
+    return Model(ModelSettings(name, memory, **settings))
+
+
+def stream(count, labels=60, seed=0, **options):
+    return Catalogue(labels=labels, seed=seed, **options).events(count)
+
+
+def questions(events):
+    return [replace(event, labels=None) for event in events]
+
+
+def ranked(model, events, k=5):
+    """Step the model, and return each event's (label, score) pairs."""
+    ranking = model.step(events, k)
+    names = ranking.names()
+    return [
+        list(zip(names[i * k : i * k + count], ranking.scores[i].tolist(), strict=False))
+        for i, count in enumerate(ranking.counts)
+    ]
+
+
+def best(model, text=None, k=5, **fields):
+    return [label for label, _ in ranked(model, [Event(text=text, **fields)], k)[0]]
+
+
+def precision(model, events):
+    """Return P@1 on events that the model does not learn."""
+    tops = ranked(model, questions(events), 1)
+    return np.mean([bool(t) and t[0][0] in e.labels for t, e in zip(tops, events, strict=True)])
+
+
+def copy_of(model):
+    return {name: array.copy() for name, array in model.arrays().items()}
+
+
+def differences(one, other):
+    """Return the names of the arrays in which two states differ."""
+    return [name for name in one | other if one[name].tobytes() != other[name].tobytes()]

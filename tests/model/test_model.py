@@ -1,0 +1,185 @@
+"""The default model's handling of labels, drift, settings and saved arrays."""
+
+import hashlib
+import os
+import subprocess
+import sys
+
+import pytest
+from msgspec.structs import replace
+
+from streamxml.errors import SettingsError, StateError
+from streamxml.events.schema import Event
+from streamxml.model.model import Model
+from streamxml.model.settings import ModelSettings
+from tests.data import ROOT
+from tests.model.helpers import MIB, best, copy_of, make, precision, questions, ranked, stream
+
+
+@pytest.fixture
+def trained():
+    model = make()
+    model.step(stream(2000), 5)
+    return model
+
+
+def chance(model, text, label):
+    return dict(ranked(model, [Event(text=text, allow=[label])])[0])[label]
+
+
+def fingerprint():
+    return hashlib.sha256(repr(ranked(make(), stream(200))).encode()).hexdigest()
+
+
+def test_results_do_not_depend_on_pythons_hash_seed():
+    code = "from tests.model.test_model import fingerprint; print(fingerprint())"
+    environment = {**os.environ, "PYTHONHASHSEED": "12345"}
+    printed = subprocess.check_output([sys.executable, "-c", code], cwd=ROOT, env=environment)
+    assert printed.decode().strip() == fingerprint()
+
+
+def test_one_example_is_enough(trained):
+    trained.step([Event(text="quokka plush", labels=["toys", "toys"])], 5)
+    assert best(trained, "a quokka", k=1) == ["toys"]
+
+
+def test_a_description_is_enough(trained):
+    trained.describe("astronomy", "telescopes and star charts")
+    assert "astronomy" in best(trained, "star charts")
+    assert "astronomy" in best(trained, "astronomy")
+    assert trained.learned == 2000
+
+
+@pytest.mark.parametrize(
+    ("fields", "unlearned"),
+    [({}, True), ({"partial": True}, False), ({"partial": True, "rejected": ["a"]}, True)],
+)
+def test_an_unlisted_label_is_wrong_unless_the_event_is_partial(trained, fields, unlearned):
+    trained.step([Event(text="quokka", labels=["a"])] * 5, 5)
+    for event in stream(2040)[2000:]:
+        trained.step([event, Event(text="quokka", labels=["b"], **fields)], 5)
+    assert (chance(trained, "quokka", "a") < 0.5) == unlearned
+
+
+@pytest.mark.parametrize("option", ["training.softness", "training.propensity"])
+def test_missing_label_options_raise_a_label_that_is_often_left_out(option):
+    events = []
+    for i, event in enumerate(stream(600)):
+        events += [event, Event(text="quokka", labels=["a", "b"] if i % 3 == 0 else ["a"])]
+    margins = []
+    for value in (0.0, 1.0):
+        model = make("sparse-index", options={option: value})
+        model.step(events, 5)
+        margins.append(chance(model, "quokka", "b"))
+    assert margins[1] > margins[0] + 0.05
+
+
+def test_a_known_label_is_evidence():
+    model = make()
+    pairs = [["tea", "kettle"], ["coffee", "grinder"], ["wine", "corkscrew"]]
+    events = [Event(text="gift", labels=pairs[i % 3]) for i in range(900)]
+    model.step(
+        [replace(e, known=e.labels[:1]) if i % 4 == 0 else e for i, e in enumerate(events)], 5
+    )
+    for known, wanted in pairs:
+        assert best(model, "gift", k=1, known=[known]) == [wanted]
+
+
+def test_it_recovers_from_drift():
+    events = stream(9000, drift_at=4000)
+    drifted, fresh = make(), make()
+    drifted.step(events[:8000], 5)
+    fresh.step(events[4000:8000], 5)
+    assert precision(drifted, events[8000:]) > precision(fresh, events[8000:]) - 0.03
+
+
+def test_events_put_off_by_a_sorted_import_are_learned_afterwards():
+    model = make()
+    imported = [Event(text=f"kind{i // 50} item{i}", labels=[f"k{i // 50}"]) for i in range(1000)]
+    model.step(imported, 5)
+    waiting = model._parts.replay._state.memories["unseen"]
+    assert waiting.any()
+    model.step(stream(500), 5)
+    assert not waiting.any()
+
+
+def test_rename_and_merge_keep_what_was_learned(trained):
+    asked = questions(stream(50))
+    before = ranked(trained, asked)
+    old, other = before[0][0][0], before[0][1][0]
+    trained.rename(old, "né")
+    assert old not in trained
+    renamed = [[("né" if y == old else y, p) for y, p in ranking] for ranking in before]
+    assert ranked(trained, asked) == renamed
+    trained.merge("né", other)
+    after = ranked(trained, asked)
+    assert after[0][0] == (other, before[0][0][1])
+    assert all("né" not in dict(ranking) and len(ranking) == 5 for ranking in after)
+
+
+def test_pruning_shrinks_the_model_and_keeps_its_accuracy(trained):
+    unseen = stream(2500)[2000:]
+    size, accuracy = trained.memory()["sparse-index"], precision(trained, unseen)
+    trained.prune(0.5)
+    assert trained.memory()["sparse-index"] < 0.9 * size
+    assert precision(trained, unseen) > accuracy - 0.03
+    trained.step(unseen, 5)
+    assert precision(trained, unseen) > accuracy
+
+
+def test_l1_leaves_more_to_prune():
+    sizes = []
+    for l1 in (0.0, 0.05):
+        model = make("sparse-index", options={"sparse-index.l1": l1})
+        model.step(stream(2000), 5)
+        model.prune(0.2)
+        sizes.append(model.memory()["sparse-index"])
+    assert sizes[1] < sizes[0]
+
+
+def test_a_small_model_is_small():
+    model = make(memory=8 << 30)
+    model.step(stream(100), 5)
+    assert sum(model.memory().values()) < MIB
+
+
+def test_saved_arrays_open_under_another_budget_if_they_fit():
+    model = make()
+    model.step(stream(8000, labels=5000), 5)
+    asked = questions(stream(20, labels=5000))
+    larger = Model.from_arrays(replace(model.settings, memory=256 * MIB), copy_of(model))
+    assert ranked(larger, asked) == ranked(model, asked)
+    with pytest.raises(StateError, match="raise --memory"):
+        Model.from_arrays(replace(model.settings, memory=4 * MIB), copy_of(model))
+
+
+@pytest.mark.parametrize(
+    "change", [{"name": "fast"}, {"options": {"low-rank.rank": 32}}, {"sources": ("popularity",)}]
+)
+def test_saved_arrays_of_another_model_are_refused(trained, change):
+    with pytest.raises(StateError, match="saved model"):
+        Model.from_arrays(ModelSettings(**change), copy_of(trained))
+
+
+def test_a_frozen_model_refuses_to_learn(trained):
+    frozen = Model.from_arrays(trained.settings, copy_of(trained), frozen=True)
+    with pytest.raises(StateError, match="predict only"):
+        frozen.step(stream(1), 5)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"name": "best"}, "model must be .*not 'best'"),
+        ({"tail": 2}, "tail must be .*not 2"),
+        ({"sources": ("magic",)}, "source must be .*not 'magic'"),
+        ({"sources": ("low-rank",)}, "only source"),
+        ({"options": {"forest.trees": 2}}, "'forest.trees' is for none of"),
+        ({"options": {"sparse-index.rows": 2}}, "sparse-index has row_size"),
+        ({"options": {"sparse-index.row_size": -1}}, "sparse-index.row_size=-1"),
+        ({"memory": 1000}, "memory is too small"),
+    ],
+)
+def test_a_bad_setting_is_named(settings, message):
+    with pytest.raises(SettingsError, match=message):
+        make(**settings)
