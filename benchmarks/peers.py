@@ -94,7 +94,7 @@ def _train_vw(vectors: Vectors, path: str, rate: float) -> tuple[Any, float]:
     return workspace, clock.seconds
 
 
-def vw_at(vectors: Vectors, rate: float, events: int | None = None) -> Result:
+def _vw_at(vectors: Vectors, rate: float, events: int | None) -> Result:
     """Predict and learn in one pass. The time of a run on one event is taken off, as start-up."""
     idle, start_up = _train_vw(vectors, vectors.write(" | ", events=1), rate)
     idle.finish()
@@ -104,9 +104,9 @@ def vw_at(vectors: Vectors, rate: float, events: int | None = None) -> Result:
     return vectors.result(rankings, seconds - start_up)
 
 
-def vw(vectors: Vectors) -> Result:
+def vw(vectors: Vectors, events: int | None = None) -> Result:
     """Return the best accuracy and, to be safe, the best time among a few learning rates."""
-    results = [vw_at(vectors, rate) for rate in VW_RATES]
+    results = [_vw_at(vectors, rate, events) for rate in VW_RATES]
     accuracy = max(result.accuracy for result in results if result.accuracy)
     return Result(accuracy, min(result.microseconds for result in results))
 
