@@ -149,6 +149,8 @@ def latency() -> None:
         for guarantee, client in itertools.product(GUARANTEES, CLIENTS):
             job = Job(broker, folder, 1, "--client", client, "--guarantee", guarantee)
             with job.start() as process:
+                broker.send(job.topic, [events[-1] | {"id": 0}])
+                job.await_progress(process, 1)
                 until(lambda job=job: any(job.state.glob("*.snapshot")), "the first snapshot")
                 p50, p99 = np.percentile(_delays(job, events), [50, 99]) * 1000
                 stop(process)

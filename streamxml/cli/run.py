@@ -17,6 +17,7 @@ from streamxml.cli.daemon import (
 from streamxml.cli.engine_options import engine_options
 from streamxml.cli.kafka_options import kafka_options
 from streamxml.cli.options import DURATION, INPUT_FILE, http_options, mapping_options
+from streamxml.cli.warm_up import share_compiling
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import SettingsError
 from streamxml.events.settings import FieldMapping
@@ -140,6 +141,7 @@ def command(
 
     from streamxml.service.learner import Learner
 
+    share_compiling(settings.model)
     with running("learner", process, http) as (status, stop):
         if not (inputs or state):
             log.warning("without --state, the model is rebuilt from the topic at every start")

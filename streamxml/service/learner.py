@@ -16,6 +16,7 @@ from streamxml.engine.engine import Engine
 from streamxml.engine.messages import Input, Prediction
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.decoder import Decoder
+from streamxml.events.schema import Event
 from streamxml.events.settings import FieldMapping
 from streamxml.service import intake
 from streamxml.service.reconnect import keep_connecting
@@ -65,12 +66,11 @@ class Learner:
             keep_connecting(self._session, self.status, self._stop)
 
     def _session(self) -> None:
-        checkpoint, order = (self._committed, []) if self._committed else self._load()
-        self._committed = checkpoint
+        self._committed = checkpoint = self._committed or self._load()
         with closing(self._transport):
             jumped = self._transport.open(checkpoint)
             self.status.counters.skipped = self._transport.skipped
-            if not self._replay(order):
+            if not self._replay():
                 return
             self._committed = checkpoint = self._checkpoint()
             if self._snapshots:
@@ -83,7 +83,7 @@ class Learner:
             if self._snapshots:
                 self._snapshots.save(self._engine, self._checkpoint())
 
-    def _load(self) -> tuple[Checkpoint, list[Run]]:
+    def _load(self) -> Checkpoint:
         """Start over from the newest whole snapshot, or from nothing if there never was one."""
         snapshots, status = self._snapshots, self.status
         with status.lock:
@@ -101,17 +101,20 @@ class Learner:
             )
         else:
             self._engine = Engine(self._engine_settings)
+        self._engine.predict([Event(text="")])  # Loads the kernels, so that ready means prompt.
         self._decoder = Decoder(self._mapping)
         self._decoder.restore(checkpoint.decoder or {})
         self._commands = list(checkpoint.commands)
         self._runs, self._arrivals = [], []
         with status.lock:
             status.engine, status.decoder = self._engine, self._decoder
-        return checkpoint, snapshots.order.read(number) if snapshots else []
+        self._loaded = number
+        return checkpoint
 
-    def _replay(self, order: list[Run]) -> bool:
+    def _replay(self) -> bool:
         """Learn what was committed after the snapshot. Return whether that was finished."""
         self.status.waiting = "replaying committed events"
+        order = self._snapshots.order.read(self._loaded) if self._snapshots else []
         for batch in self._transport.replay(order):
             self._committed = None
             self._process(batch)

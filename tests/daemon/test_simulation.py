@@ -141,11 +141,12 @@ def test_a_failure_at_any_step_changes_nothing(tmp_path, faults, error):
         assert outcome == expected, faults.moments
 
 
-def test_failures_during_recovery_change_nothing(tmp_path, faults):
+@pytest.mark.parametrize("error", [Killed, Interrupted])
+def test_failures_during_recovery_change_nothing(tmp_path, faults, error):
     expected = finish(filled_log(), tmp_path / "state", faults)
     for seed in range(15):
         gaps = random.Random(seed).choices(range(1, 45), k=8)
-        faults.arm(itertools.accumulate(gaps))
+        faults.arm(itertools.accumulate(gaps), error)
         assert finish(filled_log(), tmp_path / "state", faults) == expected, seed
 
 
