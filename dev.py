@@ -30,7 +30,7 @@ def install(extras):
     if not (VENV / "bin" / "pip").exists():
         run(sys.executable, "-m", "venv", VENV)
     quietly = "--quiet", "--disable-pip-version-check"
-    run(PYTHON, "-m", "pip", "install", *quietly, "--no-compile", "--editable", target)
+    run(PYTHON, "-m", "pip", "install", *quietly, "--editable", target)
     INSTALLED.write_text("\n".join({version, *extras, *(have if version in have else ())}))
 
 

@@ -20,6 +20,7 @@ from streamxml.cli.kafka_options import kafka_options
 from streamxml.cli.options import INPUT_FILE, http_options, mapping_options
 from streamxml.cli.reading import Refusals
 from streamxml.cli.terminal import printable
+from streamxml.cli.warm_up import share_compiling
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import InputError
 from streamxml.events.schema import Event
@@ -36,7 +37,7 @@ log = logging.getLogger(__name__)
 
 ENDLESS_RATE = 2000
 REFRESH_SECONDS = 0.25
-MOST_IN_FLIGHT = 5000
+MAX_IN_FLIGHT = 5000
 """Through Kafka, the sender stays at most this many events ahead of the learner."""
 CATCH_UP_SECONDS = 0.02
 
@@ -77,6 +78,7 @@ def command(
     from streamxml.service.process import stop_on_signal
     from streamxml.service.status import Status
 
+    share_compiling(settings.model)
     status = Status()
     if rate is None and events is None:
         rate = ENDLESS_RATE
@@ -184,5 +186,5 @@ def _send(
             for event in batch:
                 sender.send(*feed.to_record(event))
             sent += len(batch)
-            wait_for_learner(sent - MOST_IN_FLIGHT)
+            wait_for_learner(sent - MAX_IN_FLIGHT)
     wait_for_learner(sent)

@@ -12,6 +12,7 @@ from streamxml.cli.engine_options import engine_options
 from streamxml.cli.options import DURATION, INPUT_FILE, mapping_options
 from streamxml.cli.reading import Refusals, read_with_progress
 from streamxml.cli.terminal import printable
+from streamxml.cli.warm_up import share_compiling
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import InputError, SettingsError
 from streamxml.evaluation.delay import Delay, delay_labels
@@ -75,6 +76,7 @@ def command(
         raise SettingsError(f"cannot write {html}: there is no folder {html.parent}")
     if html and html.resolve() in (Path(path).resolve() for path in (train, test or train)):
         raise SettingsError(f"the report would overwrite the input {html}")
+    share_compiling(settings.model)
     refusals = Refusals()
     evaluation = _evaluate(train, test, delay, refusals if skip_bad else None, settings, mapping)
     if refusals.count:

@@ -77,6 +77,7 @@ def _warn_uncached() -> None:
 class _Compilation(event.Listener):
     """Says, once, why the first run is slow, and spares the compiler Python's cycle collector."""
 
+    on_first_use: Callable[[], None] | None = None
     announced = False
     depth = 0
     was_collecting = False
@@ -90,6 +91,8 @@ class _Compilation(event.Listener):
             if not self.announced:
                 self.announced = True
                 log.info("Compiling kernels for this machine. They are cached for later runs.")
+                if self.on_first_use:
+                    self.on_first_use()
 
     def on_end(self, compilation: Any) -> None:
         if self.depth == 1 and self.was_collecting:
@@ -97,4 +100,5 @@ class _Compilation(event.Listener):
         self.depth = max(self.depth - 1, 0)
 
 
-event.register("numba:compile", _Compilation())
+compiler = _Compilation()
+event.register("numba:compile", compiler)

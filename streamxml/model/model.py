@@ -94,6 +94,20 @@ class Model:
                 parts.evict_labels()
         return ranking
 
+    def compile_learners(self) -> None:
+        """Put the learners' kernels in the cache, for a process that is taking its first step.
+
+        That one compiles its intake first. So the first learner, and then the rest from last to
+        first, leaves the two processes the least work in common.
+        """
+        self._workspace.fit(pack([Event(text="")]), 1)
+        empty = self._workspace.incoming._replace(size=0)
+        first, *others = self._parts.learners
+        first.step(empty, 0)
+        self._parts.head.step(empty)
+        for learner in reversed(others):
+            learner.step(empty, 0)
+
     def __contains__(self, name: str) -> bool:
         return self._labels.number(name) is not None
 

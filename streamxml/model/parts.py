@@ -82,7 +82,7 @@ class Parts:
             raise SettingsError(
                 f"{settings.learners[0]} proposes no labels, and is the only source"
             )
-        self._head = (
+        self.head = (
             Blender(options["blender"], space("blender"), anchor, self.signals)
             if len(kinds) > 1
             else Calibrator(space("calibrator"), anchor)
@@ -100,7 +100,7 @@ class Parts:
         """Pass a batch through the learners and the head."""
         for learner, column in zip(self.learners, self._columns, strict=True):
             learner.step(batch, column)
-        self._head.step(batch)
+        self.head.step(batch)
 
     def evict_features(self) -> None:
         vocabulary = self.intake.vocabulary
