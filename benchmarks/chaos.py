@@ -32,6 +32,7 @@ KILLS = 20
 BROKER_RESTARTS = 2
 EARLY_KILL_SHARE = 0.25
 OUTAGE_SECONDS = 60
+OUTAGE_EVENTS = 24_000
 FLAGS = ("--memory", "64MiB")
 
 
@@ -208,9 +209,9 @@ def kills() -> None:
 
 
 def outage() -> None:
-    rows, events = [], physics()
+    rows, events = [], physics()[:OUTAGE_EVENTS]
     with broker_in_folder() as (broker, folder):
-        for client, frozen in [(c, f) for c in CLIENTS for f in (False, True)]:
+        for client, frozen in zip(CLIENTS, (True, False), strict=True):
             memory = outlast(Job(broker, folder, 4, "--client", client, *FLAGS), events, frozen)
             rows.append([client, "frozen" if frozen else "killed", *(f"{m:.0f}" for m in memory)])
     publish("chaos-outage", ["Client", "Broker", "MiB after 10 s", "MiB after 60 s"], rows)

@@ -150,6 +150,15 @@ def test_failures_during_recovery_change_nothing(tmp_path, faults, error):
         assert finish(filled_log(), tmp_path / "state", faults) == expected, seed
 
 
+def test_the_order_outlives_an_attempt_to_reconnect_that_fails(tmp_path, faults, monkeypatch):
+    monkeypatch.setattr(snapshots.Snapshotter, "is_due", lambda self: False)
+    faults.arm((), Interrupted)
+    expected = finish(filled_log(), tmp_path / "state", faults)
+    last_commit = faults.now - 2
+    faults.arm([last_commit, last_commit + 1], Interrupted)
+    assert finish(filled_log(), tmp_path / "state", faults) == expected
+
+
 def test_at_least_once_repeats_predictions_but_learns_once(tmp_path, faults):
     repeats = 0
     for expected, outcome in disturbed(tmp_path / "state", faults, guarantee="at-least-once"):

@@ -4,15 +4,17 @@ import base64
 import json
 import threading
 
+import msgspec
 import pytest
 
 from streamxml.errors import InputError, SettingsError, StateError
+from streamxml.model.settings import ModelSettings
 from streamxml.service import snapshots
 from streamxml.state.store import StateInUse, Store
 from streamxml.transport import kafka, reader
 from streamxml.transport.settings import TopicSettings
 from tests.broker import until
-from tests.daemons import drain, events, feedback, fingerprint, learner, running
+from tests.daemons import SMALL, drain, events, feedback, fingerprint, learner, running
 from tests.memory_log import MemoryClient, MemoryLog
 
 BAD = [
@@ -211,8 +213,10 @@ def test_commands_apply_before_a_backlog_and_bad_ones_are_dead_letters():
 @pytest.mark.parametrize("saved_after_retiring", [True, False])
 def test_a_retired_label_stays_so_through_a_restart_and_a_rollback(tmp_path, saved_after_retiring):
     log, store = filled([*events(200), *events(20, 900, labelled=False)]), Store(tmp_path, keep=9)
-    keeping = {"keep_snapshots": 9}
-    drain(log.connect, "t", tmp_path, keeping=keeping)
+    # The default model always has k labels to offer, and `fast` does not.
+    default = msgspec.structs.replace(SMALL, model=ModelSettings())
+    details = {"settings": default, "keeping": {"keep_snapshots": 9}}
+    drain(log.connect, "t", tmp_path, **details)
     before_retiring = store.numbers()[-1]
     assert "label1" in labels_in(published(log))
     filled([command("retire", "label1")], "t.control/0", log)
@@ -220,7 +224,7 @@ def test_a_retired_label_stays_so_through_a_restart_and_a_rollback(tmp_path, sav
         if rolls_back:
             store.roll_back(before_retiring)
         filled([*feedback(20, 900), *events(100, start)], log=log)
-        status = drain(log.connect, "t", tmp_path, keeping=keeping)
+        status = drain(log.connect, "t", tmp_path, **details)
         if not saved_after_retiring and not rolls_back:
             store.path(store.numbers()[-1]).unlink()
         latest = published(log)[-100:]
