@@ -123,7 +123,8 @@ def _delays(job: Job, events: list[dict]) -> np.ndarray:
     values = [json.dumps(event | {"id": n}).encode() for n, event in enumerate(events[:count])]
     sent, seen = np.zeros(count), np.zeros(count)
     common = {"bootstrap.servers": job.broker.address, "socket.nagle.disable": True}
-    producer = confluent_kafka.Producer(common | {"linger.ms": 0})
+    # A request for each event would queue up in the broker, and that would be measured instead.
+    producer = confluent_kafka.Producer(common | {"linger.ms": 2, "max.in.flight": 1})
 
     def send() -> None:
         began = time.perf_counter()

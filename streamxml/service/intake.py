@@ -31,6 +31,9 @@ def decode(batch: Batch, decoder: Decoder) -> tuple[Batch, list[Input], list[Ref
     inputs: list[Input] = []
     refusals = []
     event, is_event = decoder.decode, batch.kind is Kind.EVENTS
+    longest_key = max([len(record.key) for record in batch.records if record.key], default=0)
+    if is_event and longest_key <= MAX_KEY_BYTES and (items := decoder.decode_items(batch.records)):
+        return batch, [*items], []
     for record in batch.records:
         try:
             if record.key and len(record.key) > MAX_KEY_BYTES:
