@@ -1,12 +1,13 @@
 """Turn a record's bytes into an Event."""
 
 import logging
+from collections.abc import Sequence
 from typing import Any
 
 from streamxml.errors import InputError
 from streamxml.events import convert, fields
 from streamxml.events.payload import FRAME_BYTES, Converted, is_framed, parse_object
-from streamxml.events.plain import PlainReader
+from streamxml.events.plain import Message, PlainReader
 from streamxml.events.schema import Event
 from streamxml.events.settings import FieldMapping
 from streamxml.events.values import LabelSplitter
@@ -95,6 +96,11 @@ class Decoder:
         if self.watch.active:
             self.watch.see(event, value)
         return event
+
+    def decode_items(self, records: Sequence[Message]) -> list[Event] | None:
+        """Do as `decode` would for each record, faster. Return None if any needs its care."""
+        settled = self._tries_plain and self._native and not self.watch.active
+        return self._plain.read_items(records) if settled else None
 
     def for_questions(self) -> "Decoder":
         """Return a decoder that reads as this one does now, and leaves it unchanged."""

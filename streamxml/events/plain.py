@@ -3,8 +3,9 @@
 Whatever it accepts, the decoder's general path would read the same, at several times the cost.
 """
 
+from collections.abc import Sequence
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, Protocol
 
 import msgspec
 from msgspec import Meta
@@ -24,7 +25,7 @@ _Scalar = str | int | float | bool | None
 _Shallow = _Scalar | list[_Scalar] | dict[str, _Scalar]
 
 
-class _Plain(msgspec.Struct, forbid_unknown_fields=True):
+class _Plain(msgspec.Struct, forbid_unknown_fields=True, gc=False):
     id: _Name | _Integer | None = None
     text: Annotated[str, Meta(max_length=limits.MAX_TEXT_CHARS)] | None = None
     features: Annotated[dict[_Name, float], Meta(max_length=limits.MAX_FEATURES)] | None = None
@@ -40,6 +41,17 @@ _LOOSE_FIELDS = [
 _decode_plain = msgspec.json.Decoder(_Plain).decode
 
 
+class Message(Protocol):
+    value: bytes | None
+    key: bytes | None
+    timestamp: float | None
+    source: str
+
+
+def _has_nul(json: bytes) -> bool:
+    return _BACKSLASH in json and b"\\u0000" in json  # One byte is much the faster search.
+
+
 class PlainReader:
     def __init__(self) -> None:
         self._decode = _decode_plain
@@ -48,8 +60,7 @@ class PlainReader:
 
     def read(self, value: bytes) -> Event | None:
         """Return the event, or None if the record needs the general path."""
-        # Looking for one byte is much the faster search.
-        if len(value) > limits.MAX_RECORD_BYTES or (_BACKSLASH in value and b"\\u0000" in value):
+        if len(value) > limits.MAX_RECORD_BYTES or _has_nul(value):
             return None
         try:
             plain = self._decode(value)
@@ -64,6 +75,33 @@ class PlainReader:
         if (ts := plain.ts) is not None:
             event.ts = datetime_seconds(ts) if isinstance(ts, datetime) else ts
         return event
+
+    def read_items(self, records: Sequence[Message]) -> list[Event] | None:
+        """Read a whole batch, if each record is an item that needs no conversion."""
+        values: list[Any] = [record.value for record in records]
+        try:
+            whole = b"".join(values)
+            if self._loose or len(whole) > limits.MAX_RECORD_BYTES or _has_nul(whole):
+                return None
+            decoded = list(map(self._decode, values))
+        except (msgspec.DecodeError, UnicodeDecodeError, TypeError):  # The last is a tombstone.
+            return None
+        events = []
+        for plain, record in zip(decoded, records, strict=True):
+            event = Event(plain.id, plain.text, plain.features, plain.labels)
+            if event.text is None and event.features is None:
+                return None
+            if event.id is None:
+                if record.key:
+                    return None
+                event.id = record.source
+            if (ts := plain.ts) is None:
+                event.ts = record.timestamp
+            else:
+                event.ts = datetime_seconds(ts) if isinstance(ts, datetime) else ts
+            event.source = record.source
+            events.append(event)
+        return events
 
     def widen(self, record: dict[str, Any], event: Event) -> None:
         """From now on, accept records like this one, which the general path read as `event`."""
