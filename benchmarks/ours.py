@@ -15,9 +15,13 @@ import msgspec
 
 from benchmarks.datasets import DATA, Accuracy, DataSet, K
 from streamxml.engine.settings import EngineSettings
+from streamxml.events.decoder import Decoder
 from streamxml.events.schema import Event
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
+from streamxml.service.intake import decode
+from streamxml.service.process import quiet_collector
+from streamxml.transport.base import Batch, Record
 
 T = TypeVar("T")
 
@@ -111,14 +115,31 @@ def write_lines(path: Path, lines: Sequence[bytes]) -> Path:
     return path
 
 
+def _raw_lines(data: DataSet) -> list[bytes]:
+    source = DATA / data.name / "train.jsonl.xz"
+    if source.exists():
+        return lzma.decompress(source.read_bytes()).splitlines()
+    return as_lines(data.train)
+
+
+def raw_microseconds(data: DataSet, name: str) -> float:
+    """Return the CPU time from an event's bytes to its ranked label names and the update."""
+    records = [Record(i, str(i), line) for i, line in enumerate(_raw_lines(data))]
+    batches = [Batch("", records[at : at + BATCH], 0) for at in range(0, len(records), BATCH)]
+    times = []
+    for _ in range(REPEATS):
+        model, decoder = make(name), Decoder()
+        with quiet_collector():
+            start = time.process_time()
+            for batch in batches:
+                model.step(decode(batch, decoder)[1], K).names()
+            times.append(time.process_time() - start)
+    return 1e6 * min(times) / len(records)
+
+
 def command_microseconds(data: DataSet, name: str, folder: Path) -> float:
     """Return the CPU time from a raw line to its output line and update, without start-up."""
-    source = DATA / data.name / "train.jsonl.xz"
-    lines = (
-        lzma.decompress(source.read_bytes()).splitlines()
-        if source.exists()
-        else as_lines(data.train)
-    )
+    lines = _raw_lines(data)
     files = write_lines(folder / "two.jsonl", lines[:2]), write_lines(folder / "all.jsonl", lines)
     start_up, whole = (
         min(run_command(path, "--model", name).seconds for _ in range(REPEATS)) for path in files

@@ -16,6 +16,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamxml.compiled.jit import routine, view
+from streamxml.compiled.machine import prefetch
 from streamxml.compiled.selection import item_of, pack, select
 from streamxml.compiled.types import Bytes, Floats, Ids, Longs, Record, Records, f32, record, u64
 
@@ -82,6 +83,8 @@ class Batch(NamedTuple):
 @routine
 def open_row(batch: Batch, i: int) -> Record:
     row = batch.rows[i]
+    prefetch(batch.candidates, i + 1)
+    prefetch(batch.signals, i + 1)
     for mark in batch.marks[row.first : row.last]:
         note = batch.notes[mark.label]
         note.kinds |= mark.kind

@@ -34,7 +34,7 @@ class Preset(NamedTuple):
 
 _ENSEMBLE = Preset(
     ("sparse-index", "related-labels", "label-names", "popularity", "low-rank"),
-    {"low-rank.proposals": 0, "low-rank.rank": 64, "low-rank.patience": 3},
+    {"low-rank.proposals": 0, "low-rank.rank": 64, "low-rank.rate": 0.6, "low-rank.patience": 3},
 )
 
 MODELS = {
@@ -44,9 +44,12 @@ MODELS = {
         {
             "features.prefixes": 0,
             "features.signatures": 0,
-            "sparse-index.row_size": 20,
+            "sparse-index.row_size": 16,
+            "sparse-index.admit": 0.4,
+            "sparse-index.bias_rate": 0.15,
             "sparse-index.faint": 0.45,
             "sparse-index.proposals": 6,
+            "sparse-index.rare": 1000,
             "sparse-index.per_label": 1,
             "label-names.proposals": 3,
         },

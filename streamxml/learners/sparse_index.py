@@ -61,24 +61,22 @@ _LABEL = record(
     error=np.float32,
     present=np.uint32,
 )
-_LABEL_EXTRA = record(bias_squares=np.float32, squared_norm=np.float32)
+_LABEL_EXTRA = record(bias_squares=np.float32, squared_norm=np.float32, examples=np.float32)
 
 _FIRST_BIAS = f32(-4)
-_BIAS_RATE = f32(0.5)
 _EPSILON = f32(0.05)
 _MAX_SQUARES = f32(100)
 """AdaGrad's sums stop here, so that a weight can follow drift however old it is."""
 _RELUCTANCE = f32(0.02)
 _LEAST_ERROR = f32(0.03)
 """A wrong label moves its weights when its probability is above this."""
-_ADMITTED_ERROR = f32(0.2)
-"""And above this it gets new ones."""
 _COSINE_WORTH = f32(4)
 """What a cosine of 1 adds to the margin, in choosing candidates."""
 _LEAST_MASS = f32(1e-6)
 """Every entry has some mass, so a label's overlap tells whether the open row has touched it."""
 _MAX_FURTHER_PROPOSALS = 64
 _MASK = 64
+_NOT_CHOSEN = -1
 
 
 class _State(NamedTuple):
@@ -93,6 +91,9 @@ class _State(NamedTuple):
     proposals: int
     per_label: float
     rate: float
+    rare: float
+    admit: float
+    bias_rate: float
     l1: float
     faint: float
     residual: bool
@@ -104,10 +105,15 @@ class SparseIndex(base.Learner):
     class Settings(base.Settings, frozen=True):
         row_size: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 64
         """The most labels kept for one feature."""
-        proposals: base.Count = 16
-        per_label: Annotated[float, msgspec.Meta(ge=0, le=64)] = 2.0
+        proposals: base.Count = 14
+        per_label: Annotated[float, msgspec.Meta(ge=0, le=64)] = 3.0
         """Further proposals for each label that events have on average."""
         rate: base.Rate = 1.0
+        rare: Annotated[int, msgspec.Meta(ge=0)] = 5000
+        """A label with more examples than this takes up a feature at its second event."""
+        admit: base.Share = 0.2
+        """A wrong label gets new entries when its probability is above this."""
+        bias_rate: base.Share = 0.3
         l1: base.Share = 0.0
         """The pull of each step towards a weight of 0."""
         faint: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.3
@@ -132,6 +138,9 @@ class SparseIndex(base.Learner):
             settings.proposals,
             f32(settings.per_label),
             f32(settings.rate),
+            f32(settings.rare),
+            f32(settings.admit),
+            f32(settings.bias_rate),
             f32(settings.l1),
             f32(settings.faint),
             self._residual,
@@ -287,23 +296,34 @@ def _learn(state: _State, batch: Batch, i: int) -> None:
         sums, extra, true = state.labels[label], state.extras[label], is_true(batch, label)
         error = residual(batch, row, label, sigmoid(_margin(sums)))
         extra.bias_squares = min(extra.bias_squares + error * error, _MAX_SQUARES)
-        sums.bias += _BIAS_RATE * error / np.sqrt(extra.bias_squares + f32(1))
+        sums.bias += state.bias_rate * error / np.sqrt(extra.bias_squares + f32(1))
         if true:
             sums.error = max(error, f32(1e-6))
         elif error < -_LEAST_ERROR:
             sums.error = error
         if true and row.mode == LEARN:
+            extra.examples += f32(1)
             extra.squared_norm += f32(2) * sums.overlap + squared_length
             sums.inverse_norm = f32(1) / np.sqrt(extra.squared_norm + f32(1e-6))
-        if true or error < -_ADMITTED_ERROR:
+        if true or error < -state.admit:
             taught[j], taught[wanted] = taught[wanted], label
             wanted += 1
+
+    # Most features never come again, and a label with many examples can wait and see.
+    rare = 0
+    for j in range(wanted):
+        if state.extras[taught[j]].examples <= state.rare:
+            taught[j], taught[rare] = taught[rare], taught[j]
+            rare += 1
 
     if postings.crowded(state.postings):
         postings.tidy(state.postings, row.clock)
     for j in range(row.start, row.stop):
-        if not _is_faint(state, row, state.postings.heads[batch.features[j]], batch.values[j]):
-            _learn_feature(state, row, batch.features[j], batch.values[j], taught[:wanted])
+        head, x = state.postings.heads[batch.features[j]], batch.values[j]
+        if not _is_faint(state, row, head, x):
+            _learn_feature(
+                state, row, batch.features[j], x, taught[: wanted if head.mass else rare]
+            )
     for label in taught:
         state.labels[label].error = 0
         state.labels[label].present = 0
@@ -333,10 +353,22 @@ def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: I
             sums.present = stamp
             taught &= taught - u64(1)
 
+    # A feature that has long gone without a label is slow to take it up.
+    squares = _RELUCTANCE * head.mass
+    step = state.rate / np.sqrt(f32(0.25) * x * x + _EPSILON + squares)
+    place, weakest = _NOT_CHOSEN, f32(0)
     for label in wanted:
         sums = state.labels[label]
-        if sums.present != stamp:
-            _insert(state, feature, label, sums.error * x, mass)
+        if sums.present == stamp:
+            continue
+        if place == _NOT_CHOSEN:
+            place, weakest = _make_room(state, feature)
+        gradient = sums.error * x
+        if f32(2) * step * abs(gradient) + mass > weakest:
+            entry, place = entries[postings.start_of(head) + u64(place)], _NOT_CHOSEN
+            entry.label, entry.weight = label, f32(0)
+            entry.mass, entry.squares = _LEAST_MASS, squares
+            _update(state, entry, gradient, mass)
 
 
 @routine
@@ -349,23 +381,19 @@ def _update(state: _State, entry: Record, gradient: float, mass: float) -> None:
 
 
 @routine
-def _insert(state: _State, feature: int, label: int, gradient: float, mass: float) -> None:
-    """Add an entry. In a full row it replaces the weakest of a few, unless that is stronger."""
+def _make_room(state: _State, feature: int) -> tuple[int, float]:
+    """Return a place for an entry, and the strength that it takes to get it.
+
+    That is a new place while the row can grow, and then that of the weakest of a few entries.
+    """
     head, entries = state.postings.heads[feature], state.postings.entries
-    # A feature that has long gone without this label is slow to take it up.
-    squares = _RELUCTANCE * head.mass
-    grown = postings.append(state.postings, feature)
-    place = i64(head.size) - 1
-    if not grown:
-        weight = state.rate * gradient / np.sqrt(gradient * gradient + _EPSILON + squares)
-        weakest, place = f32(2) * abs(weight) + mass, -1
-        first = random_below(state.random, head.lines) * LINE
-        for j in range(first, min(first + LINE, head.size)):
-            entry = entries[postings.start_of(head) + u64(j)]
-            strength = abs(entry.weight) + entry.mass
-            place = j if strength < weakest else place
-            weakest = min(weakest, strength)
-    if place >= 0:
-        entry = entries[postings.start_of(head) + u64(place)]
-        entry.label, entry.weight, entry.mass, entry.squares = label, f32(0), _LEAST_MASS, squares
-        _update(state, entry, gradient, mass)
+    if postings.append(state.postings, feature):
+        return i64(head.size) - 1, f32(-1)
+    place, weakest = 0, f32(np.inf)
+    first = random_below(state.random, head.lines) * LINE
+    for j in range(first, min(first + LINE, head.size)):
+        entry = entries[postings.start_of(head) + u64(j)]
+        strength = abs(entry.weight) + entry.mass
+        place = j if strength < weakest else place
+        weakest = min(weakest, strength)
+    return place, weakest

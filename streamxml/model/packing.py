@@ -35,10 +35,14 @@ class Packed(NamedTuple):
 def pack(events: Sequence[Event]) -> Packed:
     counts = np.zeros((len(events), 5), np.int32)
     texts = [event.text or "" for event in events]
-    texts = [text if text.isascii() and "\0" not in text else _clean(text) for text in texts]
-    counts[:, TRUTHS] = [UNLABELLED if e.labels is None else len(e.labels) for e in events]
-    truths = [label for event in events if event.labels for label in event.labels]
-    joined = "\0".join(truths) + "\0"
+    text = "".join(texts)
+    if not text.isascii():
+        texts = [text if text.isascii() else fold(text) for text in texts]
+    if "\0" in text:
+        texts = [text.replace("\0", " ") for text in texts]
+    labels = [event.labels for event in events]
+    counts[:, TRUTHS] = [UNLABELLED if true is None else len(true) for true in labels]
+    joined = "\0".join(chain.from_iterable(filter(None, labels))) + "\0"
     features = [event.features for event in events]
     mark_names: list[str] = []
     mark_kinds: list[int] = []
@@ -51,7 +55,7 @@ def pack(events: Sequence[Event]) -> Packed:
             if event.known:
                 evidence = {f"\x01{name}": 1.0 for name in event.known}
                 features[i] = {**(event.features or {}), **evidence}
-    present = [named for named in features if named]
+    present = list(filter(None, features))
     if present:
         counts[:, FEATURES] = [len(named) if named else 0 for named in features]
     return Packed(
@@ -65,10 +69,6 @@ def pack(events: Sequence[Event]) -> Packed:
         np.array(mark_kinds, np.uint8),
         max(map(len, texts)) + int(counts.sum(axis=1).max()) + 2,
     )
-
-
-def _clean(text: str) -> str:
-    return fold(text).replace("\0", " ")
 
 
 def _marks(event: Event) -> dict[str, int]:

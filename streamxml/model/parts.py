@@ -8,14 +8,14 @@ import numpy as np
 from streamxml.compiled import table
 from streamxml.compiled.arena import Arena
 from streamxml.compiled.types import Array, Flags, Records, f32
-from streamxml.errors import SettingsError
+from streamxml.errors import SettingsError, StateError
 from streamxml.features.vocabulary import FeatureSettings, make_vocabulary
 from streamxml.learners import base, registry
 from streamxml.learners.batch import NOTE, Batch
 from streamxml.model.heads import Blender, Calibrator
 from streamxml.model.intake import MAX_ALLOWED, Intake
 from streamxml.model.labels import Labels, text_room
-from streamxml.model.ranking import Ranker
+from streamxml.model.ranking import RECENT, Ranker
 from streamxml.model.replay import Replay
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
 
@@ -48,6 +48,11 @@ class Parts:
         }
         self.settings = msgspec.structs.replace(settings, sources=tuple(kinds), options=resolved)
         """The settings with every default spelled out, so that a saved model outlives them."""
+        seed = arena.array("counters.seed", np.uint64, 1)
+        if arena.fresh:
+            seed[0] = settings.seed % 2**64
+        elif seed[0] != settings.seed % 2**64:
+            raise StateError(f"the saved model has seed {seed[0]}, not {settings.seed}")
         self._features = arena.extent("features", share=1)
         self.labels = Labels(arena)
         self.evicted = {
@@ -89,6 +94,8 @@ class Parts:
         )
         self.ranker = Ranker(
             arena.array("labels.ranked_counts", np.float32, per=self.labels.extent),
+            arena.array("labels.recent", np.uint32, RECENT),
+            arena.array("labels.written", np.int64, 1),
             arena.scratch(np.int64, self.most_candidates(MAX_TOP_K)),
             f32(settings.tail),
         )

@@ -3,14 +3,19 @@
 from dataclasses import dataclass
 from typing import NamedTuple
 
+import numpy as np
+
 from streamxml.compiled import table
 from streamxml.compiled.jit import kernel, routine
 from streamxml.compiled.maths import log, sigmoid
 from streamxml.compiled.selection import item_of, pack, select, sort
-from streamxml.compiled.types import Floats, Ints, Keys, Longs, f32
+from streamxml.compiled.types import Floats, Ids, Ints, Keys, Longs, f32
 from streamxml.learners import batch as sheet
 from streamxml.learners.batch import Batch
 from streamxml.model.labels import LabelTable, propensity_weight
+
+RECENT = 256
+_FILLER_LOGIT = f32(-12)
 
 
 @dataclass(slots=True)
@@ -33,6 +38,9 @@ class Ranking:
 class Ranker(NamedTuple):
     counts: Floats
     """By label: its examples up to the open row. The label table's own count runs ahead."""
+    recent: Ids
+    """A ring of the latest true labels, to fill a short ranking."""
+    written: Longs
     packed: Longs
     tail: float
 
@@ -55,7 +63,9 @@ def rank(
         row = sheet.open_row(batch, i)
         if row.filtered:
             _follow_merges(labels, batch, i)
-        size = 0 if row.blank else _list_candidates(ranker, labels, batch, i)
+        size = 0
+        if not row.blank:
+            size = _fill(ranker, labels, batch, i, _list_candidates(ranker, labels, batch, i))
         counts[out] = select(ranker.packed, size, batch.depth)
         sort(ranker.packed, counts[out])
         for j in range(counts[out]):
@@ -68,6 +78,8 @@ def rank(
             numbers[out, j] = table.MISSING
         for mark in sheet.truths(batch, row):
             ranker.counts[mark.label] += f32(1)
+            ranker.recent[ranker.written[0] % RECENT] = mark.label
+            ranker.written[0] += 1
         sheet.close_row(batch, i)
         out += 1
 
@@ -94,4 +106,23 @@ def _list_candidates(ranker: Ranker, labels: LabelTable, batch: Batch, i: int) -
             merit = log(sigmoid(merit) * weight)
         ranker.packed[size] = pack(merit, position)
         size += not (row.filtered and labels.entries[label].merged_into)
+    return size
+
+
+@routine
+def _fill(ranker: Ranker, labels: LabelTable, batch: Batch, i: int, size: int) -> int:
+    """Add recent labels, as the least likely, to a list that the learners left short."""
+    row, logit = batch.rows[i], _FILLER_LOGIT
+    for position in range(row.size if size < batch.depth else 0):
+        logit = min(logit, batch.signals[i, position, -1])
+    for age in range(min(ranker.written[0], RECENT)):
+        if size >= batch.depth:
+            break
+        label, position = ranker.recent[(ranker.written[0] - 1 - age) % RECENT], row.size
+        # A label with no count was evicted since.
+        usable = ranker.counts[label] and not labels.entries[label].merged_into
+        if usable and sheet.propose(batch, i, label) == position:
+            batch.signals[i, position, -1] = logit
+            ranker.packed[size] = pack(f32(-np.inf), position)
+            size += 1
     return size

@@ -153,6 +153,10 @@ def test_wild_values_leave_it_finite_and_unharmed(name):
     assert all(np.isfinite(array).all() for array in floats)
 
 
+def test_unknown_words_get_a_full_ranking(trained):
+    assert len(best(trained, "xyzzy plugh")) == 5
+
+
 def test_empty_text_gets_no_guess(trained):
     assert best(trained, "") == best(trained, " \n") == best(trained, features={"x": 0.0}) == []
 

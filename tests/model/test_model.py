@@ -154,7 +154,13 @@ def test_saved_arrays_open_under_another_budget_if_they_fit():
 
 
 @pytest.mark.parametrize(
-    "change", [{"name": "fast"}, {"options": {"low-rank.rank": 32}}, {"sources": ("popularity",)}]
+    "change",
+    [
+        {"name": "fast"},
+        {"options": {"low-rank.rank": 32}},
+        {"sources": ("popularity",)},
+        {"seed": 1},
+    ],
 )
 def test_saved_arrays_of_another_model_are_refused(trained, change):
     with pytest.raises(StateError, match="saved model"):
