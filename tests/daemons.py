@@ -58,12 +58,12 @@ def saved_engine(state):
     return Store(state).load()[0]
 
 
-def learner(cluster, topic, state=None, settings=SMALL, keeping=None, **topics):
+def learner(cluster, topic, state=None, settings=SMALL, keeping=None, mapping=None, **topics):
     """`cluster` is KafkaSettings, or a function that returns a client."""
     client = cluster if callable(cluster) else partial(connect, cluster)
     names = (topic,) if isinstance(topic, str) else tuple(topic)
     transport = KafkaTransport(client, TopicSettings(topics=names, **topics))
-    return Learner(transport, settings, settings=LearnerSettings(state=state, **keeping or {}))
+    return Learner(transport, settings, mapping, LearnerSettings(state=state, **keeping or {}))
 
 
 def drain(*arguments, **topics):

@@ -41,6 +41,13 @@ class FieldMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
             except LookupError:
                 raise SettingsError(f"encoding {self.encoding!r} is not known") from None
 
+    def completed_by(self, other: "FieldMapping") -> "FieldMapping":
+        """Take from `other` whatever is unset here. Text and features count as one choice."""
+        given = {name: value for name, value in msgspec.structs.asdict(self).items() if value}
+        if self.names_content:
+            given |= {"text": self.text, "features": self.features}
+        return FieldMapping(**msgspec.structs.asdict(other) | given)
+
     @property
     def names_content(self) -> bool:
         return bool(self.text or self.features)

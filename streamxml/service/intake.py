@@ -76,10 +76,15 @@ class RefusalGuard:
             self._total += 1
             if self._total <= LOG_FIRST or self._total % LOG_EVERY == 0:
                 log.warning("refused %s (%d so far): %s", record.source, self._total, reason)
-        if batch.kind is Kind.EVENTS:
-            self._seen += len(batch.records)
-            self._reasons.update(reason for _, reason in refusals)
-            if self._seen >= self._window:
+        reasons = {id(record): reason for record, reason in refusals}
+        records = batch.records if batch.kind is Kind.EVENTS else []
+        while records:
+            room = self._window - self._seen
+            part, records = records[:room], records[room:]
+            self._seen += len(part)
+            if reasons:
+                self._reasons.update(reasons[id(x)] for x in part if id(x) in reasons)
+            if self._seen == self._window:
                 self._judge()
 
     def finish(self) -> None:

@@ -102,14 +102,24 @@ class Learner:
         else:
             self._engine = Engine(self._engine_settings)
         self._engine.predict([Event(text="")])  # Loads the kernels, so that ready means prompt.
-        self._decoder = Decoder(self._mapping)
-        self._decoder.restore(checkpoint.decoder or {})
+        self._restore_decoder(checkpoint)
         self._commands = list(checkpoint.commands)
         self._runs, self._arrivals = [], []
         with status.lock:
             status.engine, status.decoder = self._engine, self._decoder
         self._loaded = number
         return checkpoint
+
+    def _restore_decoder(self, checkpoint: Checkpoint) -> None:
+        inputs = self._transport.inputs
+        mapping = checkpoint.mapping_for(inputs, self._mapping)
+        if mapping != (self._mapping or FieldMapping()):
+            log.info("keeping the field flags that this input was last read with")
+        self._mappings = dict(checkpoint.mappings)
+        if mapping != FieldMapping():
+            self._mappings |= dict.fromkeys(inputs, mapping)
+        self._decoder = Decoder(mapping)
+        self._decoder.restore(checkpoint.decoder or {})
 
     def _replay(self) -> bool:
         """Learn what was committed after the snapshot. Return whether that was finished."""
@@ -186,4 +196,5 @@ class Learner:
         self._runs, self._arrivals = [], []
 
     def _checkpoint(self) -> Checkpoint:
-        return Checkpoint(self._transport.positions(), self._decoder.state(), self._commands)
+        positions, decoder = self._transport.positions(), self._decoder.state()
+        return Checkpoint(positions, decoder, self._commands, mappings=self._mappings)

@@ -32,7 +32,7 @@ class Follower:
     ) -> None:
         self._remote = remote
         self._cache = cache
-        self._decoder = Decoder(mapping, expect_labels=False)
+        self._mapping = mapping
         self._status = status
         self._current: tuple[str, str] | None = None
         self._damaged: set[tuple[str, str]] = set()
@@ -58,9 +58,11 @@ class Follower:
             status.counters.snapshot_failures += 1
             self._damaged.add(version)
             return False
+        saved = manifest.checkpoint
+        decoder = Decoder(saved.mapping_for(saved.topics, self._mapping), expect_labels=False)
+        decoder.restore(saved.decoder or {})
         with status.lock:
-            self._decoder.restore(manifest.checkpoint.decoder or {})
-            status.engine, status.decoder = engine, self._decoder
+            status.engine, status.decoder = engine, decoder
         status.snapshot_time, status.snapshot_bytes = manifest.created, size
         status.counters.snapshots += 1
         self._current = version

@@ -63,7 +63,6 @@ class Status:
     def __init__(self, role: str = "learner", stall_seconds: float = STALL_SECONDS) -> None:
         self.role = role
         """`learner` or `replica`."""
-        self.started = time.time()
         self.counters = Counters()
         self.latency = Histogram()
         """From a Kafka record's timestamp, or a line's being read, to the commit after it."""

@@ -2,6 +2,7 @@
 
 import fcntl
 import hashlib
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -11,6 +12,7 @@ from streamxml.errors import SettingsError, StateError
 from streamxml.state.store import NAME
 
 KEEP_CACHED = 2
+_LOGIN = re.compile(r"[^/\s:]*:[^/\s]*@")
 
 
 class Remote:
@@ -23,10 +25,11 @@ class Remote:
             self._fs, self._root = fsspec.url_to_fs(url, use_listings_cache=False, **options)
         except (ImportError, ValueError, TypeError) as error:
             raise SettingsError(
-                f"cannot open the snapshot store: {error} (S3 needs streamxml's `s3` extra)"
+                f"cannot open the snapshot store: {_public(error)} "
+                "(S3 needs streamxml's `s3` extra)"
             ) from error
         self._local = "file" in self._fs.protocol
-        self.name = self._root if self._local else self._fs.unstrip_protocol(self._root)
+        self.name = self._root if self._local else _public(self._fs.unstrip_protocol(self._root))
         """The location without any credentials that its URL had."""
 
     def versions(self) -> list[tuple[str, str]]:
@@ -84,4 +87,10 @@ class Remote:
         try:
             yield
         except Exception as error:  # Each fsspec backend raises its own kinds.
-            raise StateError(f"cannot use the snapshots at {self.name}: {error}") from error
+            reason = _public(error)
+            raise StateError(f"cannot use the snapshots at {self.name}: {reason}") from error
+
+
+def _public(text: object) -> str:
+    """Drop the user and password of a URL, which some of fsspec's backends keep in their paths."""
+    return _LOGIN.sub("", str(text))

@@ -67,11 +67,15 @@ def load_file(
 
 
 class Store:
-    """Any number of processes may read a store. The one that writes holds `lock()`."""
+    """Any number of processes may read a store. The one that writes holds `lock()`.
 
-    def __init__(self, directory: str | os.PathLike[str], keep: int = KEEP) -> None:
+    Without `keep`, a save leaves at least as many snapshots as it found: the folder may be that of
+    a learner which keeps more than the default.
+    """
+
+    def __init__(self, directory: str | os.PathLike[str], keep: int | None = None) -> None:
         self.directory = Path(directory)
-        self.keep = keep
+        self.keep = keep or max(KEEP, len(self.numbers()))
 
     def path(self, number: int) -> Path:
         return self.directory / f"{number:08d}.snapshot"

@@ -75,6 +75,8 @@ class Transport(Protocol):
 
     commit_interval: float
     """The seconds for which work may stay uncommitted."""
+    inputs: Sequence[str]
+    """The topics or files that it can resume, by their names in a checkpoint."""
     replays: bool
     """Whether it is a log, which keeps commits that are ahead of the last snapshot."""
     skipped: int

@@ -33,6 +33,7 @@ class StreamTransport:
     """
 
     commit_interval = 0.0
+    inputs: Sequence[str] = ()
     replays = False
     skipped = 0
 
@@ -119,6 +120,7 @@ class FileTransport(StreamTransport):
     ) -> None:
         super().__init__("", (), lambda predictions: self._output.write(predictions))
         self._inputs = {_key(path): path for path in inputs}
+        self.inputs = [key for key, path in self._inputs.items() if _is_regular(path)]
         self._mapping = mapping
         self._skip_gaps = skip_gaps
         self._output = _Output(output)
@@ -132,6 +134,7 @@ class FileTransport(StreamTransport):
 
     def open(self, checkpoint: Checkpoint) -> bool:
         self._saved = checkpoint.positions
+        self._mapping = checkpoint.mapping_for(self.inputs, self._mapping)
         resuming = any(key in self._saved for key in self._inputs)
         for out in self._outputs:
             out.open(self._saved.get(out.key) if resuming else None)

@@ -42,6 +42,7 @@ class KafkaTransport:
 
     def __init__(self, connect: Callable[[], Client], settings: TopicSettings) -> None:
         self.commit_interval = COMMIT_SECONDS[settings.guarantee]
+        self.inputs: Sequence[str] = settings.inputs
         self.skipped = 0
         self._connect = connect
         self._settings = settings

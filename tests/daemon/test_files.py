@@ -79,6 +79,17 @@ def test_several_files_share_a_state_and_a_replaced_one_is_noticed(tmp_path):
     assert saved_engine("state").learned == 35
 
 
+def test_field_flags_stay_with_their_file_and_not_with_the_next(tmp_path):
+    table = tmp_path / "in.csv"
+    table.write_text("name,notes,kinds\noak,large,wood\n")
+    run("--input", table, "--state", "state", "--text-field", "name", "--labels-field", "kinds")
+    run("--input", write_lines(tmp_path / "own", events(5)), "--state", "state")
+    with table.open("a") as file:
+        file.write("tin,small,metal\n")
+    assert run("--input", table, "--state", "state").stdout.count("\n") == 1
+    assert saved_engine("state").learned == 7
+
+
 def test_a_retired_label_stays_so_through_a_restart_and_a_rollback(tmp_path):
     def predicted_in_next_hundred(start):
         write_lines(tmp_path / "in", events(100, start), "a")

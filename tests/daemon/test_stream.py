@@ -8,8 +8,12 @@ import msgspec
 import pytest
 
 from streamxml.errors import InputError, SettingsError, StateError
+from streamxml.events.settings import FieldMapping
 from streamxml.model.settings import ModelSettings
 from streamxml.service import snapshots
+from streamxml.service.replica import Follower
+from streamxml.service.status import Status
+from streamxml.state.remote import Remote
 from streamxml.state.store import StateInUse, Store
 from streamxml.transport import kafka, reader
 from streamxml.transport.settings import TopicSettings
@@ -56,6 +60,22 @@ def test_bad_records_become_dead_letters_and_leave_the_model_alone():
         assert len(headers["streamxml.reason"]) > 10
     assert [p["id"] for p in published(log)] == [event["id"] for event in good]
     assert fingerprint(status.engine) == fingerprint(drain(filled(good).connect, "t").engine)
+
+
+def test_a_restart_and_a_replica_without_the_field_flags_read_as_before(tmp_path):
+    mapping = FieldMapping(text=("name",), labels="kinds")
+    records = [{"name": event["text"], "kinds": event["labels"]} for event in events(60)]
+    log = filled(records[:30])
+    drain(log.connect, "t", tmp_path, mapping=mapping)
+    expected = drain(filled(records[30:], log=log).connect, "t", tmp_path, mapping=mapping).engine
+    store = Store(tmp_path)
+    store.path(store.numbers()[-1]).unlink()
+    status = drain(log.connect, "t", tmp_path)
+    assert (status.counters.replayed, status.engine.learned) == (30, 60)
+    assert fingerprint(status.engine) == fingerprint(expected)
+    replica = Status("replica")
+    Follower(Remote(str(tmp_path)), tmp_path, None, replica).refresh()
+    assert replica.decoder.mapping == mapping
 
 
 def test_a_dead_letter_too_large_for_kafka_is_cut_and_says_so():

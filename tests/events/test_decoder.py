@@ -230,6 +230,14 @@ def test_a_stream_that_can_teach_nothing_says_so_once(record, flag, caplog):
     assert all(name in warning for name in record)
 
 
+def test_given_flags_win_over_saved_ones_and_content_is_one_choice():
+    saved = FieldMapping(text=("name",), features=("price",), labels="kinds", id="sku")
+    assert FieldMapping().completed_by(saved) == saved
+    assert FieldMapping(text=("notes",), id="key").completed_by(saved) == FieldMapping(
+        text=("notes",), labels="kinds", id="key"
+    )
+
+
 def test_labels_cannot_also_be_content():
     with pytest.raises(SettingsError, match="both labels and content"):
         FieldMapping(text=("tags",), labels="tags")

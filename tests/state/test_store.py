@@ -116,6 +116,14 @@ def test_changed_settings_are_named(tmp_path, caplog):
     assert "saved with seed 0, and now has 9" in caplog.text
 
 
+def test_a_label_command_does_not_cut_a_long_history_to_the_default(tmp_path):
+    engine, learners = Engine(SMALL), Store(tmp_path, keep=6)
+    for _ in range(6):
+        learners.save(engine)
+    Store(tmp_path).amend([LabelCommand("retire", "label1")])
+    assert learners.numbers() == [2, 3, 4, 5, 6, 7]
+
+
 def test_a_rollback_keeps_the_newest_positions_and_every_label_command(tmp_path):
     store, _ = store_of(tmp_path, 2)
     store.amend([LabelCommand("retire", "label1"), LabelCommand("rename", "label2", to="second")])
