@@ -24,7 +24,8 @@ _LABEL = record(bias=np.float32, squares=np.float32)
 _FIRST_BIAS = f32(-3)
 _BIAS_RATE = f32(0.3)
 _SPREAD = f32(0.3)
-"""A new code's coordinates are random, up to this size."""
+"""A new code's coordinates are random, up to this size, and less once embeddings are long: there
+it would give a new label wild logits for events that have nothing to do with it."""
 _AWAKE = f32(0.01)
 """Added to each coordinate, so that an embedding of zeros has a gradient."""
 _LEAST_ERROR = f32(0.01)
@@ -34,6 +35,8 @@ class _State(NamedTuple):
     embeddings: embeddings.Embeddings
     codes: Floats
     labels: Records
+    squared_length: Floats
+    """The running mean for embeddings."""
     random: Keys
     hidden: Floats
     direction: Floats
@@ -67,6 +70,7 @@ class LowRank(base.Learner):
             embeddings.make_embeddings(space, width, width / 128, settings.patience),
             space.array("codes", np.float32, width, per=space.labels),
             space.array("labels", _LABEL, per=space.labels),
+            space.array("squared_length", np.float32, 1),
             space.random(),
             space.scratch(np.float32, width),
             space.scratch(np.float32, width),
@@ -141,6 +145,9 @@ def _finish(state: _State, labels: Ids, logits: Floats, batch: Batch, i: int, co
         batch.signals[i, position, column + 1] = batch.signals[i, position, column] - best
     if row.mode == PREDICT:
         return
+    state.squared_length[0] += f32(0.01) * (
+        dot(state.hidden, state.hidden) - state.squared_length[0]
+    )
     clear(state.direction)
     for j in range(len(labels)):
         if not batch.notes[labels[j]].kinds & (TRUE | REJECTED):
@@ -165,8 +172,9 @@ def _learn_code(state: _State, label: int, error: float) -> None:
         return
     code, sums = state.codes[label], state.labels[label]
     if sums.squares == 0:
+        spread = min(_SPREAD, f32(1) / np.sqrt(state.squared_length[0] + f32(1)))
         for j in range(len(code)):
-            code[j] = _SPREAD * (f32(2) * random_unit(state.random) - f32(1))
+            code[j] = spread * (f32(2) * random_unit(state.random) - f32(1))
     add_scaled(state.direction, error, code)
     sums.squares += error * error
     step = error / np.sqrt(sums.squares + f32(1))

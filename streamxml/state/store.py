@@ -58,7 +58,7 @@ def load_file(
         raise format.DamagedSnapshot(f"the snapshot {path} holds no engine") from error
     engine = Engine.from_state(meta, arrays, settings=settings, frozen=frozen)
     saved, now = meta["settings"]["model"], msgspec.to_builtins(engine.settings.model)
-    for name in ("seed", "tail", "options"):
+    for name in ("tail", "options"):
         if saved[name] != now[name]:
             log.warning(
                 "the model was saved with %s %s, and now has %s", name, saved[name], now[name]

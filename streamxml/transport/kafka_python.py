@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
 from kafka.net.compat import KafkaNetClient
+from kafka.net.connection import KafkaConnection
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.protocol.consumer import IsolationLevel, OffsetSpec
 from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
@@ -23,6 +24,7 @@ T = TypeVar("T")
 
 ADMIN_RETRY_SECONDS = 0.1
 CLOSE_MS = 1000
+HANG_UPS = 3
 FIRST_TRY_MS = 2000
 FATAL = (
     errors.AuthorizationError,
@@ -44,11 +46,17 @@ _library_log.propagate = False
 
 
 class _LoginWatch(logging.Handler):
+    """A broker hangs up as it refuses a login. When the library reads both at once, it loses the
+    refusal, and all that shows is a broker that greets it and hangs up, again and again."""
+
     refused = False
+    hang_ups = 0
 
     def emit(self, record: logging.LogRecord) -> None:
         reasons = record.args or ()
         self.refused |= any(isinstance(x, errors.SaslAuthenticationFailedError) for x in reasons)
+        greeted = any(isinstance(x, KafkaConnection) and x.broker_version for x in reasons)
+        self.hang_ups += greeted and "socket disconnected" in record.getMessage()
 
     def __enter__(self) -> Self:
         _library_log.addHandler(self)
@@ -97,11 +105,13 @@ class KafkaPythonClient:
         """The library retries a refused login until it times out, and tells only its log."""
         defaults = {"request_timeout_ms": self._timeout_ms}
         first_try_ms = min(FIRST_TRY_MS, self._timeout_ms)
-        with _LoginWatch() as watch, suppress(errors.KafkaTimeoutError):
-            return self._build(KafkaAdminClient, defaults, bootstrap_timeout_ms=first_try_ms)
-        if watch.refused:
-            raise client.LoginRefused
-        return self._build(KafkaAdminClient, defaults)
+        with _LoginWatch() as watch:
+            for timeout_ms in (first_try_ms, self._timeout_ms):
+                with suppress(errors.KafkaTimeoutError):
+                    return self._build(KafkaAdminClient, defaults, bootstrap_timeout_ms=timeout_ms)
+                if watch.refused or (self._settings.sasl_mechanism and watch.hang_ups >= HANG_UPS):
+                    raise client.LoginRefused
+        raise Interrupted(f"no answer from {self._settings.bootstrap_servers}")
 
     @property
     def _timeout_ms(self) -> int:

@@ -112,8 +112,10 @@ def test_changed_settings_are_named(tmp_path, caplog):
         load(name="fast", sources=("popularity",))
     assert load(name="fast").learned == 200
     assert not caplog.records
-    assert load(name="fast", seed=9).learned == 200
-    assert "saved with seed 0, and now has 9" in caplog.text
+    with pytest.raises(StateError, match="has seed 0, not 9"):
+        load(name="fast", seed=9)
+    assert load(name="fast", tail=0.5).learned == 200
+    assert "saved with tail 0.0, and now has 0.5" in caplog.text
 
 
 def test_a_label_command_does_not_cut_a_long_history_to_the_default(tmp_path):
