@@ -109,7 +109,9 @@ class KafkaPythonClient:
             for timeout_ms in (first_try_ms, self._timeout_ms):
                 with suppress(errors.KafkaTimeoutError):
                     return self._build(KafkaAdminClient, defaults, bootstrap_timeout_ms=timeout_ms)
-                if watch.refused or (self._settings.sasl_mechanism and watch.hang_ups >= HANG_UPS):
+                if watch.refused or (
+                    "SASL" in self._settings.security_protocol and watch.hang_ups >= HANG_UPS
+                ):
                     raise client.LoginRefused
         raise Interrupted(f"no answer from {self._settings.bootstrap_servers}")
 
