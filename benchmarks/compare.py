@@ -31,26 +31,14 @@ def learning_curves(vectors: Vectors, vw: Result) -> plots.Series:
     return curves | {VW: [(n, r.accuracy.p1) for n, r in zip(stops, results, strict=True)]}
 
 
-def time_presets(data: datasets.DataSet, vw: Result, folder: Path) -> list[list[str]]:
-    rows = []
-    for preset in PRESETS[:2]:
-        times = ours.raw_microseconds(data, preset), ours.command_microseconds(data, preset, folder)
-        cells = (f"{time:.1f} ({vw.microseconds / time:.1f}×)" for time in times)
-        rows.append([data.name, f"{vw.microseconds:.0f}", f"`{preset}`", *cells])
-    return rows
-
-
 def main() -> None:
     results: dict[str, dict[str, Result]] = {name: {} for name in datasets.NAMES}
-    curves, errors, speeds = {}, {}, []
-    # What the speed ratios rest on runs first, and alone.
+    curves, errors = {}, {}
     for name, row in results.items():
         data = datasets.load(name)
         with tempfile.TemporaryDirectory() as folder:
             vectors = Vectors(data, Path(folder))
             vw = peers.vw(vectors)
-            if name in datasets.TIMED:
-                speeds += time_presets(data, vw, Path(folder))
             for preset in PRESETS:
                 outcome = ours.holdout(data, preset)
                 errors[name, preset] = outcome.calibration_error
@@ -59,7 +47,6 @@ def main() -> None:
             print(name, row, flush=True)
             if name in datasets.TIMED:
                 curves[name] = learning_curves(vectors, vw)
-    publish("speed", ["Set", VW, "Model", "Prediction and update", "Whole command"], speeds)
     cases = [(name, peer) for name in reversed(results) for peer in peers.PEERS if peer != VW]
     for (name, peer), result in zip(cases, ours.on_two_cores(other_peer, cases), strict=True):
         results[name][peer] = result

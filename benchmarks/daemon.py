@@ -5,11 +5,13 @@ python -m benchmarks.daemon [cpu] [latency] [snapshot] [memory]
 
 import itertools
 import json
+import os
 import subprocess
 import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -18,11 +20,10 @@ import kafka
 import numpy as np
 
 from benchmarks.chaos import Job, physics, stop
+from benchmarks.ours import predict_and_learn
 from benchmarks.report import publish
 from benchmarks.servers import broker_in_folder, resident_mib, run_parts
 from streamxml.engine.settings import MIB, EngineSettings
-from streamxml.events.decoder import Decoder
-from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from streamxml.service.learner import Learner
 from streamxml.service.process import quiet_collector
@@ -37,11 +38,13 @@ from tests.broker import Broker, until
 from tests.daemons import learner, spawned
 
 MODELS = ("ensemble", "fast")
+REPEATS = 3
 RATE = 1000
 WARM_UP_SECONDS = 3
 LATENCY_SECONDS = 10
-SNAPSHOT_MODEL_BYTES = 1024 * MIB
-FILLING_EVENTS = 200_000
+SNAPSHOT_BUDGET = 2048 * MIB
+"""The filling events bring the model to over half of this."""
+FILLING_EVENTS = 420_000
 SNAPSHOTS = 2
 MEMORY_EVENTS = 5_000_000
 MEMORY_BUDGET = "256MiB"
@@ -54,12 +57,6 @@ def _cost(work: Callable[[], object], events: int) -> tuple[float, float]:
         cpu, wall = time.process_time(), time.perf_counter()
         work()
         return (time.process_time() - cpu) / events * 1e6, events / (time.perf_counter() - wall)
-
-
-def _model_alone(settings: EngineSettings, events: list) -> None:
-    [model] = map(Model, settings.models().values())
-    for start in range(0, len(events), POLL_RECORDS):
-        model.step(events[start : start + POLL_RECORDS], settings.top_k).names()
 
 
 def _bare_kafka_python(address: str, topic: str, output: str, count: int) -> None:
@@ -91,24 +88,37 @@ def _bare_confluent(address: str, topic: str, output: str, count: int) -> None:
 
 
 def cpu() -> None:
+    """Take the best of a few rounds for each figure, since the machine's speed varies."""
     records, rows = physics(), []
-    count, decode = len(records), Decoder().decode
-    events = [decode(json.dumps(record).encode()) for record in records]
-    settings = {name: EngineSettings(model=ModelSettings(name=name)) for name in MODELS}
-    with broker_in_folder() as (broker, _):
+    count, lines = len(records), [json.dumps(record).encode() for record in records]
+    with broker_in_folder() as (broker, _), on_one_core():
         topic = broker.topic()
         broker.send(topic, records, "confluent")
         for client, copy in zip(CLIENTS, (_bare_kafka_python, _bare_confluent), strict=True):
-            _daemon_run(broker, client, broker.topic(), settings[MODELS[0]])()
-            bare, _ = _cost(partial(copy, broker.address, topic, broker.topic(), count), count)
             for name in MODELS:
-                _model_alone(settings[name], events[:1])
-                alone, _ = _cost(partial(_model_alone, settings[name], events), count)
-                whole, rate = _cost(_daemon_run(broker, client, topic, settings[name]), count)
+                settings, rounds = EngineSettings(model=ModelSettings(name=name)), []
+                for _ in range(REPEATS):
+                    alone = predict_and_learn(lines, name)
+                    bare, _ = _cost(
+                        partial(copy, broker.address, topic, broker.topic(), count), count
+                    )
+                    whole, rate = _cost(_daemon_run(broker, client, topic, settings), count)
+                    rounds.append((alone, bare, whole, -rate))
+                alone, bare, whole, rate = np.abs(np.min(rounds, axis=0))
                 costs = (f"{cost:.1f}" for cost in (alone, bare, whole))
                 rows.append([client, name, *costs, f"{whole / (alone + bare):.2f}", f"{rate:,.0f}"])
     header = ["Client", "Model", "Model alone, µs", "Bare loop, µs", "Daemon, µs", "Ratio"]
     publish("daemon-cpu", [*header, "Events a second"], rows)
+
+
+@contextmanager
+def on_one_core() -> Iterator[None]:
+    before = os.sched_getaffinity(0)
+    os.sched_setaffinity(0, {min(before)})
+    try:
+        yield
+    finally:
+        os.sched_setaffinity(0, before)
 
 
 def _daemon_run(broker: Broker, client: str, topic: str, settings: EngineSettings) -> Callable:
@@ -166,14 +176,9 @@ def _novel(number: int, words: int) -> bytes:
     return f'{{"id": {number}, "text": "usual{number % 100} {text}", "labels": {labels}}}'.encode()
 
 
-def _with_model_of(size: int) -> EngineSettings:
-    settings = EngineSettings(memory=size, hold_memory=size // 64)
-    return EngineSettings(memory=2 * size - settings.model_budget, hold_memory=size // 64)
-
-
 def snapshot() -> None:
     """Fill a model, then time the gaps between small batches' answers while it is saved."""
-    settings, answered = _with_model_of(SNAPSHOT_MODEL_BYTES), []
+    settings, answered = EngineSettings(memory=SNAPSHOT_BUDGET, hold_memory=16 * MIB), []
     records = [json.dumps(event).encode() for event in physics()[:20_000]]
 
     def filling() -> Iterator[list]:
@@ -210,7 +215,9 @@ def snapshot() -> None:
             assert process.stdout.readline()
             recovery = time.perf_counter() - began
     header = ["Model, MiB", "On disk, MiB", "Usual gap, ms", "Longest pause, ms", "Restart, s"]
-    sizes = [f"{size / MIB:,.0f}" for size in (settings.model_budget, on_disk)]
+    sizes = [
+        f"{size / MIB:,.0f}" for size in (loop.status.engine.report().memory["models"], on_disk)
+    ]
     times = [f"{np.median(gaps):.1f}", f"{gaps.max():.0f}", f"{recovery:.1f}"]
     publish("daemon-snapshot", header, [sizes + times])
 

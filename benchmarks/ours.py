@@ -1,6 +1,5 @@
 """streamxml as the benchmarks run it: in process for accuracy, and as a command for speed."""
 
-import lzma
 import os
 import subprocess
 import sys
@@ -13,7 +12,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
-from benchmarks.datasets import DATA, Accuracy, DataSet, K
+from benchmarks.datasets import Accuracy, DataSet, K
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.decoder import Decoder
 from streamxml.events.schema import Event
@@ -27,7 +26,6 @@ T = TypeVar("T")
 
 MIB = 1 << 20
 BATCH = 1000
-REPEATS = 3
 
 
 class Outcome(NamedTuple):
@@ -115,33 +113,13 @@ def write_lines(path: Path, lines: Sequence[bytes]) -> Path:
     return path
 
 
-def _raw_lines(data: DataSet) -> list[bytes]:
-    source = DATA / data.name / "train.jsonl.xz"
-    if source.exists():
-        return lzma.decompress(source.read_bytes()).splitlines()
-    return as_lines(data.train)
-
-
-def raw_microseconds(data: DataSet, name: str) -> float:
-    """Return the CPU time from an event's bytes to its ranked label names and the update."""
-    records = [Record(i, str(i), line) for i, line in enumerate(_raw_lines(data))]
+def predict_and_learn(lines: Sequence[bytes], name: str) -> float:
+    """Return the CPU microseconds from an event's bytes to its ranked names and the update."""
+    records = [Record(i, str(i), line) for i, line in enumerate(lines)]
     batches = [Batch("", records[at : at + BATCH], 0) for at in range(0, len(records), BATCH)]
-    times = []
-    for _ in range(REPEATS):
-        model, decoder = make(name), Decoder()
-        with quiet_collector():
-            start = time.process_time()
-            for batch in batches:
-                model.step(decode(batch, decoder)[1], K).names()
-            times.append(time.process_time() - start)
-    return 1e6 * min(times) / len(records)
-
-
-def command_microseconds(data: DataSet, name: str, folder: Path) -> float:
-    """Return the CPU time from a raw line to its output line and update, without start-up."""
-    lines = _raw_lines(data)
-    files = write_lines(folder / "two.jsonl", lines[:2]), write_lines(folder / "all.jsonl", lines)
-    start_up, whole = (
-        min(run_command(path, "--model", name).seconds for _ in range(REPEATS)) for path in files
-    )
-    return 1e6 * (whole - start_up) / len(lines)
+    model, decoder = make(name), Decoder()
+    with quiet_collector():
+        start = time.process_time()
+        for batch in batches:
+            model.step(decode(batch, decoder)[1], K).names()
+        return 1e6 * (time.process_time() - start) / len(records)

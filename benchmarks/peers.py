@@ -94,14 +94,25 @@ def _train_vw(vectors: Vectors, path: str, rate: float) -> tuple[Any, float]:
     return workspace, clock.seconds
 
 
-def _vw_at(vectors: Vectors, rate: float, events: int | None) -> Result:
+def _timed_vw(vectors: Vectors, rate: float, events: int | None) -> tuple[Any, float]:
     """Predict and learn in one pass. The time of a run on one event is taken off, as start-up."""
     idle, start_up = _train_vw(vectors, vectors.write(" | ", events=1), rate)
     idle.finish()
     workspace, seconds = _train_vw(vectors, vectors.write(" | ", events=events), rate)
+    return workspace, seconds - start_up
+
+
+def vw_microseconds(vectors: Vectors) -> float:
+    workspace, seconds = _timed_vw(vectors, VW_RATES[1], None)
+    workspace.finish()
+    return 1e6 * seconds / len(vectors.train)
+
+
+def _vw_at(vectors: Vectors, rate: float, events: int | None) -> Result:
+    workspace, seconds = _timed_vw(vectors, rate, events)
     rankings = [workspace.predict(f"| {_spell(vector)}") for vector in vectors.test]
     workspace.finish()
-    return vectors.result(rankings, seconds - start_up)
+    return vectors.result(rankings, seconds)
 
 
 def vw(vectors: Vectors, events: int | None = None) -> Result:

@@ -13,7 +13,7 @@ LABEL_COUNTS = (1_000, 10_000, 100_000, 1_000_000)
 PRESETS = ("fast", "ensemble")
 FILL, TIMED = 1_500_000, 100_000
 CHUNK = 50_000
-BUDGETS = {64: 300_000, 256: 1_000_000, 1024: 3_000_000}
+BUDGETS = {64: 300_000, 256: 1_000_000}
 """Mebibytes, and enough events to overflow them."""
 
 
@@ -21,7 +21,7 @@ def cost(labels: int) -> dict[str, tuple[float, int]]:
     """Return each preset's time per event once it has met most labels, and how many it knows."""
     catalogue = Catalogue(labels, skew=0)
     models = {preset: ours.make(preset, 4096 * MIB) for preset in PRESETS}
-    for _ in range(min(FILL, 30 * labels + CHUNK) // CHUNK):
+    for _ in range(min(FILL, 3 * labels + 2 * CHUNK) // CHUNK):
         events = catalogue.events(CHUNK)
         for model in models.values():
             ours.train(model, events)
