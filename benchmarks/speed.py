@@ -1,4 +1,4 @@
-"""CPU time against Vowpal Wabbit's, in alternating rounds, since a shared machine's speed drifts."""
+"""CPU time against Vowpal Wabbit's, in alternating rounds, since a machine's speed drifts."""
 
 import lzma
 import tempfile
