@@ -8,6 +8,7 @@ from benchmarks.ours import Outcome
 from benchmarks.report import publish
 from streamxml.learners.registry import LEARNERS, MODELS
 
+_ABLATED = ("delicious", "clinc150", "se-cooking", "gutenberg-subjects")
 _LEAN: dict[str, dict[str, Any]] = {
     "recall-tree": {"scorers": False, "proposals": 8},
     "compressed": {"proposals": 0, "length": 64, "plain": True},
@@ -21,10 +22,12 @@ def outcome(data_set: str, name: str, settings: dict[str, Any]) -> Outcome:
     return ours.holdout(datasets.load(data_set), name, **settings)
 
 
-def on_every_set(variants: dict[str, tuple[str, dict[str, Any]]]) -> dict[str, list[Outcome]]:
-    cases = [(each, *variant) for variant in variants.values() for each in datasets.NAMES]
+def on_sets(
+    names: tuple[str, ...], variants: dict[str, tuple[str, dict[str, Any]]]
+) -> dict[str, list[Outcome]]:
+    cases = [(each, *variant) for variant in variants.values() for each in names]
     outcomes = iter(ours.on_two_cores(outcome, cases))
-    return {title: [next(outcomes) for _ in datasets.NAMES] for title in variants}
+    return {title: [next(outcomes) for _ in names] for title in variants}
 
 
 def mean_accuracy(outcomes: list[Outcome]) -> list[float]:
@@ -32,7 +35,7 @@ def mean_accuracy(outcomes: list[Outcome]) -> list[float]:
 
 
 def models() -> None:
-    results = on_every_set({f"`{name}`": (name, {}) for name in MODELS})
+    results = on_sets(datasets.NAMES, {f"`{name}`": (name, {}) for name in MODELS})
     order = sorted(results, key=lambda name: -mean_accuracy(results[name])[1])
     publish(
         "models-accuracy",
@@ -74,7 +77,7 @@ def sources() -> None:
             options = {f"{source}.{key}": value for key, value in _LEAN.get(source, {}).items()}
             settings = {"sources": (*default, source), "options": options}
             variants[f"With `{source}`"] = "ensemble", settings
-    results = on_every_set(variants)
+    results = on_sets(_ABLATED, variants)
     usual = results["The default"]
 
     def row(title: str, outcomes: list[Outcome]) -> list[str]:
