@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import contextmanager, suppress
 from functools import partial
+from itertools import groupby
 from typing import Any
 
 import confluent_kafka as ck
@@ -24,7 +25,7 @@ log.setLevel(logging.CRITICAL)  # librdkafka's own lines; what matters reaches u
 DELIVERY_SECONDS = client.DELIVERY_TIMEOUT_MS / 1000
 OFFSETS_SECONDS = 10
 CALLBACK_SECONDS = 0.05
-PREFETCH_KIB = 16_384
+PREFETCH_KIB = 4096
 FATAL = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -244,24 +245,16 @@ class ConfluentClient:
 
     def _batches(self, messages: list[Any]) -> list[Batch]:
         batches: dict[str, Batch] = {}
-        current = None
-        for message in messages:
-            if (error := message.error()) and error.code() != KafkaError._PARTITION_EOF:
-                raise KafkaException(error)
-            if (where := (message.topic(), message.partition())) != current:
-                current, name = where, "{}/{}".format(*where)
-                batch = batches.setdefault(name, Batch(name, [], 0))
-            offset = message.offset()
-            if error:
-                batch.end = offset
-                continue
-            batch.end = offset + 1
-            milliseconds = message.timestamp()[1]
-            seconds = milliseconds / 1000 if milliseconds >= 0 else None
-            source = f"{name}/{offset}"
-            batch.records.append(
-                Record(offset, source, message.value(), message.key(), seconds, message.headers())
-            )
+        for (topic, number, are_records), alike in groupby(messages, _kind):
+            name, run = f"{topic}/{number}", list(alike)
+            batch = batches.setdefault(name, Batch(name, [], 0))
+            if are_records:
+                batch.records += _records(name, run)
+                batch.end = run[-1].offset() + 1
+            elif failed := [x for x in run if x.error().code() != KafkaError._PARTITION_EOF]:
+                raise KafkaException(failed[0].error())
+            else:
+                batch.end = run[-1].offset()
         self._reached |= {name: batch.end for name, batch in batches.items()}
         return [batch for batch in batches.values() if batch.records]
 
@@ -302,7 +295,10 @@ class ConfluentClient:
         number = -1 if partition is None else partition
         for key, value, headers in messages:
             try:
-                produce(topic, value, key, number, headers=headers)
+                if headers:
+                    produce(topic, value, key, number, headers=headers)
+                else:  # A keyword makes the call much slower.
+                    produce(topic, value, key, number)
             except BufferError:
                 self.flush()
                 produce(topic, value, key, number, headers=headers)
@@ -344,6 +340,24 @@ class ConfluentClient:
                     consumer.close()
         self._observers.clear()
         self._admin = self._consumer = self._producer = None
+
+
+def _kind(message: Any) -> tuple[str, int, bool]:
+    return message.topic(), message.partition(), message.error() is None
+
+
+def _records(partition: str, messages: list[Any]) -> Iterator[Record]:
+    """Read a field at a time, so that the loops over the messages run in C."""
+    offsets = list(map(ck.Message.offset, messages))
+    return map(
+        Record,
+        offsets,
+        [f"{partition}/{offset}" for offset in offsets],
+        map(ck.Message.value, messages),
+        map(ck.Message.key, messages),
+        [ms / 1000 if ms >= 0 else None for _, ms in map(ck.Message.timestamp, messages)],
+        map(ck.Message.headers, messages),
+    )
 
 
 def _partition(name: str, *offset_and_owner: Any) -> ck.TopicPartition:
