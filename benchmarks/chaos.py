@@ -17,8 +17,6 @@ from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import urlopen
 
-import msgspec
-
 from benchmarks.datasets import DATA
 from benchmarks.report import publish
 from benchmarks.servers import broker_in_folder, committed, resident_mib, run_parts
@@ -86,7 +84,7 @@ class Job:
         again = [
             decode(json.dumps(by_id[p["id"]]).encode(), source=p["source"]) for p in predictions
         ]
-        assert json.loads(msgspec.json.encode(undisturbed.process(again))) == predictions
+        assert list(map(json.loads, undisturbed.process(again))) == predictions
         assert fingerprint(undisturbed) == fingerprint(survivor), "the models differ"
         return len(predictions)
 

@@ -39,14 +39,15 @@ class Screen:
         self._progress: deque[tuple[float, int]] = deque(maxlen=RATE_BATCHES)
         self._printed = self._sampled = time.monotonic()
 
-    def sample(self, batch: Batch, predictions: Sequence[Any]) -> None:
+    def sample(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
         """Keep a published prediction now and then, with the event that it answered."""
         due = time.monotonic() - self._sampled > SAMPLE_SECONDS
         self._progress.append((time.monotonic(), self._status.counters.records + len(predictions)))
         wanted = max(SAMPLES - len(self._samples), due)
-        answered = (pair for pair in zip(batch.records, predictions, strict=True) if pair[1])
-        for record, prediction in list(answered)[-wanted:] if wanted else ():
-            self._samples.append((msgspec.json.decode(record.value or b"", type=Event), prediction))
+        answered = ((x.value, y) for x, y in zip(batch.records, predictions, strict=True) if y)
+        for value, prediction in list(answered)[-wanted:] if wanted else ():
+            event = msgspec.json.decode(value or b"", type=Event)
+            self._samples.append((event, msgspec.json.decode(prediction, type=Prediction)))
             self._sampled = time.monotonic()
 
     def refresh(self) -> None:
@@ -100,7 +101,7 @@ class Watched:
     def __init__(self, transport: Transport, screen: Screen) -> None:
         self._transport, self._screen = transport, screen
 
-    def publish(self, batch: Batch, predictions: Sequence[Any]) -> None:
+    def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
         self._transport.publish(batch, predictions)
         self._screen.sample(batch, predictions)
 

@@ -1,7 +1,7 @@
 """The engine: inputs in, predictions out, and always test before train."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import count, repeat
 from typing import Any, Self
 
@@ -12,14 +12,7 @@ from msgspec.structs import replace
 from streamxml.compiled.types import Array, Records
 from streamxml.engine.explain import add_reasons
 from streamxml.engine.joiner import Joiner
-from streamxml.engine.messages import (
-    Input,
-    LabelCommand,
-    Prediction,
-    ScoredLabel,
-    Served,
-    Tombstone,
-)
+from streamxml.engine.messages import Input, LabelCommand, Prediction, Served, Tombstone
 from streamxml.engine.plan import Plan, labels_to_find
 from streamxml.engine.rankings import Ranked, rekey
 from streamxml.engine.report import EVENT_OUTCOMES, ModelReport, Report
@@ -28,11 +21,13 @@ from streamxml.engine.settings import EngineSettings
 from streamxml.engine.taxonomy import Taxonomy
 from streamxml.errors import StateError
 from streamxml.events.schema import Event
-from streamxml.metrics.batch import RANKED
+from streamxml.metrics.batch import RANKED, pack_truth
 from streamxml.metrics.quality import LabelQuality
 from streamxml.metrics.scoreboard import Scoreboard, under
 from streamxml.metrics.settings import LabelCounts
 from streamxml.model.model import Model
+
+_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Engine:
@@ -60,11 +55,11 @@ class Engine:
         self.first_report = self.report()
         """The figures that this object started from: zeros, or those of the saved state."""
 
-    def process(self, inputs: Sequence[Input], now: float = math.nan) -> list[Prediction | None]:
-        """Take inputs in order, and return for each the prediction to publish, if any."""
+    def process(self, inputs: Sequence[Input], now: float = math.nan) -> list[bytes | None]:
+        """Take inputs in order, and return for each the JSON of its `Prediction`, if any."""
         if events := self._all_plain(inputs):
             return self._process_plain(events, now)
-        outputs: list[Prediction | None] = [None] * len(inputs)
+        outputs: list[bytes | None] = [None] * len(inputs)
         plan = Plan(self.learned, not self._frozen)
         for position, item in enumerate(inputs):
             if type(item) is Event:
@@ -103,17 +98,18 @@ class Engine:
         ]
         return events if len(events) == len(inputs) else []
 
-    def _process_plain(self, events: list[Event], now: float) -> list[Prediction | None]:
+    def _process_plain(self, events: list[Event], now: float) -> list[bytes | None]:
         """Do what `process` does, for the common batch that needs no plan."""
         self._joiner.held.clock.see_all([event.ts for event in events if event.ts is not None])
         versions = count(self.learned)
+        # Packed first, while the labels are still in the processor's cache.
+        truth, names = pack_truth([event.labels or [] for event in events], [False] * len(events))
         rankings, answer = self._rank(events)
-        truths = [event.labels or [] for event in events]
-        self._scores.score(truths, [False] * len(events), rankings, now)
+        self._scores.score(truth, names, rankings, now)
         self._events["labelled"] += len(events)
         self.learned += len(events)
         self._note_labels(now)
-        return [*self._predictions(events, answer.labels(), versions)]
+        return [*self._predictions(events, answer.as_json(slice(None)), versions)]
 
     def _plan_item(self, event: Event, position: int, plan: Plan) -> None:
         held, taxonomy, replicas = self._joiner.held, self._taxonomy, self.settings.replicas
@@ -146,19 +142,19 @@ class Engine:
         elif command.action == "retire":
             self._scores.labels.forget(label)
 
-    def _run(self, plan: Plan, outputs: list[Prediction | None], now: float) -> None:
+    def _run(self, plan: Plan, outputs: list[bytes | None], now: float) -> None:
         rankings, answer = self._rank(plan.steps)
         if plan.published:
             positions, steps, versions = zip(*plan.published, strict=True)
-            labels = answer.labels()
-            events, labels = [plan.steps[at] for at in steps], [labels[at] for at in steps]
+            events, labels = [plan.steps[at] for at in steps], answer.as_json(list(steps))
             predictions = self._predictions(events, labels, versions)
             for position, prediction in zip(positions, predictions, strict=True):
                 outputs[position] = prediction
         for step, entry in plan.kept:
             entry.rankings = rankings[step].tobytes()
         if plan.labels:
-            self._scores.score(plan.labels, plan.partial, self._to_score(plan, rankings), now)
+            truth, names = pack_truth(plan.labels, plan.partial)
+            self._scores.score(truth, names, self._to_score(plan, rankings), now)
         if plan.labels or plan.learned > self.learned:
             self._note_labels(now)
         self.learned = plan.learned
@@ -173,11 +169,14 @@ class Engine:
         return rankings, answers[0]
 
     def _predictions(
-        self, events: list[Event], labels: list[list[ScoredLabel]], versions: Iterable[int]
-    ) -> Iterator[Prediction]:
-        self._abstained += labels.count([])
+        self, events: list[Event], labels: list[bytes], versions: Iterable[int]
+    ) -> list[bytes]:
+        self._abstained += labels.count(b"[]")
         ids, sources = [event.id for event in events], [event.source for event in events]
-        return map(Prediction, ids, labels, repeat(self._name), versions, sources)
+        encoded: Iterable[Any] = map(msgspec.Raw, labels)
+        predictions = map(Prediction, ids, encoded, repeat(self._name), versions, sources)
+        # One call for all is the fastest, and JSON escapes the line breaks in its strings.
+        return _encode_lines(predictions).split(b"\n")[:-1]
 
     def _note_labels(self, now: float) -> None:
         if not math.isnan(now):

@@ -7,11 +7,12 @@ import numpy as np
 from streamxml.compiled.hashing import label_keys
 from streamxml.compiled.types import Array, Records
 from streamxml.engine.messages import ScoredLabel
+from streamxml.engine.wire import SCORE_DECIMALS, label_lists
 from streamxml.events.schema import Event
 from streamxml.metrics.batch import RANKED, UNRANKED
 from streamxml.model.model import Model
 
-SCORE_DECIMALS = 6
+Rows = slice | list[int]
 
 
 class Ranked:
@@ -21,14 +22,13 @@ class Ranked:
         self._ranking = model.step(events, k)
         self._keys, self._counts = self._ranking.keys, self._ranking.counts
         self._scores = self._ranking.scores.astype(np.float64).round(SCORE_DECIMALS)
-        self._order: Array | None = None
+        self._places: Array = np.arange(self._keys.size).reshape(-1, k)
         if threshold:
             # With the tail dial a ranking is not in order of score, so what stays is no prefix.
             stays = (self._scores >= threshold) & (self._keys != 0)
-            self._order = np.argsort(~stays, axis=1, kind="stable")
-            self._order += k * np.arange(len(events))[:, np.newaxis]
-            self._keys = (self._keys * stays).take(self._order)
-            self._scores = self._scores.take(self._order)
+            self._places = self._places[:, :1] + np.argsort(~stays, axis=1, kind="stable")
+            self._keys = (self._keys * stays).take(self._places)
+            self._scores = self._scores.take(self._places)
             self._counts = stays.sum(axis=1)
 
     def copy_to(self, rankings: Records) -> None:
@@ -37,11 +37,15 @@ class Ranked:
 
     def labels(self) -> list[list[ScoredLabel]]:
         names = self._ranking.names()
-        if self._order is not None:
-            names = [names[at] for at in self._order.ravel().tolist()]
+        names = [names[at] for at in self._places.ravel().tolist()]
         flat = list(map(ScoredLabel, names, self._scores.ravel().tolist()))
         starts = range(0, len(flat), self._keys.shape[1])
         return [flat[at : at + n] for at, n in zip(starts, self._counts.tolist(), strict=True)]
+
+    def as_json(self, rows: Rows) -> list[bytes]:
+        """Return the JSON of `labels()` for these rows."""
+        names = b"\0".join([*self._ranking.spelled, b""])
+        return label_lists(names, self._places[rows], self._scores[rows], self._counts[rows])
 
 
 def ranking_bytes(models: int, k: int) -> int:

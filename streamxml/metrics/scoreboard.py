@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from streamxml.compiled.types import Array, Records
-from streamxml.metrics.batch import UNRANKED, Truth, events_of, pack_truth
+from streamxml.metrics.batch import UNRANKED, Truth, events_of
 from streamxml.metrics.drift import MAX_HISTORY, DriftDetector
 from streamxml.metrics.per_label import LabelTracker
 from streamxml.metrics.propensities import Propensities
@@ -33,14 +33,9 @@ class Scoreboard:
         return self._fixed_bytes + self._propensities.nbytes
 
     def score(
-        self,
-        labels: Sequence[list[str]],
-        partial: Sequence[bool],
-        rankings: Records,
-        now: float = math.nan,
+        self, truth: Truth, names: list[str], rankings: Records, now: float = math.nan
     ) -> None:
-        """Score rankings of shape (events, models, k) against each event's true labels."""
-        truth, names = pack_truth(labels, partial)
+        """Score rankings of shape (events, models, k) against what `pack_truth` returned."""
         weights = self._propensities.weigh(truth, rankings)
         scratch = np.empty(DEPTH)
         for model, window in enumerate(self._windows.values()):

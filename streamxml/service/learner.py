@@ -13,7 +13,7 @@ import msgspec
 import numpy as np
 
 from streamxml.engine.engine import Engine
-from streamxml.engine.messages import Input, Prediction
+from streamxml.engine.messages import Input
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.decoder import Decoder
 from streamxml.events.schema import Event
@@ -144,7 +144,7 @@ class Learner:
                 self._guard.finish()
                 break
             if batches and self._committed:
-                self._committed, deadline = None, time.monotonic() + transport.commit_interval
+                self._committed, deadline = None, time.monotonic() + transport.commit_interval()
             for batch in batches:
                 self._answer(batch)
             if not self._committed and time.monotonic() >= deadline:
@@ -155,7 +155,7 @@ class Learner:
         if not self._committed:
             self._commit()
 
-    def _process(self, batch: Batch) -> tuple[Batch, list[Prediction | None], list[intake.Refusal]]:
+    def _process(self, batch: Batch) -> tuple[Batch, list[bytes | None], list[intake.Refusal]]:
         with self.status.lock:
             accepted, inputs, refusals = intake.decode(batch, self._decoder)
             predictions = self._engine.process(inputs, time.time()) if inputs else []
@@ -172,6 +172,7 @@ class Learner:
 
     def _answer(self, batch: Batch) -> None:
         now = time.time()
+        self._arrivals += [record.timestamp or now for record in batch.records]
         accepted, predictions, refusals = self._process(batch)
         self._guard.count(batch, refusals)
         self._transport.publish(accepted, predictions)
@@ -180,7 +181,6 @@ class Learner:
         if self._runs and self._runs[-1][0] == batch.partition:
             self._runs.pop()
         self._runs.append((batch.partition, batch.end))
-        self._arrivals += [record.timestamp or now for record in batch.records]
         self.status.moved(batch.partition)
         counters = self.status.counters
         counters.records += len(batch.records)

@@ -73,8 +73,6 @@ class Gap(StreamxmlError):
 class Transport(Protocol):
     """Used from one thread: `open`, `replay`, then `poll`, `publish` and `commit` in a loop."""
 
-    commit_interval: float
-    """The seconds for which work may stay uncommitted."""
     inputs: Sequence[str]
     """The topics or files that it can resume, by their names in a checkpoint."""
     replays: bool
@@ -91,11 +89,14 @@ class Transport(Protocol):
     def poll(self, timeout: float) -> list[Batch] | None:
         """Return new records, or None at the end of the input."""
 
-    def publish(self, batch: Batch, predictions: Sequence[object | None]) -> None:
+    def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
         """Send the prediction for each record that has one."""
 
     def reject(self, record: Record, reason: str) -> None:
         """Send a record to the dead letters."""
+
+    def commit_interval(self) -> float:
+        """Return the seconds for which work that begins now may stay uncommitted."""
 
     def commit(self) -> None:
         """Make durable all that was published, together with the positions."""

@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import msgspec
 from crc32c import crc32c
@@ -32,13 +32,12 @@ class StreamTransport:
     A thread does the reading, so that a quiet pipe holds up neither snapshots nor a stop.
     """
 
-    commit_interval = 0.0
     inputs: Sequence[str] = ()
     replays = False
     skipped = 0
 
     def __init__(
-        self, name: str, batches: Iterable[Lines], sink: Callable[[list[Any]], object]
+        self, name: str, batches: Iterable[Lines], sink: Callable[[list[bytes]], object]
     ) -> None:
         self._name = name
         self._batches = batches
@@ -81,11 +80,14 @@ class StreamTransport:
         self._positions |= step[1]
         return [step[0]]
 
-    def publish(self, batch: Batch, predictions: Sequence[object | None]) -> None:
+    def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
         self._sink([prediction for prediction in predictions if prediction is not None])
 
     def reject(self, record: Record, reason: str) -> None:
         """The loop logs and counts a refusal, and there is nowhere else to put it."""
+
+    def commit_interval(self) -> float:
+        return 0.0
 
     def commit(self) -> None:
         """The sink has everything already."""
@@ -176,7 +178,7 @@ class FileTransport(StreamTransport):
                 "reason": reason,
                 "value": bytes(record.value or b""),
             }
-            self._dead_letters.write([letter])
+            self._dead_letters.write([msgspec.json.encode(letter)])
 
     def positions(self) -> dict[str, Position]:
         return self._positions | {o.key: Position(o.length) for o in self._outputs if o.regular}
@@ -196,7 +198,6 @@ class _Output:
         self.regular = False
         self.length = 0
         self._file: BinaryIO = sys.stdout.buffer
-        self._encode = msgspec.json.Encoder().encode_lines
 
     def open(self, saved: Position | None) -> None:
         if self.path == "-":
@@ -210,9 +211,9 @@ class _Output:
                 if self.length < wanted:
                     log.warning("%s has lost earlier lines, which are not written again", self.path)
 
-    def write(self, items: Sequence[object]) -> None:
+    def write(self, lines: Sequence[bytes]) -> None:
         with self._writing():
-            self.length += self._file.write(self._encode(items))
+            self.length += self._file.write(b"\n".join([*lines, b""]))
             self._file.flush()
 
     def close(self) -> None:

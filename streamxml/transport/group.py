@@ -59,7 +59,7 @@ class GroupTransport:
         commits = self._client.commits(self._group, self._finish) if self._finish else {}
         return all(p in commits and commits[p].offset >= end for p, end in self._finish.items())
 
-    def publish(self, batch: Batch, predictions: Sequence[object | None]) -> None:
+    def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
         self._outbox.publish(batch, predictions)
 
     def commit(self, batches: Sequence[Batch]) -> None:

@@ -21,6 +21,9 @@ from streamxml.transport.settings import TopicSettings
 log = logging.getLogger(__name__)
 
 COMMIT_SECONDS = {"exactly-once": 0.1, "at-least-once": 1.0}
+BACKLOG_OFFSETS = 20_000
+BACKLOG_COMMIT_SECONDS = 1.0
+"""This far behind, records have waited long already, and fewer commits catch up sooner."""
 SURVEY_SECONDS = 2.0
 """How often to look for new partitions, the ends of the log and another learner."""
 
@@ -41,7 +44,6 @@ class KafkaTransport:
     replays = True
 
     def __init__(self, connect: Callable[[], Client], settings: TopicSettings) -> None:
-        self.commit_interval = COMMIT_SECONDS[settings.guarantee]
         self.inputs: Sequence[str] = settings.inputs
         self.skipped = 0
         self._connect = connect
@@ -153,11 +155,16 @@ class KafkaTransport:
         if any(commit.owner != self._owner for commit in commits.values()):
             raise Fenced(f"another learner has taken over the group {self._settings.group}")
 
-    def publish(self, batch: Batch, predictions: Sequence[object | None]) -> None:
+    def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
         self._outbox.publish(batch, predictions)
 
     def reject(self, record: Record, reason: str) -> None:
         self._outbox.reject(record, reason)
+
+    def commit_interval(self) -> float:
+        if sum(self.lag().values()) > BACKLOG_OFFSETS:
+            return BACKLOG_COMMIT_SECONDS
+        return COMMIT_SECONDS[self._settings.guarantee]
 
     def commit(self) -> None:
         if not self._settings.transactional:

@@ -2,8 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 
-import msgspec
-
 from streamxml.transport.base import MAX_KEY_BYTES, Batch, Headers, Record
 from streamxml.transport.client import Client, Message, split
 from streamxml.transport.connection import ensure_topic
@@ -25,7 +23,6 @@ class Outbox:
         """Start a producer. `partitions` is how many an output topic gets if it is missing."""
         self._client = client
         self._settings = settings
-        self._encode = msgspec.json.Encoder().encode
         self._in_transaction = False
         self._partitions = ensure_topic(client, settings.output_topic, partitions).partitions
         if settings.transactional:
@@ -33,11 +30,10 @@ class Outbox:
         else:
             client.start_producer(None, 0)
 
-    def publish(self, batch: Batch, predictions: Sequence[object | None]) -> None:
+    def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
         """Send to the partition with the input's number, which keeps the input's order."""
-        encode = self._encode
         messages: list[Message] = [
-            (record.key, encode(prediction), record.headers and _carried(record.headers))
+            (record.key, prediction, record.headers and _carried(record.headers))
             for record, prediction in zip(batch.records, predictions, strict=True)
             if prediction is not None
         ]

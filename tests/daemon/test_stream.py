@@ -13,6 +13,7 @@ from streamxml.model.settings import ModelSettings
 from streamxml.service import snapshots
 from streamxml.service.replica import Follower
 from streamxml.service.status import Status
+from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.remote import Remote
 from streamxml.state.store import StateInUse, Store
 from streamxml.transport import kafka, reader
@@ -272,3 +273,13 @@ def test_a_failing_snapshot_is_counted_and_the_stream_goes_on(tmp_path, monkeypa
     assert not list(tmp_path.glob("*.partial"))
     monkeypatch.undo()
     assert drain(log.connect, "t", tmp_path).counters.replayed == 20
+
+
+def test_commits_are_further_apart_only_while_there_is_a_backlog(monkeypatch):
+    monkeypatch.setattr(kafka, "BACKLOG_OFFSETS", 5)
+    transport = kafka.KafkaTransport(filled(events(10)).connect, TopicSettings(topics=("t",)))
+    transport.open(Checkpoint())
+    assert transport.commit_interval() == kafka.BACKLOG_COMMIT_SECONDS
+    while any(transport.lag().values()):
+        transport.poll(0)
+    assert transport.commit_interval() == kafka.COMMIT_SECONDS["exactly-once"]

@@ -4,6 +4,7 @@ import random
 import msgspec
 
 from streamxml.engine.engine import Engine
+from streamxml.engine.messages import Prediction
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.schema import Event
 from streamxml.model.settings import ModelSettings
@@ -46,6 +47,11 @@ def item(id, topic="bread", **fields):
 
 def feedback(id, *labels, **fields):
     return Event(id, labels=list(labels), **fields)
+
+
+def answers(engine, inputs):
+    """Process the inputs, and read back what was published for each."""
+    return [x and msgspec.json.decode(x, type=Prediction) for x in engine.process(inputs)]
 
 
 def names(prediction):

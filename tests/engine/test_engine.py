@@ -15,6 +15,7 @@ from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from tests.engine.helpers import (
     TOPICS,
+    answers,
     feedback,
     fingerprint,
     hits,
@@ -29,7 +30,7 @@ from tests.engine.helpers import (
 
 def test_an_event_is_predicted_and_scored_before_it_is_learned():
     engine = Engine(settings())
-    first, second = engine.process([Event(7, "zebra", labels=["z", "z"], source="t/0/0")] * 2)
+    first, second = answers(engine, [Event(7, "zebra", labels=["z", "z"], source="t/0/0")] * 2)
     assert json.loads(msgspec.json.encode(first)) == {
         "id": 7,
         "predictions": [],
@@ -109,9 +110,9 @@ def test_a_threshold_drops_low_scores_and_the_figures_score_what_is_left(tail):
     model = ModelSettings(name="sparse-index", tail=tail)
     events = [*labelled(300), Event("x", "unheard of", labels=["fish"])]
     plain, strict = (Engine(replace(settings(threshold=t), model=model)) for t in (0, 0.5))
-    published = strict.process(events)
+    published = answers(strict, events)
     assert [p.predictions for p in published] == [
-        [x for x in p.predictions if x.score >= 0.5] for p in plain.process(events)
+        [x for x in p.predictions if x.score >= 0.5] for p in answers(plain, events)
     ]
     answered = sum(bool(p.predictions) for p in published)
     right = sum(e.labels[0] in names(p) for e, p in zip(events, published, strict=True))
@@ -124,7 +125,7 @@ def test_a_threshold_drops_low_scores_and_the_figures_score_what_is_left(tail):
 def test_known_labels_are_neither_predicted_nor_missed():
     engine = trained()
     _, before = engine.report().published.total.ratios["PSP@5"]
-    [prediction] = engine.process([item(1, labels=["bread"], known=["bread"])])
+    [prediction] = answers(engine, [item(1, labels=["bread"], known=["bread"])])
     assert "bread" not in names(prediction)
     assert engine.report().published.total.ratios["PSP@5"][1] == before
 
@@ -173,7 +174,7 @@ def test_challengers_are_scored_as_if_alone_and_never_published():
     together = Engine(settings(challengers=["popularity", "sparse-index"]))
     alone = Engine(settings("popularity"))
     alone.process(events)
-    assert {p.model for p in together.process(events)} == {"sparse-index"}
+    assert {p.model for p in answers(together, events)} == {"sparse-index"}
     main, popularity, twin = together.report().models
     assert (popularity.name, twin.name) == ("popularity", "sparse-index-2")
     assert popularity.total == alone.report().published.total
@@ -194,7 +195,7 @@ def test_a_challenger_can_become_the_published_model():
     engine.process([item(1, "soup")])
     right, _ = hits(engine, model=1)
     engine = restarted(engine, settings("sparse-index"))
-    _, prediction = engine.process([feedback(1, "soup"), item(2, "fish")])
+    _, prediction = answers(engine, [feedback(1, "soup"), item(2, "fish")])
     assert (prediction.model, names(prediction)[0]) == ("sparse-index", "fish")
     assert hits(engine) == (right + 1, 401)
 
@@ -219,7 +220,7 @@ def test_figures_survive_a_change_of_memory():
 def test_a_frozen_engine_predicts_alike_and_keeps_nothing():
     engine = trained(challengers=["popularity"], replicas=True)
     frozen, events = restarted(engine, frozen=True), labelled(30, seed=1)
-    assert frozen.process([*events, item(1), feedback(1, "x")])[:30] == engine.predict(events)
+    assert answers(frozen, [*events, item(1), feedback(1, "x")])[:30] == engine.predict(events)
     assert (frozen.learned, frozen.report().held) == (400, 0)
 
 
@@ -227,7 +228,7 @@ def test_freezing_begins_a_held_out_test():
     engine, events = trained(), labelled(50, seed=1)
     expected = engine.predict(events)
     engine.freeze(LabelCounts(400, dict.fromkeys(TOPICS, 50)))
-    assert engine.process(events) == expected
+    assert answers(engine, events) == expected
     assert (engine.learned, hits(engine)) == (400, (50, 50))
 
 

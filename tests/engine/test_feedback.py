@@ -10,6 +10,7 @@ from streamxml.engine.engine import Engine
 from streamxml.engine.messages import ScoredLabel, Served, Tombstone
 from streamxml.events.schema import Event
 from tests.engine.helpers import (
+    answers,
     feedback,
     hits,
     item,
@@ -32,7 +33,7 @@ def gains(engine, inputs):
 @pytest.mark.parametrize("order", [1, -1])
 def test_item_and_feedback_join_in_either_order(order):
     engine = Engine(settings())
-    outputs = engine.process([item(7), feedback("7", "new")][::order])[::order]
+    outputs = answers(engine, [item(7), feedback("7", "new")][::order])[::order]
     assert (outputs[0].id, names(outputs[0]), outputs[1]) == (7, [], None)
     assert (engine.learned, hits(engine), joins(engine)) == (1, (0, 1), {"joined": 1})
     assert names(engine.predict([item(8)])[0]) == ["new"]
@@ -93,7 +94,7 @@ def test_an_item_that_comes_again_with_its_labels_stops_waiting():
 
 def test_a_rejection_alone_teaches_and_leaves_the_scoring_to_fuller_feedback():
     engine = trained()
-    [before] = engine.process([item(1)])
+    [before] = answers(engine, [item(1)])
     assert gains(engine, [Event(1, rejected=["bread"])]) == (1, 0, 0)
     [after] = engine.predict([item(1, allow=["bread"])])
     assert after.predictions[0].score < before.predictions[0].score

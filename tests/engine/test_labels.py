@@ -7,6 +7,7 @@ from streamxml.engine.messages import LabelCommand
 from streamxml.events.schema import Event
 from tests.engine.helpers import (
     TOPICS,
+    answers,
     feedback,
     hits,
     item,
@@ -22,7 +23,7 @@ def best(engine, topic):
 
 
 def ever_predicted(engine):
-    return {label for p in engine.process(labelled(200, seed=5)) for label in names(p)}
+    return {label for p in answers(engine, labelled(200, seed=5)) for label in names(p)}
 
 
 @pytest.mark.parametrize("model", ["sparse-index", "popularity", "ensemble"])
@@ -39,14 +40,14 @@ def test_a_retired_label_stays_out_through_feedback_a_restart_and_a_rollback(mod
 
 def test_a_command_takes_effect_at_its_place_in_the_stream():
     inputs = [item(1), LabelCommand("retire", "bread"), item(2), LabelCommand("restore", "bread")]
-    outputs = trained().process([*inputs, item(3)])
+    outputs = answers(trained(), [*inputs, item(3)])
     assert ["bread" in names(p) for p in outputs[::2]] == [True, False, True]
 
 
 def test_a_label_can_be_retired_before_it_appears_and_describing_does_not_revive_it():
     engine = trained()
     engine.process([LabelCommand("retire", "spam"), LabelCommand("describe", "spam", text="ham")])
-    outputs = engine.process([Event(i, "spam ham", labels=["spam"]) for i in range(20)])
+    outputs = answers(engine, [Event(i, "spam ham", labels=["spam"]) for i in range(20)])
     assert not any("spam" in names(p) for p in outputs)
 
 
@@ -83,7 +84,7 @@ def test_a_renamed_label_stays_retired():
 @pytest.mark.parametrize("action", ["merge", "rename"])
 def test_a_merged_label_lends_its_evidence_and_is_a_hit_once(action):
     engine = trained()
-    [before] = engine.process([Event(1, "w0x0 w0x1 w6x0 w6x1")])
+    [before] = answers(engine, [Event(1, "w0x0 w0x1 w6x0 w6x1")])
     assert set(names(before)[:2]) == {"bread", "cake"}
     found, _ = engine.report().published.total.ratios["P@5"]
     engine.process([LabelCommand(action, "cake", "bread"), feedback(1, "bread", "cake")])
@@ -101,7 +102,7 @@ def test_no_sequence_of_commands_lets_a_retired_or_former_name_through(seed):
         text = "w0x0" if action == "describe" else None
         engine.process([LabelCommand(action, rng.choice(pool), to, text)])
         gone = {command.label for command in engine.label_commands()}
-        for prediction in engine.process([*labelled(12, turn), item(0, allow=pool)]):
+        for prediction in answers(engine, [*labelled(12, turn), item(0, allow=pool)]):
             assert gone.isdisjoint(names(prediction))
             assert len(set(names(prediction))) == len(names(prediction))
 

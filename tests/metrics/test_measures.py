@@ -32,7 +32,7 @@ def board(memory=MEMORY, **settings):
 
 
 def score(scoreboard, truths, predictions, now=math.nan):
-    scoreboard.score(truths, [False] * len(truths), ranked(predictions), now)
+    scoreboard.score(*pack_truth(truths, [False] * len(truths)), ranked(predictions), now)
     return scoreboard
 
 
@@ -178,7 +178,8 @@ def test_the_head_is_the_labels_with_half_of_the_occurrences():
 def test_calibration_compares_scores_with_outcomes_and_skips_partial_events():
     scoreboard = board()
     rankings = ranked([["a", "b"]] * 5, scores=[0.95, 0.25, 0, 0, 0])
-    scoreboard.score([["a"], ["a"], ["a"], ["b"], ["c"]], [False] * 4 + [True], rankings)
+    truths = [["a"], ["a"], ["a"], ["b"], ["c"]]
+    scoreboard.score(*pack_truth(truths, [False] * 4 + [True]), rankings)
     assert scoreboard.total("m").figures["ECE"] == pytest.approx((0.2 + 0) / 2)
 
 

@@ -19,10 +19,11 @@ from streamxml.state.checkpoint import Checkpoint, Position
 from streamxml.state.store import Store
 from tests.broker import until
 from tests.daemons import SMALL, events, fingerprint
+from tests.engine.helpers import answers
 
 
 def learn(engine, count):
-    return engine.process(msgspec.convert(list(events(count, engine.learned)), list[Event]))
+    return answers(engine, msgspec.convert(list(events(count, engine.learned)), list[Event]))
 
 
 def at(engine):

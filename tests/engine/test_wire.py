@@ -1,0 +1,40 @@
+import json
+
+import numpy as np
+from hypothesis import given
+from hypothesis import strategies as st
+
+from streamxml.engine.wire import label_lists
+from streamxml.events.schema import Event
+from tests.engine.helpers import answers, names, trained
+
+K = 3
+letters = st.sampled_from('"\\\n\x1f\x7f ') | st.characters(codec="utf-8", min_codepoint=1)
+scored = st.tuples(st.text(letters), st.integers(0, 10**6).map(lambda units: units / 10**6))
+rows = st.tuples(st.lists(scored, min_size=K, max_size=K), st.integers(0, K))
+
+
+@given(st.lists(rows, min_size=1, max_size=4))
+def test_any_names_and_scores_read_back_as_they_were(rows):
+    text = "".join(f"{name}\0" for row, _ in rows for name, _ in row).encode()
+    scores = np.array([[score for _, score in row] for row, _ in rows])
+    places = np.arange(scores.size).reshape(scores.shape)
+    written = label_lists(text, places, scores, np.array([count for _, count in rows]))
+    assert [json.loads(one) for one in written] == [
+        [{"label": name, "score": score} for name, score in row[:count]] for row, count in rows
+    ]
+
+
+def test_the_longest_escapes_fit():
+    name = "\x01" * 1000
+    [written] = label_lists(
+        f"{name}\0".encode(), np.zeros((1, 1), int), np.ones((1, 1)), np.ones(1)
+    )
+    assert json.loads(written) == [{"label": name, "score": 1}]
+
+
+def test_line_breaks_in_an_id_a_label_and_a_source_stay_in_their_prediction():
+    event = Event("a\nb", "zebra", labels=["c\nd"], source="e\nf")
+    _, second = answers(trained(), [event, event])
+    assert (second.id, second.source) == ("a\nb", "e\nf")
+    assert "c\nd" in names(second)
