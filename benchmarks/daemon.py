@@ -38,13 +38,13 @@ from tests.broker import Broker, until
 from tests.daemons import learner, spawned
 
 MODELS = ("ensemble", "fast")
-REPEATS = 3
+ROUNDS = 9
 RATE = 1000
 WARM_UP_SECONDS = 3
 LATENCY_SECONDS = 10
 SNAPSHOT_BUDGET = 2048 * MIB
 """The filling events bring the model to over half of this."""
-FILLING_EVENTS = 420_000
+FILLING_EVENTS = 470_000
 SNAPSHOTS = 2
 MEMORY_EVENTS = 5_000_000
 MEMORY_BUDGET = "256MiB"
@@ -88,7 +88,7 @@ def _bare_confluent(address: str, topic: str, output: str, count: int) -> None:
 
 
 def cpu() -> None:
-    """Take the best of a few rounds for each figure, since the machine's speed varies."""
+    """The three take turns and each round has its own ratio, since the machine's speed varies."""
     records, rows = physics(), []
     count, lines = len(records), [json.dumps(record).encode() for record in records]
     with broker_in_folder() as (broker, _), on_one_core():
@@ -97,16 +97,17 @@ def cpu() -> None:
         for client, copy in zip(CLIENTS, (_bare_kafka_python, _bare_confluent), strict=True):
             for name in MODELS:
                 settings, rounds = EngineSettings(model=ModelSettings(name=name)), []
-                for _ in range(REPEATS):
+                for _ in range(ROUNDS):
                     alone = predict_and_learn(lines, name)
                     bare, _ = _cost(
                         partial(copy, broker.address, topic, broker.topic(), count), count
                     )
                     whole, rate = _cost(_daemon_run(broker, client, topic, settings), count)
-                    rounds.append((alone, bare, whole, -rate))
-                alone, bare, whole, rate = np.abs(np.min(rounds, axis=0))
-                costs = (f"{cost:.1f}" for cost in (alone, bare, whole))
-                rows.append([client, name, *costs, f"{whole / (alone + bare):.2f}", f"{rate:,.0f}"])
+                    rounds.append((alone, bare, whole, rate, whole / (alone + bare)))
+                *costs, rate, ratio = np.median(rounds, axis=0)
+                ratios = [figures[-1] for figures in rounds]
+                spread = f"**{ratio:.2f}** ({min(ratios):.2f} to {max(ratios):.2f})"
+                rows.append([client, name, *(f"{c:.1f}" for c in costs), spread, f"{rate:,.0f}"])
     header = ["Client", "Model", "Model alone, µs", "Bare loop, µs", "Daemon, µs", "Ratio"]
     publish("daemon-cpu", [*header, "Events a second"], rows)
 
