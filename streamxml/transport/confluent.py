@@ -15,7 +15,7 @@ from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from streamxml.errors import SettingsError
 from streamxml.transport import client
-from streamxml.transport.base import Batch, BrokerError, Interrupted, Record
+from streamxml.transport.base import Batch, BrokerError, Headers, Interrupted, Record
 from streamxml.transport.client import Commit, Message, Topic
 from streamxml.transport.settings import KafkaSettings
 
@@ -356,8 +356,22 @@ def _records(partition: str, messages: list[Any]) -> Iterator[Record]:
         map(ck.Message.value, messages),
         map(ck.Message.key, messages),
         [ms / 1000 if ms >= 0 else None for _, ms in map(ck.Message.timestamp, messages)],
-        map(ck.Message.headers, messages),
+        _headers(messages),
     )
+
+
+def _headers(messages: list[Any]) -> list[Headers | None]:
+    """Return each message's headers, or None if a name is not UTF-8, which brokers accept."""
+    # The library then returns a broken list with the error still set. A call through `map` always
+    # notices that, and a direct one stops noticing once the interpreter has specialised it.
+    found: list[Headers | None] = []
+    pending: Iterator[Any] = map(ck.Message.headers, messages)
+    while len(found) < len(messages):
+        try:
+            found.extend(pending)
+        except (UnicodeDecodeError, SystemError):
+            found.append(None)
+    return found
 
 
 def _partition(name: str, *offset_and_owner: Any) -> ck.TopicPartition:

@@ -18,6 +18,7 @@ from streamxml.errors import SettingsError
 from streamxml.transport import client
 from streamxml.transport.base import Batch, BrokerError, Interrupted, Record
 from streamxml.transport.client import Commit, Message, Topic
+from streamxml.transport.header_names import tolerate_bad_names
 from streamxml.transport.settings import KafkaSettings
 
 T = TypeVar("T")
@@ -43,6 +44,8 @@ FATAL = (
 _library_log = logging.getLogger("kafka")
 _library_log.addHandler(logging.NullHandler())
 _library_log.propagate = False
+
+tolerate_bad_names()
 
 
 class _LoginWatch(logging.Handler):

@@ -87,6 +87,19 @@ def test_all_four_codecs_are_read(broker, kafka):
     assert drain(kafka, topic).engine.learned == 4
 
 
+def test_a_header_name_that_is_not_utf8_does_not_stop_the_stream(broker, kafka):
+    class BadName(str):
+        def encode(self, *_):
+            return b"\xff\xfe"
+
+    topic = broker.topic()
+    broker.send(topic, events(99), headers=[(BadName("xx"), b"1"), ("trace", b"2")])
+    broker.send(topic, events(1, 99), headers=[("trace", b"3")])
+    assert drain(kafka, topic).engine.learned == 100
+    assert ids(broker.predictions(topic)) == list(range(100))
+    assert broker.read(f"{topic}.predictions")[-1].headers == [("trace", b"3")]
+
+
 def test_aborted_records_are_not_learned_and_leave_no_lag(broker, kafka):
     topic = broker.topic()
     producer = Producer({"bootstrap.servers": broker.address, "transactional.id": topic})
