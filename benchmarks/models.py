@@ -1,5 +1,6 @@
 """Every model on every set, and what each source adds to the default."""
 
+from collections.abc import Iterable
 from statistics import fmean
 from typing import Any
 
@@ -18,16 +19,14 @@ _LEAN: dict[str, dict[str, Any]] = {
 """The cheapest useful form of a learner as a source."""
 
 
-def outcome(data_set: str, name: str, settings: dict[str, Any]) -> Outcome:
-    return ours.holdout(datasets.load(data_set), name, **settings)
+def outcome(data_set: str, name: str) -> Outcome:
+    return ours.holdout(datasets.load(data_set), name)
 
 
-def on_sets(
-    names: tuple[str, ...], variants: dict[str, tuple[str, dict[str, Any]]]
-) -> dict[str, list[Outcome]]:
-    cases = [(each, *variant) for variant in variants.values() for each in names]
-    outcomes = iter(ours.on_two_cores(outcome, cases))
-    return {title: [next(outcomes) for _ in names] for title in variants}
+def side_by_side(data_set: str, variants: Iterable[dict[str, Any]]) -> list[Outcome]:
+    data, ensembles = datasets.load(data_set), [ours.make(**settings) for settings in variants]
+    times = ours.train_in_turns([(model, data.train) for model in ensembles])
+    return [ours.examine(model, data, time) for model, time in zip(ensembles, times, strict=True)]
 
 
 def mean_accuracy(outcomes: list[Outcome]) -> list[float]:
@@ -35,7 +34,9 @@ def mean_accuracy(outcomes: list[Outcome]) -> list[float]:
 
 
 def models() -> None:
-    results = on_sets(datasets.NAMES, {f"`{name}`": (name, {}) for name in MODELS})
+    cases = [(each, name) for name in MODELS for each in datasets.NAMES]
+    outcomes = iter(ours.on_two_cores(outcome, cases))
+    results = {f"`{name}`": [next(outcomes) for _ in datasets.NAMES] for name in MODELS}
     order = sorted(results, key=lambda name: -mean_accuracy(results[name])[1])
     publish(
         "models-accuracy",
@@ -68,16 +69,16 @@ def models() -> None:
 
 def sources() -> None:
     default = MODELS["ensemble"].sources
-    variants: dict[str, tuple[str, dict[str, Any]]] = {"The default": ("ensemble", {})}
+    variants: dict[str, dict[str, Any]] = {"The default": {}}
     for source in LEARNERS:
         if source in default and source != "sparse-index":
             kept = tuple(other for other in default if other != source)
-            variants[f"Without `{source}`"] = "ensemble", {"sources": kept}
+            variants[f"Without `{source}`"] = {"sources": kept}
         elif source not in default and source in MODELS:
             options = {f"{source}.{key}": value for key, value in _LEAN.get(source, {}).items()}
-            settings = {"sources": (*default, source), "options": options}
-            variants[f"With `{source}`"] = "ensemble", settings
-    results = on_sets(_ABLATED, variants)
+            variants[f"With `{source}`"] = {"sources": (*default, source), "options": options}
+    by_set = [side_by_side(name, variants.values()) for name in _ABLATED]
+    results = {title: [outcomes[n] for outcomes in by_set] for n, title in enumerate(variants)}
     usual = results["The default"]
 
     def row(title: str, outcomes: list[Outcome]) -> list[str]:

@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 MIB = 1 << 20
 BATCH = 1000
+TURNS = 10
 
 
 class Outcome(NamedTuple):
@@ -55,6 +56,16 @@ def train(model: Model, events: Sequence[Event]) -> float:
     for at in range(0, len(events), BATCH):
         model.step(events[at : at + BATCH], K)
     return 1e6 * (time.process_time() - start) / len(events)
+
+
+def train_in_turns(lessons: Sequence[tuple[Model, Sequence[Event]]]) -> list[float]:
+    """Do as `train` for each, a part at a time, so that the machine's slow spells hit all alike."""
+    totals = [0.0] * len(lessons)
+    for turn in range(TURNS):
+        for number, (model, events) in enumerate(lessons):
+            part = events[turn * len(events) // TURNS : (turn + 1) * len(events) // TURNS]
+            totals[number] += train(model, part) * len(part) / len(events)
+    return totals
 
 
 def examine(model: Model, data: DataSet, microseconds: float = 0.0) -> Outcome:

@@ -8,6 +8,7 @@ from benchmarks.ours import MIB
 from benchmarks.report import publish
 from streamxml.events.catalogue import Catalogue
 from streamxml.events.schema import Event
+from streamxml.model.model import Model
 
 LABEL_COUNTS = (1_000, 10_000, 100_000, 1_000_000)
 PRESETS = ("fast", "ensemble")
@@ -17,20 +18,23 @@ BUDGETS = {64: 300_000, 256: 1_000_000}
 """Mebibytes, and enough events to overflow them."""
 
 
-def cost(labels: int) -> dict[str, tuple[float, int]]:
-    """Return each preset's time per event once it has met most labels, and how many it knows."""
+def filled(labels: int) -> list[tuple[Model, list[Event]]]:
+    """Return each preset once it has met most labels, with further events to time it on."""
     catalogue = Catalogue(labels, skew=0)
-    models = {preset: ours.make(preset, 4096 * MIB) for preset in PRESETS}
+    models = [ours.make(preset, 4096 * MIB) for preset in PRESETS]
     for _ in range(min(FILL, 3 * labels + 2 * CHUNK) // CHUNK):
         events = catalogue.events(CHUNK)
-        for model in models.values():
+        for model in models:
             ours.train(model, events)
     events = catalogue.events(TIMED)
-    return {name: (ours.train(model, events), model.label_count) for name, model in models.items()}
+    return [(model, events) for model in models]
 
 
 def label_counts() -> None:
-    costs = {labels: cost(labels) for labels in LABEL_COUNTS}
+    lessons = [lesson for labels in LABEL_COUNTS for lesson in filled(labels)]
+    times = ours.train_in_turns(lessons)
+    results = iter(zip(times, [model.label_count for model, _ in lessons], strict=True))
+    costs = {labels: {preset: next(results) for preset in PRESETS} for labels in LABEL_COUNTS}
     publish(
         "labels",
         ["Labels", "Known to the model", *(f"{preset}, µs" for preset in PRESETS)],
