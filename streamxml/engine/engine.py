@@ -1,8 +1,8 @@
 """The engine: inputs in, predictions out, and always test before train."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from itertools import count, repeat
+from collections.abc import Mapping, Sequence
+from itertools import count
 from typing import Any, Self
 
 import msgspec
@@ -10,6 +10,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamxml.compiled.types import Array, Records
+from streamxml.engine import wire
 from streamxml.engine.explain import add_reasons
 from streamxml.engine.joiner import Joiner
 from streamxml.engine.messages import Input, LabelCommand, Prediction, Served, Tombstone
@@ -26,8 +27,6 @@ from streamxml.metrics.quality import LabelQuality
 from streamxml.metrics.scoreboard import Scoreboard, under
 from streamxml.metrics.settings import LabelCounts
 from streamxml.model.model import Model
-
-_encode_lines = msgspec.json.Encoder().encode_lines
 
 
 class Engine:
@@ -101,15 +100,16 @@ class Engine:
     def _process_plain(self, events: list[Event], now: float) -> list[bytes | None]:
         """Do what `process` does, for the common batch that needs no plan."""
         self._joiner.held.clock.see_all([event.ts for event in events if event.ts is not None])
-        versions = count(self.learned)
-        # Packed first, while the labels are still in the processor's cache.
+        # These come first, while the events are still in the processor's cache.
+        blanks = wire.blanks(events, self._name, count(self.learned))
         truth, names = pack_truth([event.labels or [] for event in events], [False] * len(events))
         rankings, answer = self._rank(events)
         self._scores.score(truth, names, rankings, now)
         self._events["labelled"] += len(events)
         self.learned += len(events)
         self._note_labels(now)
-        return [*self._predictions(events, answer.as_json(slice(None)), versions)]
+        self._abstained += answer.abstentions(slice(None))
+        return [*answer.as_json(slice(None), blanks)]
 
     def _plan_item(self, event: Event, position: int, plan: Plan) -> None:
         held, taxonomy, replicas = self._joiner.held, self._taxonomy, self.settings.replicas
@@ -145,10 +145,10 @@ class Engine:
     def _run(self, plan: Plan, outputs: list[bytes | None], now: float) -> None:
         rankings, answer = self._rank(plan.steps)
         if plan.published:
-            positions, steps, versions = zip(*plan.published, strict=True)
-            events, labels = [plan.steps[at] for at in steps], answer.as_json(list(steps))
-            predictions = self._predictions(events, labels, versions)
-            for position, prediction in zip(positions, predictions, strict=True):
+            positions, steps, versions = map(list, zip(*plan.published, strict=True))
+            blanks = wire.blanks([plan.steps[at] for at in steps], self._name, versions)
+            self._abstained += answer.abstentions(steps)
+            for position, prediction in zip(positions, answer.as_json(steps, blanks), strict=True):
                 outputs[position] = prediction
         for step, entry in plan.kept:
             entry.rankings = rankings[step].tobytes()
@@ -167,16 +167,6 @@ class Engine:
         for column, answer in enumerate(answers):
             answer.copy_to(rankings[:, column])
         return rankings, answers[0]
-
-    def _predictions(
-        self, events: list[Event], labels: list[bytes], versions: Iterable[int]
-    ) -> list[bytes]:
-        self._abstained += labels.count(b"[]")
-        ids, sources = [event.id for event in events], [event.source for event in events]
-        encoded: Iterable[Any] = map(msgspec.Raw, labels)
-        predictions = map(Prediction, ids, encoded, repeat(self._name), versions, sources)
-        # One call for all is the fastest, and JSON escapes the line breaks in its strings.
-        return _encode_lines(predictions).split(b"\n")[:-1]
 
     def _note_labels(self, now: float) -> None:
         if not math.isnan(now):

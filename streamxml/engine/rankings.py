@@ -7,7 +7,7 @@ import numpy as np
 from streamxml.compiled.hashing import label_keys
 from streamxml.compiled.types import Array, Records
 from streamxml.engine.messages import ScoredLabel
-from streamxml.engine.wire import SCORE_DECIMALS, label_lists
+from streamxml.engine.wire import SCORE_DECIMALS, fill
 from streamxml.events.schema import Event
 from streamxml.metrics.batch import RANKED, UNRANKED
 from streamxml.model.model import Model
@@ -42,10 +42,13 @@ class Ranked:
         starts = range(0, len(flat), self._keys.shape[1])
         return [flat[at : at + n] for at, n in zip(starts, self._counts.tolist(), strict=True)]
 
-    def as_json(self, rows: Rows) -> list[bytes]:
-        """Return the JSON of `labels()` for these rows."""
+    def abstentions(self, rows: Rows) -> int:
+        return int(np.count_nonzero(self._counts[rows] == 0))
+
+    def as_json(self, rows: Rows, blanks: bytes) -> list[bytes]:
+        """Return what `wire.blanks` gave for these rows, with their labels filled in."""
         names = b"\0".join([*self._ranking.spelled, b""])
-        return label_lists(names, self._places[rows], self._scores[rows], self._counts[rows])
+        return fill(blanks, names, self._places[rows], self._scores[rows], self._counts[rows])
 
 
 def ranking_bytes(models: int, k: int) -> int:

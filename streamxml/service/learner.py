@@ -7,6 +7,7 @@ committed. An engine that has seen more than is known to be committed is thrown 
 import logging
 import threading
 import time
+from array import array
 from contextlib import ExitStack, closing
 
 import msgspec
@@ -52,7 +53,7 @@ class Learner:
         self._committed: Checkpoint | None = None
         """Where the engine stands, or None if it has seen something uncommitted."""
         self._runs: list[Run] = []
-        self._arrivals: list[float] = []
+        self._arrivals = array("d")
 
     def run(self, stop: threading.Event | None = None) -> None:
         """Learn until the input ends or `stop` is set, then commit and save."""
@@ -104,7 +105,7 @@ class Learner:
         self._engine.predict([Event(text="")])  # Loads the kernels, so that ready means prompt.
         self._restore_decoder(checkpoint)
         self._commands = list(checkpoint.commands)
-        self._runs, self._arrivals = [], []
+        self._runs, self._arrivals = [], array("d")
         with status.lock:
             status.engine, status.decoder = self._engine, self._decoder
         self._loaded = number
@@ -172,7 +173,7 @@ class Learner:
 
     def _answer(self, batch: Batch) -> None:
         now = time.time()
-        self._arrivals += [record.timestamp or now for record in batch.records]
+        self._arrivals.fromlist([record.timestamp or now for record in batch.records])
         accepted, predictions, refusals = self._process(batch)
         self._guard.count(batch, refusals)
         self._transport.publish(accepted, predictions)
@@ -193,7 +194,7 @@ class Learner:
         self._transport.commit()
         self._committed = self._checkpoint()
         self.status.committed(np.array(self._arrivals))
-        self._runs, self._arrivals = [], []
+        self._runs, self._arrivals = [], array("d")
 
     def _checkpoint(self) -> Checkpoint:
         positions, decoder = self._transport.positions(), self._decoder.state()

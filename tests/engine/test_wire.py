@@ -4,7 +4,7 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamxml.engine.wire import label_lists
+from streamxml.engine.wire import fill
 from streamxml.events.schema import Event
 from tests.engine.helpers import answers, names, trained
 
@@ -19,7 +19,7 @@ def test_any_names_and_scores_read_back_as_they_were(rows):
     text = "".join(f"{name}\0" for row, _ in rows for name, _ in row).encode()
     scores = np.array([[score for _, score in row] for row, _ in rows])
     places = np.arange(scores.size).reshape(scores.shape)
-    written = label_lists(text, places, scores, np.array([count for _, count in rows]))
+    written = fill(b"\0\n" * len(rows), text, places, scores, np.array([n for _, n in rows]))
     assert [json.loads(one) for one in written] == [
         [{"label": name, "score": score} for name, score in row[:count]] for row, count in rows
     ]
@@ -27,14 +27,14 @@ def test_any_names_and_scores_read_back_as_they_were(rows):
 
 def test_the_longest_escapes_fit():
     name = "\x01" * 1000
-    [written] = label_lists(
-        f"{name}\0".encode(), np.zeros((1, 1), int), np.ones((1, 1)), np.ones(1)
+    [written] = fill(
+        b"\0\n", f"{name}\0".encode(), np.zeros((1, 1), int), np.ones((1, 1)), np.ones(1)
     )
     assert json.loads(written) == [{"label": name, "score": 1}]
 
 
-def test_line_breaks_in_an_id_a_label_and_a_source_stay_in_their_prediction():
-    event = Event("a\nb", "zebra", labels=["c\nd"], source="e\nf")
+def test_line_breaks_and_nuls_stay_in_their_prediction():
+    event = Event("a\n\0b", "zebra", labels=["c\nd"], source="e\nf")
     _, second = answers(trained(), [event, event])
-    assert (second.id, second.source) == ("a\nb", "e\nf")
+    assert (second.id, second.source) == ("a\n\0b", "e\nf")
     assert "c\nd" in names(second)
