@@ -29,8 +29,9 @@ from streamxml.service.learner import Learner
 from streamxml.service.process import quiet_collector
 from streamxml.service.settings import LearnerSettings
 from streamxml.state.store import Store
-from streamxml.transport.client import BATCH_BYTES, POLL_RECORDS
+from streamxml.transport.client import POLL_RECORDS
 from streamxml.transport.files import StreamTransport
+from streamxml.transport.kafka_python import BATCH_BYTES
 from streamxml.transport.outbox import TRANSACTION_LINGER_MS
 from streamxml.transport.producer import Sender
 from streamxml.transport.settings import CLIENTS, GUARANTEES

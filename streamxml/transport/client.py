@@ -11,7 +11,6 @@ POLL_RECORDS = 2000
 FETCH_WAIT_MS = 100
 RETRY_BACKOFF_MS = 5
 RECONNECT_BACKOFF_MAX_MS = 1000
-BATCH_BYTES = 1 << 18
 MAX_REQUEST_BYTES = 1 << 24
 """Above any topic's usual limit, so that the topic decides what is too large."""
 DELIVERY_TIMEOUT_MS = 30_000

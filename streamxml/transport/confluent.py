@@ -26,6 +26,7 @@ DELIVERY_SECONDS = client.DELIVERY_TIMEOUT_MS / 1000
 OFFSETS_SECONDS = 10
 CALLBACK_SECONDS = 0.05
 PREFETCH_KIB = 4096
+PREFETCH_BACKOFF_MS = 25
 FATAL = {
     KafkaError.TOPIC_AUTHORIZATION_FAILED,
     KafkaError.GROUP_AUTHORIZATION_FAILED,
@@ -187,7 +188,7 @@ class ConfluentClient:
             ck.Consumer,
             {
                 "fetch.wait.max.ms": client.FETCH_WAIT_MS,
-                "fetch.queue.backoff.ms": client.RETRY_BACKOFF_MS,
+                "fetch.queue.backoff.ms": PREFETCH_BACKOFF_MS,
                 "queued.max.messages.kbytes": PREFETCH_KIB,
                 "session.timeout.ms": client.SESSION_TIMEOUT_MS,
                 "heartbeat.interval.ms": client.HEARTBEAT_MS,
@@ -267,7 +268,6 @@ class ConfluentClient:
             ck.Producer,
             {
                 "linger.ms": linger_ms,
-                "batch.size": client.BATCH_BYTES,
                 "message.max.bytes": client.MAX_REQUEST_BYTES,
                 "retry.backoff.ms": client.RETRY_BACKOFF_MS,
                 "delivery.timeout.ms": client.DELIVERY_TIMEOUT_MS,

@@ -16,14 +16,15 @@ from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
 
 from streamxml.errors import SettingsError
 from streamxml.transport import client
+from streamxml.transport import kafka_python_patches as patches
 from streamxml.transport.base import Batch, BrokerError, Interrupted, Record
 from streamxml.transport.client import Commit, Message, Topic
-from streamxml.transport.header_names import tolerate_bad_names
 from streamxml.transport.settings import KafkaSettings
 
 T = TypeVar("T")
 
 ADMIN_RETRY_SECONDS = 0.1
+BATCH_BYTES = 1 << 18
 CLOSE_MS = 1000
 HANG_UPS = 3
 FIRST_TRY_MS = 2000
@@ -45,7 +46,7 @@ _library_log = logging.getLogger("kafka")
 _library_log.addHandler(logging.NullHandler())
 _library_log.propagate = False
 
-tolerate_bad_names()
+patches.tolerate_bad_header_names()
 
 
 class _LoginWatch(logging.Handler):
@@ -271,7 +272,7 @@ class KafkaPythonClient:
             KafkaProducer,
             {
                 "linger_ms": linger_ms,
-                "batch_size": client.BATCH_BYTES,
+                "batch_size": BATCH_BYTES,
                 "max_request_size": client.MAX_REQUEST_BYTES,
                 "retry_backoff_ms": client.RETRY_BACKOFF_MS,
                 "request_timeout_ms": client.DELIVERY_TIMEOUT_MS // 2,
@@ -281,6 +282,7 @@ class KafkaPythonClient:
             },
             transactional_id=transactional_id,
         )
+        self._enrol_again = patches.enrol_partitions_once(self._producer)
         if transactional_id:
             self._producer.init_transactions()
 
@@ -290,6 +292,7 @@ class KafkaPythonClient:
 
     @_translated()
     def send(self, topic: str, partition: int | None, messages: Iterable[Message]) -> None:
+        self._enrol_again()
         send = self._producer.send
         for key, value, headers in messages:
             # This client cannot send a null header value, so it becomes an empty one.
@@ -299,7 +302,9 @@ class KafkaPythonClient:
     @_translated()
     def flush(self) -> None:
         sent, self._sent = self._sent, []
-        self._producer.flush(client.DELIVERY_TIMEOUT_MS / 1000)
+        # It raises this when it splits a batch that was too large. The futures know the outcome.
+        with suppress(errors.UnknownError):
+            self._producer.flush(client.DELIVERY_TIMEOUT_MS / 1000)
         for future in sent:
             if not future.succeeded():
                 future.get(self._settings.timeout)

@@ -1,9 +1,7 @@
-"""Let kafka-python read a header name that is not UTF-8.
+"""Two changes to kafka-python that it has no setting for. Each lapses if its insides change."""
 
-Brokers accept one. The library calls its whole batch corrupt, at every fetch, so one record would
-stop the stream for good. It has no setting for this, and the patch changes only that failure.
-"""
-
+import functools
+from collections.abc import Callable
 from typing import Any
 
 from kafka.record.default_records import DefaultRecordBatch
@@ -18,7 +16,11 @@ class _Lenient(bytearray):
         return super().decode(encoding, errors)
 
 
-def tolerate_bad_names() -> None:
+def tolerate_bad_header_names() -> None:
+    """Read a header name that is not UTF-8, which brokers accept.
+
+    The library calls the whole batch corrupt at every fetch, which would stop the stream for good.
+    """
     read = getattr(DefaultRecordBatch, "_read_msg", None)
     if read is None:
         return
@@ -31,3 +33,17 @@ def tolerate_bad_names() -> None:
             return read(batch)
 
     DefaultRecordBatch._read_msg = read_leniently
+
+
+def enrol_partitions_once(producer: Any) -> Callable[[], None]:
+    """Have a producer add a partition to its transaction once, until the result is called.
+
+    It checks again for each record, which is a fifth of the cost of sending. The check also
+    reports a failed transaction, as the next check or the commit does anyway.
+    """
+    manager = getattr(producer, "_transaction_manager", None)
+    enrol = getattr(manager, "maybe_add_partition_to_transaction", None)
+    if manager is None or enrol is None:
+        return lambda: None
+    manager.maybe_add_partition_to_transaction = once = functools.cache(enrol)
+    return once.cache_clear

@@ -14,8 +14,9 @@ from streamxml.service import status as health
 from streamxml.service.learner import Learner
 from streamxml.service.settings import LearnerSettings
 from streamxml.transport import reader
-from streamxml.transport.base import Fenced, Gap
+from streamxml.transport.base import BrokerError, Fenced, Gap
 from streamxml.transport.client import partitions_of
+from streamxml.transport.connection import ensure_topic
 from streamxml.transport.files import FileTransport
 from streamxml.transport.producer import send_commands
 from streamxml.transport.settings import CLIENTS, GUARANTEES
@@ -98,6 +99,16 @@ def test_a_header_name_that_is_not_utf8_does_not_stop_the_stream(broker, kafka):
     assert drain(kafka, topic).engine.learned == 100
     assert ids(broker.predictions(topic)) == list(range(100))
     assert broker.read(f"{topic}.predictions")[-1].headers == [("trace", b"3")]
+
+
+def test_predictions_that_the_broker_refuses_commit_nothing_and_stop_the_run(broker, kafka):
+    topic = broker.topic()
+    broker.send(topic, events(5))
+    with broker.client() as client:
+        ensure_topic(client, f"{topic}.predictions", 1, {"max.message.bytes": "100"})
+        with pytest.raises(BrokerError, match=r"(?i)too ?large"):
+            drain(kafka, topic)
+        assert client.commits(f"streamxml.{topic}", [f"{topic}/0"])[f"{topic}/0"].offset == 0
 
 
 def test_aborted_records_are_not_learned_and_leave_no_lag(broker, kafka):
