@@ -38,8 +38,7 @@ from streamxml.transport.settings import CLIENTS, GUARANTEES
 from tests.broker import Broker, until
 from tests.daemons import learner, spawned
 
-MODELS = ("ensemble", "fast")
-ROUNDS = 9
+ROUNDS = {"ensemble": 15, "fast": 5}
 RATE = 1000
 WARM_UP_SECONDS = 3
 LATENCY_SECONDS = 10
@@ -96,9 +95,9 @@ def cpu() -> None:
         topic = broker.topic()
         broker.send(topic, records, "confluent")
         for client, copy in zip(CLIENTS, (_bare_kafka_python, _bare_confluent), strict=True):
-            for name in MODELS:
+            for name in ROUNDS:
                 settings, rounds = EngineSettings(model=ModelSettings(name=name)), []
-                for _ in range(ROUNDS):
+                for _ in range(ROUNDS[name]):
                     alone = predict_and_learn(lines, name)
                     bare, _ = _cost(
                         partial(copy, broker.address, topic, broker.topic(), count), count

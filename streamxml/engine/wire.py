@@ -46,7 +46,7 @@ def fill(lines: bytes, names: bytes, places: Array, scores: Array, counts: Array
     escaped = 2 * len(text) + len(_BEFORE_CONTROL) * np.count_nonzero(text < _SPACE)
     out = np.empty(len(lines) + escaped + _FRAME_BYTES * places.size, np.uint8)
     size = _fill(np.frombuffer(lines, np.uint8), text, starts, units, counts.astype(np.int64), out)
-    return out[:size].tobytes().split(b"\n")[:-1]
+    return out[: size - 1].tobytes().split(b"\n") if size else []
 
 
 @routine

@@ -11,6 +11,7 @@ from streamxml.state.checkpoint import Checkpoint, Position
 
 MAX_KEY_BYTES = 16_000
 """A key is sent again with the prediction or the dead letter, and must leave room for them."""
+RECORD_OVERHEAD_BYTES = 300
 
 Headers = Sequence[tuple[str, bytes | None]]
 
@@ -42,6 +43,14 @@ class Batch(msgspec.Struct, gc=False):
     end: int
     """The position after them. Offsets have gaps, so it can move without any record."""
     kind: Kind = Kind.EVENTS
+    _size: int = 0
+
+    def size(self) -> int:
+        """Return about how many bytes it held when first asked. Only a batch that waits is."""
+        if not self._size:
+            values = sum([len(record.value) for record in self.records if record.value])
+            self._size = values + RECORD_OVERHEAD_BYTES * len(self.records)
+        return self._size
 
 
 class BrokerError(StreamxmlError):

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from streamxml.transport.base import MAX_KEY_BYTES, Batch, Headers, Record
-from streamxml.transport.client import Client, Message, split
+from streamxml.transport.client import Client, split
 from streamxml.transport.connection import ensure_topic
 from streamxml.transport.settings import TopicSettings
 
@@ -32,12 +32,12 @@ class Outbox:
 
     def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
         """Send to the partition with the input's number, which keeps the input's order."""
-        messages: list[Message] = [
+        messages = (
             (record.key, prediction, record.headers and _carried(record.headers))
             for record, prediction in zip(batch.records, predictions, strict=True)
             if prediction is not None
-        ]
-        if messages:
+        )
+        if any(predictions):
             self._begin()
             partition = split(batch.partition)[1] % self._partitions
             self._client.send(self._settings.output_topic, partition, messages)

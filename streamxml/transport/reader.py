@@ -11,7 +11,6 @@ from streamxml.transport.base import Batch, Kind
 from streamxml.transport.client import POLL_RECORDS, Client
 
 BUFFER_BYTES = 1 << 25
-RECORD_OVERHEAD_BYTES = 300
 SKEW_SECONDS = 60.0
 """How far in record time a partition may run ahead of one that has a backlog."""
 PATIENCE_SECONDS = 5.0
@@ -60,7 +59,6 @@ class Reader:
         self._group = group
         self._lanes: dict[str, _Lane] = {}
         self._paused: set[str] = set()
-        self._bytes = 0
 
     def add(self, starts: Mapping[str, int], kinds: Mapping[str, Kind]) -> None:
         self._client.assign(self._group, starts)
@@ -113,7 +111,6 @@ class Reader:
     def _take(self, lane: _Lane) -> Batch:
         batch = lane.queue.popleft()
         lane.position = batch.end
-        self._bytes -= _size(batch)
         return batch
 
     def _fetch(self, timeout: float) -> None:
@@ -140,7 +137,6 @@ class Reader:
         batch.end = lane.fetched = max(batch.end, lane.fetched)
         lane.queue.append(batch)
         lane.awaited_since = None
-        self._bytes += _size(batch)
 
     def _regulate(self) -> None:
         """Once the buffer is full, fetch a partition again only when its queue has drained."""
@@ -148,11 +144,7 @@ class Reader:
         if drained := self._paused - holding:
             self._client.resume(drained)
             self._paused -= drained
-        if self._bytes > BUFFER_BYTES and (full := holding - self._paused):
+        buffered = sum(batch.size() for lane in self._lanes.values() for batch in lane.queue)
+        if buffered > BUFFER_BYTES and (full := holding - self._paused):
             self._client.pause(full)
             self._paused |= full
-
-
-def _size(batch: Batch) -> int:
-    values = sum([len(record.value) for record in batch.records if record.value])
-    return values + RECORD_OVERHEAD_BYTES * len(batch.records)
