@@ -144,7 +144,9 @@ class Reader:
         if drained := self._paused - holding:
             self._client.resume(drained)
             self._paused -= drained
-        buffered = sum(batch.size() for lane in self._lanes.values() for batch in lane.queue)
-        if buffered > BUFFER_BYTES and (full := holding - self._paused):
+        if (full := holding - self._paused) and self._buffered_bytes() > BUFFER_BYTES:
             self._client.pause(full)
             self._paused |= full
+
+    def _buffered_bytes(self) -> int:
+        return sum(batch.size() for lane in self._lanes.values() for batch in lane.queue)

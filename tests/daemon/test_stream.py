@@ -214,7 +214,7 @@ def test_a_backlog_is_merged_by_record_time_in_bounded_memory(monkeypatch):
     merged.note_ends(ends)
     while (at := merged.positions()) != ends:
         assert abs(at["items/0"] - 10 * at["feedback/0"]) <= 200
-        assert merged._bytes < 20_000
+        assert merged._buffered_bytes() < 20_000
         merged.poll(0)
 
 
