@@ -46,7 +46,7 @@ class Batch(msgspec.Struct, gc=False):
     _size: int = 0
 
     def size(self) -> int:
-        """Return about how many bytes it held when first asked. Only a batch that waits is."""
+        """Return about how many bytes it held when first asked."""
         if not self._size:
             values = sum([len(record.value) for record in self.records if record.value])
             self._size = values + RECORD_OVERHEAD_BYTES * len(self.records)
