@@ -20,9 +20,9 @@ from urllib.request import urlopen
 from benchmarks.datasets import DATA
 from benchmarks.report import publish
 from benchmarks.servers import broker_in_folder, committed, resident_mib, run_parts
+from streamxml.codecs.decoder import Decoder
 from streamxml.engine.engine import Engine
-from streamxml.events.decoder import Decoder
-from streamxml.transport.settings import CLIENTS
+from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import DEADLINE_SECONDS, HOST, Broker, free_port, until
 from tests.daemons import fingerprint, saved_engine, spawned
 

@@ -29,12 +29,12 @@ from streamxml.service.learner import Learner
 from streamxml.service.process import quiet_collector
 from streamxml.service.settings import LearnerSettings
 from streamxml.state.store import Store
-from streamxml.transport.client import POLL_RECORDS
 from streamxml.transport.files import StreamTransport
-from streamxml.transport.kafka_python import BATCH_BYTES
-from streamxml.transport.outbox import TRANSACTION_LINGER_MS
-from streamxml.transport.producer import Sender
-from streamxml.transport.settings import CLIENTS, GUARANTEES
+from streamxml.transport.kafka.client import POLL_RECORDS
+from streamxml.transport.kafka.kafka_python import BATCH_BYTES
+from streamxml.transport.kafka.outbox import TRANSACTION_LINGER_MS
+from streamxml.transport.kafka.producer import Sender
+from streamxml.transport.kafka.settings import CLIENTS, GUARANTEES
 from tests.broker import Broker, until
 from tests.daemons import learner, spawned
 

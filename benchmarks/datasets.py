@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from streamxml.events.files import read_events
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.files.reading import read_events
 
 _BESIDE = Path(__file__).resolve().parents[2] / "shared" / "data"
 DATA = Path(os.environ.get("STREAMXML_TEST_DATA", _BESIDE))

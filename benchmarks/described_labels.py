@@ -10,8 +10,8 @@ from collections.abc import Sequence
 from benchmarks import datasets
 from benchmarks.report import publish
 from streamxml.engine.engine import Engine
-from streamxml.engine.messages import LabelCommand
 from streamxml.engine.settings import EngineSettings
+from streamxml.events.predictions import LabelCommand
 
 WITHHELD = 50
 MIN_TEST_EXAMPLES = 3

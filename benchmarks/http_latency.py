@@ -16,8 +16,8 @@ import numpy as np
 
 from benchmarks.report import publish
 from streamxml.cli.feed import pace
-from streamxml.events.catalogue import Catalogue
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.synthetic import Catalogue
 
 WARM_UP_EVENTS = 20_000
 LEARNING_RATE = 1000

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from benchmarks import datasets, ours
 from benchmarks.datasets import DataSet
 from benchmarks.report import publish
-from streamxml.learners import recall_tree
+from streamxml.learners.trees import recall_tree
 
 HIDDEN_SHARE = 0.5
 ACCURACY = "P@1 / P@5 / PSP@5"

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from benchmarks.datasets import Accuracy, DataSet, K
+from streamxml.codecs.decoder import Decoder
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.decoder import Decoder
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from streamxml.service.intake import decode
 from streamxml.service.process import quiet_collector
-from streamxml.transport.base import Batch, Record
+from streamxml.transport.base import Record, RecordBatch
 
 T = TypeVar("T")
 
@@ -127,7 +127,7 @@ def write_lines(path: Path, lines: Sequence[bytes]) -> Path:
 def predict_and_learn(lines: Sequence[bytes], name: str) -> float:
     """Return the CPU microseconds from an event's bytes to its ranked names and the update."""
     records = [Record(i, str(i), line) for i, line in enumerate(lines)]
-    batches = [Batch("", records[at : at + BATCH], 0) for at in range(0, len(records), BATCH)]
+    batches = [RecordBatch("", records[at : at + BATCH], 0) for at in range(0, len(records), BATCH)]
     model, decoder = make(name), Decoder()
     with quiet_collector():
         start = time.process_time()

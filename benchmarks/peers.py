@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from benchmarks.datasets import Accuracy, DataSet, K
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 
 Vector = list[tuple[int, float]]
 

@@ -17,7 +17,7 @@ from benchmarks.servers import broker_in_folder, committed
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
 from streamxml.state.store import Store
-from streamxml.transport.settings import CLIENTS
+from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import Broker, until
 from tests.daemons import spawned
 

@@ -6,8 +6,8 @@ from pathlib import Path
 from benchmarks import ours, plots
 from benchmarks.ours import MIB
 from benchmarks.report import publish
-from streamxml.events.catalogue import Catalogue
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.synthetic import Catalogue
 from streamxml.model.model import Model
 
 LABEL_COUNTS = (1_000, 10_000, 100_000, 1_000_000)

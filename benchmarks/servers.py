@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from streamxml.transport.base import Interrupted
-from streamxml.transport.client import Client, partitions_of
+from streamxml.transport.kafka.client import Client, partitions_of
 from tests.broker import Broker
 
 

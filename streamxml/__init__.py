@@ -7,7 +7,7 @@ from streamxml.errors import InputError, SettingsError, StateError, StreamxmlErr
 
 if TYPE_CHECKING:
     from streamxml.api.classifier import Classifier
-    from streamxml.engine.messages import Reason, ScoredLabel
+    from streamxml.events.predictions import Reason, ScoredLabel
 
 __all__ = [
     "Classifier",

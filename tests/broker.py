@@ -13,10 +13,10 @@ from contextlib import closing, suppress
 from kafka import KafkaAdminClient
 from kafka.errors import RetriableError
 
-from streamxml.transport.client import partitions_of
-from streamxml.transport.connection import connect, ensure_topic
-from streamxml.transport.producer import Sender
-from streamxml.transport.settings import KafkaSettings
+from streamxml.transport.kafka.client import partitions_of
+from streamxml.transport.kafka.connection import connect, ensure_topic
+from streamxml.transport.kafka.producer import Sender
+from streamxml.transport.kafka.settings import KafkaSettings
 from tests.data import ROOT
 
 HOST = "127.0.0.1"

@@ -2,7 +2,7 @@
 
 import pytest
 
-from streamxml.transport.settings import CLIENTS
+from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import Broker, require
 from tests.security import Security
 

@@ -13,9 +13,9 @@ from streamxml.model.settings import ModelSettings
 from streamxml.service.learner import Learner
 from streamxml.service.settings import LearnerSettings
 from streamxml.state.store import Store
-from streamxml.transport.connection import connect
-from streamxml.transport.kafka import KafkaTransport
-from streamxml.transport.settings import TopicSettings
+from streamxml.transport.kafka.connection import connect
+from streamxml.transport.kafka.log import KafkaTransport
+from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import DEADLINE_SECONDS, STREAMXML
 
 SMALL = EngineSettings(model=ModelSettings(name="fast"), memory=8 << 20, top_k=3)

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
-from streamxml.transport.base import Batch, Interrupted, Record
-from streamxml.transport.client import Commit, Message, Topic, partitions_of
+from streamxml.transport.base import Interrupted, Record, RecordBatch
+from streamxml.transport.kafka.client import Commit, Message, Topic, partitions_of
 
 
 class _Transaction(msgspec.Struct):
@@ -110,7 +110,7 @@ class MemoryClient:
     def resume(self, partitions: Collection[str]) -> None:
         self._paused.difference_update(partitions)
 
-    def poll(self, timeout: float) -> list[Batch]:
+    def poll(self, timeout: float) -> list[RecordBatch]:
         """Read the partition that is furthest behind."""
         backlog = {name: self._log.end(name) - at for name, at in self._positions.items()}
         waiting = [name for name in backlog if backlog[name] and name not in self._paused]
@@ -120,7 +120,7 @@ class MemoryClient:
         name = max(waiting, key=backlog.__getitem__)
         start = self._positions[name]
         end = self._positions[name] = start + min(backlog[name], self._log.poll_records)
-        return [Batch(name, self._log.slice(name, start, end), end)]
+        return [RecordBatch(name, self._log.slice(name, start, end), end)]
 
     def positions(self) -> dict[str, int]:
         return dict(self._positions)

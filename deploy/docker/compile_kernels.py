@@ -7,9 +7,9 @@ import sys
 import tempfile
 
 from streamxml.engine.engine import Engine
-from streamxml.engine.messages import LabelCommand
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import LabelCommand
 from streamxml.learners.registry import MODELS
 from streamxml.metrics.settings import LabelCounts
 from streamxml.model.settings import ModelSettings

@@ -10,9 +10,9 @@ from scipy import sparse
 
 from streamxml.api.inputs import BATCH, checked_k, column_names, matrix_events, to_event, to_matrix
 from streamxml.engine.engine import Engine
-from streamxml.engine.messages import LabelCommand, ScoredLabel
 from streamxml.engine.settings import MIB, EngineSettings
 from streamxml.errors import InputError
+from streamxml.events.predictions import LabelCommand, ScoredLabel
 from streamxml.model.settings import ModelSettings
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.store import Store

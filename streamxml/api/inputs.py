@@ -7,11 +7,12 @@ import msgspec
 import numpy as np
 from scipy import sparse
 
+from streamxml.codecs import convert
+from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.values import LabelSplitter
 from streamxml.errors import InputError, SettingsError
-from streamxml.events import convert, limits
-from streamxml.events.decoder import Decoder
-from streamxml.events.schema import Event
-from streamxml.events.values import LabelSplitter
+from streamxml.events import limits
+from streamxml.events.event import Event
 from streamxml.model.settings import MAX_TOP_K
 
 BATCH = 1024

@@ -1,31 +1,21 @@
-"""The command line. Each command is the `command` of a module named after it."""
+"""The command line. Each command is the `command` of a module in `commands`."""
 
 import functools
 import importlib
+import pkgutil
 from typing import Any
 
 import click
 
-from streamxml.cli import config, terminal
+from streamxml.cli import commands, config, terminal
 from streamxml.errors import StreamxmlError
 
-COMMANDS = (
-    "demo",
-    "evaluate",
-    "run",
-    "serve",
-    "produce",
-    "predict",
-    "inspect",
-    "labels",
-    "rollback",
-    "export",
-)
+COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
 
 
 @functools.cache
 def _load(name: str) -> click.Command:
-    command: click.Command = importlib.import_module(f"{__name__}.{name}").command
+    command: click.Command = importlib.import_module(f"{commands.__name__}.{name}").command
     command.name = name
     config.make_configurable(command)
     return command

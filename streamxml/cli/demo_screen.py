@@ -13,12 +13,12 @@ from rich.table import Column, Table
 from rich.text import Text
 
 from streamxml.cli.terminal import printable
-from streamxml.engine.messages import Prediction
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import Prediction
 from streamxml.metrics.quality import KS
 from streamxml.service.http.html import percent
 from streamxml.service.status import Status
-from streamxml.transport.base import Batch, Transport
+from streamxml.transport.base import RecordBatch, Transport
 
 FIGURES = [f"{measure}@{k}" for measure in ("P", "PSP") for k in KS]
 SAMPLES = 5
@@ -39,7 +39,7 @@ class Screen:
         self._progress: deque[tuple[float, int]] = deque(maxlen=RATE_BATCHES)
         self._printed = self._sampled = time.monotonic()
 
-    def sample(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
+    def sample(self, batch: RecordBatch, predictions: Sequence[bytes | None]) -> None:
         """Keep a published prediction now and then, with the event that it answered."""
         due = time.monotonic() - self._sampled > SAMPLE_SECONDS
         self._progress.append((time.monotonic(), self._status.counters.records + len(predictions)))
@@ -101,7 +101,7 @@ class Watched:
     def __init__(self, transport: Transport, screen: Screen) -> None:
         self._transport, self._screen = transport, screen
 
-    def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
+    def publish(self, batch: RecordBatch, predictions: Sequence[bytes | None]) -> None:
         self._transport.publish(batch, predictions)
         self._screen.sample(batch, predictions)
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 
 import msgspec
 
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 
 BATCH_EVENTS = 256
 BATCHES_A_SECOND = 20
@@ -19,7 +19,7 @@ def drift_point(count: int | None) -> int:
 
 def generate(count: int | None, seed: int) -> Iterator[list[Event]]:
     """Yield the catalogue without end. `count` only places its drift half-way."""
-    from streamxml.events.catalogue import Catalogue
+    from streamxml.events.synthetic import Catalogue
 
     catalogue = Catalogue(seed=seed, drift_at=drift_point(count))
     while True:

@@ -6,10 +6,10 @@ from typing import TYPE_CHECKING
 
 from streamxml.cli.terminal import file_progress
 from streamxml.errors import InputError
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 
 if TYPE_CHECKING:
-    from streamxml.events.decoder import Decoder
+    from streamxml.codecs.decoder import Decoder
 
 log = logging.getLogger(__name__)
 
@@ -36,7 +36,7 @@ def read_with_progress(
     verb: str, path: str, decoder: "Decoder", refusals: Refusals | None
 ) -> Generator[list[Event], None, None]:
     """Yield batches of events. Without `refusals`, the first bad record is an error."""
-    from streamxml.events.files import read_events
+    from streamxml.files.reading import read_events
 
     with file_progress(verb, path) as advance:
         yield from read_events(path, decoder, advance, refusals)

@@ -12,7 +12,7 @@ from streamxml.model.settings import ModelSettings
 
 def share_compiling(settings: ModelSettings) -> None:
     """If the running command turns out to need the compiler, have a spare core help it."""
-    from streamxml.compiled.jit import compiler
+    from streamxml.kernels.jit import compiler
 
     context = click.get_current_context()
 

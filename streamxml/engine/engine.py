@@ -9,22 +9,22 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from streamxml.compiled.types import Array, Records
-from streamxml.engine import wire
+from streamxml.codecs import predictions as wire
 from streamxml.engine.explain import add_reasons
 from streamxml.engine.joiner import Joiner
-from streamxml.engine.messages import Input, LabelCommand, Prediction, Served, Tombstone
 from streamxml.engine.plan import Plan, labels_to_find
 from streamxml.engine.rankings import Ranked, rekey
 from streamxml.engine.report import EVENT_OUTCOMES, ModelReport, Report
 from streamxml.engine.saved import load_models
 from streamxml.engine.settings import EngineSettings
-from streamxml.engine.taxonomy import Taxonomy
 from streamxml.errors import StateError
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import Input, LabelCommand, Prediction, Served, Tombstone
+from streamxml.kernels.types import Array, Records
+from streamxml.labels.taxonomy import Taxonomy
 from streamxml.metrics.batch import RANKED, pack_truth
 from streamxml.metrics.quality import LabelQuality
-from streamxml.metrics.scoreboard import Scoreboard, under
+from streamxml.metrics.scoreboard import Scoreboard, with_prefix
 from streamxml.metrics.settings import LabelCounts
 from streamxml.model.model import Model
 
@@ -307,7 +307,7 @@ class Engine:
     ) -> None:
         self._events.update(meta["events"])
         self._abstained, self._last_label_time = meta["abstained"], meta["last_label_time"]
-        self._scores.restore(under("metrics.", arrays))
+        self._scores.restore(with_prefix("metrics.", arrays))
         self._joiner.restore(meta["joiner"], arrays["held"])
         before, after = list(saved.models()), list(self._models)
         if (before, saved.top_k) != (after, self.settings.top_k):

@@ -7,9 +7,9 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from streamxml.engine.messages import Reason, ScoredLabel
 from streamxml.engine.rankings import Ranked
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import Reason, ScoredLabel
 from streamxml.model.model import Model
 
 MAX_REASONS = 5

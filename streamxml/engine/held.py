@@ -7,8 +7,8 @@ from typing import Any
 import msgspec
 import numpy as np
 
-from streamxml.compiled.types import Array
 from streamxml.engine.clock import LEAP_SECONDS, EventClock
+from streamxml.kernels.types import Array
 
 # What CPython spends beyond the payload, allocator rounding included. An entry has its struct,
 # two floats, a tuple, and a place in an ordered dict whose table is mostly empty under churn.

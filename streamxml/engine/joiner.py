@@ -7,15 +7,15 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from streamxml.compiled.types import Array
 from streamxml.engine.held import Held, HeldItems
-from streamxml.engine.messages import Served
 from streamxml.engine.plan import Plan, labels_to_find
 from streamxml.engine.rankings import pack_served, ranking_bytes, reshape
 from streamxml.engine.report import DELAY_BOUNDS, JOIN_OUTCOMES
 from streamxml.engine.settings import EngineSettings
-from streamxml.engine.taxonomy import Taxonomy
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import Served
+from streamxml.kernels.types import Array
+from streamxml.labels.taxonomy import Taxonomy
 
 MAX_EARLY_FEEDBACK = 16
 """Verdicts that may wait for one item. Beyond that, each replaces the one before it."""

@@ -7,7 +7,7 @@ the whole plan in one call. No decision depends on a ranking, so results do not 
 import msgspec
 
 from streamxml.engine.held import Held
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 
 
 class Plan:

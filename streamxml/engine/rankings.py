@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamxml.compiled.hashing import label_keys
-from streamxml.compiled.types import Array, Records
-from streamxml.engine.messages import ScoredLabel
-from streamxml.engine.wire import SCORE_DECIMALS, fill
-from streamxml.events.schema import Event
+from streamxml.codecs.predictions import SCORE_DECIMALS, fill
+from streamxml.events.event import Event
+from streamxml.events.predictions import ScoredLabel
+from streamxml.kernels.hashing import label_keys
+from streamxml.kernels.types import Array, Records
 from streamxml.metrics.batch import RANKED, UNRANKED
 from streamxml.model.model import Model
 

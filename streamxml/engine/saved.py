@@ -5,10 +5,10 @@ from typing import Any
 
 import msgspec
 
-from streamxml.compiled.types import Array
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StateError
-from streamxml.metrics.scoreboard import under
+from streamxml.kernels.types import Array
+from streamxml.metrics.scoreboard import with_prefix
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 
@@ -33,7 +33,7 @@ def load_models(
     return {
         name: Model.from_arrays(
             _with_old_defaults(settings, chosen[name], msgspec.convert(built[name], ModelSettings)),
-            under(f"model.{name}.", arrays),
+            with_prefix(f"model.{name}.", arrays),
             frozen=frozen,
         )
         for name, settings in wanted.models().items()

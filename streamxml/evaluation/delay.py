@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamxml.errors import InputError
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 
 
 class Delay(NamedTuple):

@@ -9,7 +9,7 @@ import msgspec
 
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.metrics.settings import LabelCounts
 
 FIRST_STRIDE = 20

@@ -1,1 +1,1 @@
-"""Bytes to events: schema, field mapping, limits and file formats."""
+"""What goes into the engine and what comes out, and the limits on them."""

@@ -9,9 +9,9 @@ import unicodedata
 
 import numpy as np
 
-from streamxml.compiled.hashing import EMPTY_HASH, absorb, mix
-from streamxml.compiled.jit import routine
-from streamxml.compiled.types import Bytes, Records, record, u64
+from streamxml.kernels.hashing import EMPTY_HASH, absorb, mix
+from streamxml.kernels.jit import routine
+from streamxml.kernels.types import Bytes, Records, record, u64
 
 WORD = record(key=np.uint64, stem=np.uint64, prefix=np.uint64, unspaced=np.bool_)
 """A word's key, the same without a plural or version ending, and the key of its first letters

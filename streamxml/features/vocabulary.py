@@ -5,14 +5,14 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
-from streamxml.compiled import table
-from streamxml.compiled.arena import Arena, Extent, lazy_zeros
-from streamxml.compiled.hashing import combine, end_of_string, hash_bytes, mix
-from streamxml.compiled.jit import routine
-from streamxml.compiled.machine import prefetch
-from streamxml.compiled.maths import log
-from streamxml.compiled.types import Array, Bytes, Floats, Ids, Ints, Records, f32, record, u64
 from streamxml.features.text import WORD
+from streamxml.kernels import table
+from streamxml.kernels.arena import Arena, Extent, lazy_zeros
+from streamxml.kernels.hashing import combine, end_of_string, hash_bytes, mix
+from streamxml.kernels.jit import routine
+from streamxml.kernels.maths import log
+from streamxml.kernels.simd import prefetch
+from streamxml.kernels.types import Array, Bytes, Floats, Ids, Ints, Records, f32, record, u64
 
 USAGE = record(count=np.float32, typical=np.float32, seen=np.int64)
 """How many learned events had a feature, the mean log of its magnitude, and when it last came."""
@@ -153,7 +153,7 @@ def _note(
             term.amount += amount
             return size
         slot = (slot + u64(1)) & u64(mask)
-    table.expect(vocabulary.table, key)
+    table.prefetch_slot(vocabulary.table, key)
     bench.lookup[slot] = size + 1
     term = bench.terms[u64(size)]
     term.key, term.amount, term.weight = key, amount, weight

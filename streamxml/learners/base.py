@@ -8,10 +8,10 @@ import msgspec
 import numpy as np
 from numpy.typing import DTypeLike
 
-from streamxml.compiled.arena import Arena, Extent
-from streamxml.compiled.hashing import label_keys
-from streamxml.compiled.types import Array, Flags, Ids, Keys, Longs
-from streamxml.learners.batch import Batch
+from streamxml.kernels.arena import Arena, Extent
+from streamxml.kernels.hashing import label_keys
+from streamxml.kernels.types import Array, Flags, Ids, Keys, Longs
+from streamxml.learners.minibatch import Minibatch
 
 Rate = Annotated[float, msgspec.Meta(gt=0, le=100)]
 Share = Annotated[float, msgspec.Meta(ge=0, le=1)]
@@ -79,13 +79,13 @@ class Learner(ABC):
     anchors: ClassVar[bool] = False
     """Whether a blender should start from its score. Without one such, it takes the first."""
     proposals: int = 0
-    """The most candidates that it adds to a row, unless `Batch.depth` is larger."""
+    """The most candidates that it adds to a row, unless `Minibatch.depth` is larger."""
 
     @abstractmethod
     def __init__(self, settings: Any, space: Space) -> None: ...
 
     @abstractmethod
-    def step(self, batch: Batch, column: int) -> None:
+    def step(self, batch: Minibatch, column: int) -> None:
         """For each row in order: propose, write signals from `column` on, and then learn."""
 
     def forget_labels(self, gone: Flags) -> None:  # noqa: B027

@@ -8,19 +8,19 @@ if TYPE_CHECKING:
     from streamxml.learners.base import Learner
 
 LEARNERS = {
-    "recall-tree": "recall_tree:RecallTree",
-    "forest": "forest:Forest",
-    "neighbors": "neighbors:Neighbors",
-    "partition": "partition:Partition",
-    "sparse-index": "sparse_index:SparseIndex",
-    "related-labels": "related_labels:RelatedLabels",
-    "label-names": "label_names:LabelNames",
-    "popularity": "popularity:Popularity",
-    "compressed": "compressed.learner:Compressed",
-    "label-selection": "label_selection:LabelSelection",
-    "trellis": "trellis:Trellis",
-    "low-rank": "low_rank:LowRank",
-    "residual-index": "sparse_index:ResidualIndex",
+    "recall-tree": "trees.recall_tree:RecallTree",
+    "forest": "trees.forest:Forest",
+    "neighbors": "embedding.neighbors:Neighbors",
+    "partition": "embedding.partition:Partition",
+    "sparse-index": "linear.sparse_index:SparseIndex",
+    "related-labels": "priors.related_labels:RelatedLabels",
+    "label-names": "priors.label_names:LabelNames",
+    "popularity": "priors.popularity:Popularity",
+    "compressed": "embedding.compressed.learner:Compressed",
+    "label-selection": "embedding.label_selection:LabelSelection",
+    "trellis": "trees.trellis:Trellis",
+    "low-rank": "embedding.low_rank:LowRank",
+    "residual-index": "linear.sparse_index:ResidualIndex",
 }
 """In the order that they run as sources: a learner can score only what earlier ones proposed."""
 

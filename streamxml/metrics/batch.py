@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.compiled.hashing import label_keys
-from streamxml.compiled.jit import routine
-from streamxml.compiled.types import Flags, Keys, Longs
+from streamxml.kernels.hashing import label_keys
+from streamxml.kernels.jit import routine
+from streamxml.kernels.types import Flags, Keys, Longs
 
 RANKED = np.dtype([("key", "<u8"), ("score", "<f4")])
 """One place in a ranking. Rankings have the shape (events, models, k), and end in keys of 0."""

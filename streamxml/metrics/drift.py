@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from streamxml.compiled.types import Array
+from streamxml.kernels.types import Array
 
 try:
     # The detector behind `river.drift.ADWIN`. Its public module takes seconds to import.

@@ -3,9 +3,9 @@
 import msgspec
 import numpy as np
 
-from streamxml.compiled.hashing import label_keys
-from streamxml.compiled.jit import kernel, routine
-from streamxml.compiled.types import Array, Longs, Records, i64, u64
+from streamxml.kernels.hashing import label_keys
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.types import Array, Longs, Records, i64, u64
 from streamxml.metrics.batch import NOT_FOUND, UNRANKED, Truth, find_true
 from streamxml.metrics.quality import DEPTH, LabelQuality
 

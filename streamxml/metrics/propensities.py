@@ -5,10 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.compiled.arena import lazy_zeros
-from streamxml.compiled.hashing import label_keys
-from streamxml.compiled.jit import kernel, routine
-from streamxml.compiled.types import Array, Flags, Ints, Keys, Longs, Records, i64, u64
+from streamxml.kernels.arena import lazy_zeros
+from streamxml.kernels.hashing import label_keys
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.types import Array, Flags, Ints, Keys, Longs, Records, i64, u64
 from streamxml.metrics.batch import Truth
 from streamxml.metrics.quality import DEPTH
 from streamxml.metrics.settings import MetricSettings

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamxml.compiled.types import Array, Records
+from streamxml.kernels.types import Array, Records
 from streamxml.metrics.batch import UNRANKED, Truth, events_of
 from streamxml.metrics.drift import MAX_HISTORY, DriftDetector
 from streamxml.metrics.per_label import LabelTracker
@@ -75,11 +75,11 @@ class Scoreboard:
     def restore(self, arrays: Mapping[str, Array]) -> None:
         """Continue from `state()`. A model that is new since then starts with no figures."""
         for prefix, part in self._parts().items():
-            if saved := under(f"{prefix}.", arrays):
+            if saved := with_prefix(f"{prefix}.", arrays):
                 part.restore(saved)
 
 
-def under(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
+def with_prefix(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
     """Return the arrays whose names have this prefix, named without it."""
     return {n.removeprefix(prefix): array for n, array in arrays.items() if n.startswith(prefix)}
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from streamxml.compiled.jit import kernel, routine
-from streamxml.compiled.types import Array, Records, i64
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.types import Array, Records, i64
 from streamxml.metrics import quality as q
 from streamxml.metrics.batch import NOT_FOUND, UNRANKED, Truth, find_true
 from streamxml.metrics.propensities import Weights

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from streamxml.compiled.types import Array
+from streamxml.kernels.types import Array
 from streamxml.metrics.quality import COLUMNS, EVENTS
 from streamxml.metrics.settings import MetricSettings
 

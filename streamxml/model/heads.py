@@ -8,22 +8,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.compiled.jit import kernel, routine
-from streamxml.compiled.machine import LANES, load, root, store, total, where_positive
-from streamxml.compiled.maths import exp, sigmoid
-from streamxml.compiled.types import Floats, Record, f32
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import exp, sigmoid
+from streamxml.kernels.simd import LANES, load, root, store, total, where_positive
+from streamxml.kernels.types import Floats, Record, f32
 from streamxml.learners import base
-from streamxml.learners.batch import REJECTED, Batch, close_row, open_row, residual
+from streamxml.learners.minibatch import REJECTED, Minibatch, close_row, open_row, residual
 
 
 @routine
-def _teaches(batch: Batch, row: Record) -> bool:
+def _teaches(batch: Minibatch, row: Record) -> bool:
     """Return whether a row is fair evidence of how often candidates are right."""
-    if not row.typical:
+    if not row.trains_blender:
         return False
     has_negatives = not row.partial
-    for mark in batch.marks[row.truths : row.last]:
-        has_negatives |= mark.kind & REJECTED != 0
+    for annotation in batch.annotations[row.truths : row.last]:
+        has_negatives |= annotation.kind & REJECTED != 0
     return has_negatives
 
 
@@ -34,7 +34,7 @@ class Calibrator:
         self._anchor = anchor
         self._state = space.array("line", np.float32, 2, 2)
 
-    def step(self, batch: Batch) -> None:
+    def step(self, batch: Minibatch) -> None:
         _calibrate(self._state, batch, self._anchor)
 
 
@@ -43,7 +43,7 @@ _CALIBRATOR_MEMORY = f32(0.9999)
 
 
 @kernel
-def _calibrate(line: Floats, batch: Batch, anchor: int) -> None:
+def _calibrate(line: Floats, batch: Minibatch, anchor: int) -> None:
     """`line` holds the log of the slope and the intercept, each with its sum of squares."""
     for i in range(batch.size):
         row = open_row(batch, i)
@@ -95,12 +95,12 @@ class Blender:
             draws = np.random.RandomState(space.seed % 2**32).standard_normal((signals + 1, LANES))
             self._network.weights[:-1] = _SPREAD * draws
 
-    def step(self, batch: Batch) -> None:
+    def step(self, batch: Minibatch) -> None:
         _blend(self._network, batch)
 
 
 @kernel
-def _blend(network: _Network, batch: Batch) -> None:
+def _blend(network: _Network, batch: Minibatch) -> None:
     weights, gradients = network.weights, network.gradients
     inputs = len(weights) - 2
     for i in range(batch.size):

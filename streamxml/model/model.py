@@ -5,13 +5,13 @@ from typing import Self
 
 import numpy as np
 
-from streamxml.compiled.arena import Arena
-from streamxml.compiled.types import Array
 from streamxml.errors import SettingsError, StateError
-from streamxml.events.schema import Event
-from streamxml.model import intake
+from streamxml.events.event import Event
+from streamxml.kernels.arena import Arena
+from streamxml.kernels.types import Array
+from streamxml.model import featurise
 from streamxml.model.packing import RESTRICTED, TRUTHS, UNLABELLED, pack
-from streamxml.model.parts import Parts
+from streamxml.model.pipeline import Pipeline
 from streamxml.model.ranking import Ranking, rank
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
 from streamxml.model.workspace import Workspace
@@ -31,7 +31,7 @@ class Model:
     ) -> None:
         self._frozen = frozen
         self._arena, self._parts = Arena.plan(
-            lambda arena: Parts(arena, settings), settings.memory, arrays, adopt=frozen
+            lambda arena: Pipeline(arena, settings), settings.memory, arrays, adopt=frozen
         )
         self.settings = self._parts.settings
         self._labels = self._parts.labels
@@ -69,17 +69,17 @@ class Model:
         parts, workspace = self._parts, self._workspace
         workspace.fit(packed, k)
         numbers = np.empty(shape, np.int32)
-        cursor = np.zeros(1, intake.CURSOR)
+        cursor = np.zeros(1, featurise.CURSOR)
         restricted = packed.counts[:, RESTRICTED].any()
         done = spelled = 0
         while done < len(events):
-            size, shortage = intake.read_rows(
+            size, shortage = featurise.read_rows(
                 parts.intake, workspace.bench, packed, cursor, workspace.incoming, self._hiding
             )
             if size:
                 batch = workspace.with_rehearsals(size)
                 if restricted:
-                    intake.propose_allowed(batch)
+                    featurise.propose_allowed(batch)
                 parts.score(batch)
                 results: tuple[Array, ...] = ranking.counts, numbers, ranking.scores, ranking.keys
                 rank(parts.ranker, self._labels.arrays, batch, *(r[done:] for r in results))
@@ -88,9 +88,9 @@ class Model:
             if done > spelled and (shortage or done == len(events)):
                 ranking.spelled.append(self._labels.spell(numbers[spelled:done].reshape(-1)))
                 spelled = done
-            if shortage == intake.FEW_FEATURES:
+            if shortage == featurise.FEW_FEATURES:
                 parts.evict_features()
-            elif shortage == intake.FEW_LABELS:
+            elif shortage == featurise.FEW_LABELS:
                 parts.evict_labels()
         return ranking
 

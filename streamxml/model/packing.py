@@ -6,11 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.compiled.hashing import as_bytes, pack_strings
-from streamxml.compiled.types import Array, Bytes, Ints
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.features.text import fold
-from streamxml.learners.batch import ALLOWED, DENIED, KNOWN, REJECTED
+from streamxml.kernels.hashing import as_bytes, pack_strings
+from streamxml.kernels.types import Array, Bytes, Ints
+from streamxml.learners.minibatch import ALLOWED, DENIED, KNOWN, REJECTED
 
 TRUTHS, FEATURES, MARKS, PARTIAL, RESTRICTED = range(5)
 """Columns of `Packed.counts`. `TRUTHS` is `UNLABELLED` for an event that is only predicted."""
@@ -48,10 +48,10 @@ def pack(events: Sequence[Event]) -> Packed:
     mark_kinds: list[int] = []
     for i, event in enumerate(events):
         if event.partial or event.rejected or event.known or event.deny or event.allow is not None:
-            marks = _marks(event)
-            mark_names += marks
-            mark_kinds += marks.values()
-            counts[i, MARKS:] = len(marks), event.partial, event.allow is not None
+            annotations = _marks(event)
+            mark_names += annotations
+            mark_kinds += annotations.values()
+            counts[i, MARKS:] = len(annotations), event.partial, event.allow is not None
             if event.known:
                 evidence = {f"\x01{name}": 1.0 for name in event.known}
                 features[i] = {**(event.features or {}), **evidence}
@@ -72,9 +72,9 @@ def pack(events: Sequence[Event]) -> Packed:
 
 
 def _marks(event: Event) -> dict[str, int]:
-    marks: dict[str, int] = {}
+    annotations: dict[str, int] = {}
     lists = event.rejected, event.known, event.allow, event.deny
     for kind, names in zip((REJECTED, KNOWN, ALLOWED, DENIED), lists, strict=True):
         for name in names or ():
-            marks[name] = marks.get(name, 0) | kind
-    return marks
+            annotations[name] = annotations.get(name, 0) | kind
+    return annotations

@@ -5,14 +5,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.compiled import table
-from streamxml.compiled.jit import kernel, routine
-from streamxml.compiled.maths import log, sigmoid
-from streamxml.compiled.selection import item_of, pack, select, sort
-from streamxml.compiled.types import Floats, Ids, Ints, Keys, Longs, f32
-from streamxml.learners import batch as sheet
-from streamxml.learners.batch import Batch
-from streamxml.model.labels import LabelTable, propensity_weight
+from streamxml.kernels import table
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import log, sigmoid
+from streamxml.kernels.selection import item_of, pack, select, sort
+from streamxml.kernels.types import Floats, Ids, Ints, Keys, Longs, f32
+from streamxml.labels.registry import LabelTable, propensity_weight
+from streamxml.learners import minibatch
+from streamxml.learners.minibatch import Minibatch
 
 RECENT = 256
 _FILLER_LOGIT = f32(-12)
@@ -49,7 +49,7 @@ class Ranker(NamedTuple):
 def rank(
     ranker: Ranker,
     labels: LabelTable,
-    batch: Batch,
+    batch: Minibatch,
     counts: Ints,
     numbers: Ints,
     scores: Floats,
@@ -58,9 +58,9 @@ def rank(
     """Write the ranking of each row that is no rehearsal to the next row of the results."""
     out = 0
     for i in range(batch.size):
-        if batch.rows[i].mode == sheet.REHEARSE:
+        if batch.rows[i].mode == minibatch.REHEARSE:
             continue
-        row = sheet.open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         if row.filtered:
             _follow_merges(labels, batch, i)
         size = 0
@@ -76,28 +76,30 @@ def rank(
             keys[out, j] = labels.table.keys[label]
         for j in range(counts[out], batch.depth):
             numbers[out, j] = table.MISSING
-        for mark in sheet.truths(batch, row):
-            ranker.counts[mark.label] += f32(1)
-            ranker.recent[ranker.written[0] % RECENT] = mark.label
+        for annotation in minibatch.truths(batch, row):
+            ranker.counts[annotation.label] += f32(1)
+            ranker.recent[ranker.written[0] % RECENT] = annotation.label
             ranker.written[0] += 1
-        sheet.close_row(batch, i)
+        minibatch.close_row(batch, i)
         out += 1
 
 
 @routine
-def _follow_merges(labels: LabelTable, batch: Batch, i: int) -> None:
+def _follow_merges(labels: LabelTable, batch: Minibatch, i: int) -> None:
     """Give each label the best score among itself and the labels merged into it."""
     for position in range(batch.rows[i].size):
         target = labels.entries[batch.candidates[i, position]].merged_into
         if target:
             logit, before = batch.signals[i, position, -1], batch.rows[i].size
-            place = sheet.propose(batch, i, target - 1)
-            if place != sheet.NOWHERE and (place >= before or batch.signals[i, place, -1] < logit):
+            place = minibatch.propose(batch, i, target - 1)
+            if place != minibatch.NOWHERE and (
+                place >= before or batch.signals[i, place, -1] < logit
+            ):
                 batch.signals[i, place, -1] = logit
 
 
 @routine
-def _list_candidates(ranker: Ranker, labels: LabelTable, batch: Batch, i: int) -> int:
+def _list_candidates(ranker: Ranker, labels: LabelTable, batch: Minibatch, i: int) -> int:
     row, size = batch.rows[i], 0
     for position in range(row.size):
         label, merit = batch.candidates[i, position], batch.signals[i, position, -1]
@@ -110,7 +112,7 @@ def _list_candidates(ranker: Ranker, labels: LabelTable, batch: Batch, i: int) -
 
 
 @routine
-def _fill(ranker: Ranker, labels: LabelTable, batch: Batch, i: int, size: int) -> int:
+def _fill(ranker: Ranker, labels: LabelTable, batch: Minibatch, i: int, size: int) -> int:
     """Add recent labels, as the least likely, to a list that the learners left short."""
     row, logit = batch.rows[i], _FILLER_LOGIT
     for position in range(row.size if size < batch.depth else 0):
@@ -121,7 +123,7 @@ def _fill(ranker: Ranker, labels: LabelTable, batch: Batch, i: int, size: int) -
         label, position = ranker.recent[(ranker.written[0] - 1 - age) % RECENT], row.size
         # A label with no count was evicted since.
         usable = ranker.counts[label] and not labels.entries[label].merged_into
-        if usable and sheet.propose(batch, i, label) == position:
+        if usable and minibatch.propose(batch, i, label) == position:
             batch.signals[i, position, -1] = logit
             ranker.packed[size] = pack(f32(-np.inf), position)
             size += 1

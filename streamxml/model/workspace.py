@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from streamxml.compiled.arena import lazy_zeros
 from streamxml.features.vocabulary import make_workbench
-from streamxml.learners.batch import MARK, ROW, Batch
-from streamxml.model import replay
+from streamxml.kernels.arena import lazy_zeros
+from streamxml.learners.minibatch import ANNOTATION, ROW, Minibatch
+from streamxml.model import rehearsal
 from streamxml.model.packing import Packed
-from streamxml.model.parts import Parts
+from streamxml.model.pipeline import Pipeline
 
 _EVENTS = 128
 """Events in a batch: enough to hide the cost of calling kernels, few enough to stay in cache."""
@@ -16,7 +16,7 @@ _MAX_SLACK = 16
 
 
 class Workspace:
-    def __init__(self, parts: Parts) -> None:
+    def __init__(self, parts: Pipeline) -> None:
         self._parts = parts
         self._longest = self._k = self._depth = 0
 
@@ -34,16 +34,16 @@ class Workspace:
         self.bench = make_workbench(self._longest)
         rows = _EVENTS * parts.replay.most_rows
         fresh = 4 * len(self.bench.terms)
-        cells = fresh + rows * replay.LONGEST
+        cells = fresh + rows * rehearsal.LONGEST
         sheet = rows, parts.most_candidates(self._k)
-        marks = lazy_zeros((cells,), MARK)
-        self._batch = Batch(
+        annotations = lazy_zeros((cells,), ANNOTATION)
+        self._batch = Minibatch(
             0,
             lazy_zeros((rows,), ROW),
             lazy_zeros((cells,), np.uint32),
             lazy_zeros((cells,), np.float32),
             lazy_zeros((_EVENTS * self._longest + cells,), np.uint32),
-            marks,
+            annotations,
             lazy_zeros(sheet, np.uint32),
             lazy_zeros((*sheet, parts.signals + 1), np.float32),
             parts.notes,
@@ -53,14 +53,14 @@ class Workspace:
             parts.softness,
         )
         self.incoming = self._batch._replace(
-            size=_EVENTS, rows=lazy_zeros((_EVENTS,), ROW), marks=marks[:fresh]
+            size=_EVENTS, rows=lazy_zeros((_EVENTS,), ROW), annotations=annotations[:fresh]
         )
         """The batch that intake fills. It leaves the end of each buffer to rehearsals."""
 
-    def with_rehearsals(self, size: int) -> Batch:
+    def with_rehearsals(self, size: int) -> Minibatch:
         """Return the first `size` incoming rows with rehearsals between them, ready to score."""
         batch = self._batch
         size = self._parts.replay.interleave(
-            Batch(size, self.incoming.rows, *batch[2:]), batch.rows
+            Minibatch(size, self.incoming.rows, *batch[2:]), batch.rows
         )
         return batch._replace(size=size, depth=self._depth)

@@ -5,10 +5,10 @@ from collections import Counter
 
 import msgspec
 
-from streamxml.engine.messages import Input, LabelCommand, Served, Tombstone
+from streamxml.codecs.decoder import Decoder, key_id
 from streamxml.errors import InputError
-from streamxml.events.decoder import Decoder, key_id
-from streamxml.transport.base import MAX_KEY_BYTES, Batch, Kind, Record
+from streamxml.events.predictions import Input, LabelCommand, Served, Tombstone
+from streamxml.transport.base import MAX_KEY_BYTES, Kind, Record, RecordBatch
 
 log = logging.getLogger(__name__)
 
@@ -26,7 +26,7 @@ _MESSAGES: dict[Kind, tuple[str, msgspec.json.Decoder]] = {
 }
 
 
-def decode(batch: Batch, decoder: Decoder) -> tuple[Batch, list[Input], list[Refusal]]:
+def decode(batch: RecordBatch, decoder: Decoder) -> tuple[RecordBatch, list[Input], list[Refusal]]:
     """Return the batch without its refused records, an input for each, and the refusals."""
     inputs: list[Input] = []
     refusals = []
@@ -71,7 +71,7 @@ class RefusalGuard:
         self._seen = 0
         self._reasons: Counter[str] = Counter()
 
-    def count(self, batch: Batch, refusals: list[Refusal]) -> None:
+    def count(self, batch: RecordBatch, refusals: list[Refusal]) -> None:
         for record, reason in refusals:
             self._total += 1
             if self._total <= LOG_FIRST or self._total % LOG_EVERY == 0:

@@ -13,12 +13,12 @@ from contextlib import ExitStack, closing
 import msgspec
 import numpy as np
 
+from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.engine import Engine
-from streamxml.engine.messages import Input
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.decoder import Decoder
-from streamxml.events.schema import Event
-from streamxml.events.settings import FieldMapping
+from streamxml.events.event import Event
+from streamxml.events.predictions import Input
 from streamxml.service import intake
 from streamxml.service.reconnect import keep_connecting
 from streamxml.service.settings import LearnerSettings
@@ -27,7 +27,7 @@ from streamxml.service.status import Status
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.order import Run
 from streamxml.state.store import Store
-from streamxml.transport.base import Batch, Kind, Transport
+from streamxml.transport.base import Kind, RecordBatch, Transport
 
 log = logging.getLogger(__name__)
 
@@ -156,7 +156,9 @@ class Learner:
         if not self._committed:
             self._commit()
 
-    def _process(self, batch: Batch) -> tuple[Batch, list[bytes | None], list[intake.Refusal]]:
+    def _process(
+        self, batch: RecordBatch
+    ) -> tuple[RecordBatch, list[bytes | None], list[intake.Refusal]]:
         with self.status.lock:
             accepted, inputs, refusals = intake.decode(batch, self._decoder)
             predictions = self._engine.process(inputs, time.time()) if inputs else []
@@ -171,7 +173,7 @@ class Learner:
         if self._snapshots and self._engine_settings.replicas:
             self._snapshots.hurry()
 
-    def _answer(self, batch: Batch) -> None:
+    def _answer(self, batch: RecordBatch) -> None:
         now = time.time()
         self._arrivals.fromlist([record.timestamp or now for record in batch.records])
         accepted, predictions, refusals = self._process(batch)

@@ -8,9 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import StateError
-from streamxml.events.decoder import Decoder
-from streamxml.events.settings import FieldMapping
 from streamxml.service import intake
 from streamxml.service.learner import IDLE_SECONDS
 from streamxml.service.reconnect import keep_connecting
@@ -18,8 +18,8 @@ from streamxml.service.status import Status
 from streamxml.state.format import DamagedSnapshot
 from streamxml.state.remote import Remote
 from streamxml.state.store import load_file
-from streamxml.transport.base import Batch
-from streamxml.transport.group import GroupTransport
+from streamxml.transport.base import RecordBatch
+from streamxml.transport.kafka.group import GroupTransport
 
 log = logging.getLogger(__name__)
 
@@ -124,7 +124,7 @@ class Replica:
                 self.status.beat()
                 self.status.track(transport.lag)
 
-    def _answer(self, transport: GroupTransport, batches: list[Batch]) -> None:
+    def _answer(self, transport: GroupTransport, batches: list[RecordBatch]) -> None:
         """Refused records are only counted: the learner reads them too, and dead-letters them."""
         status, now = self.status, time.time()
         for batch in batches:

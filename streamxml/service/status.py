@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 
 from streamxml.errors import StreamxmlError
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 
 if TYPE_CHECKING:
+    from streamxml.codecs.decoder import Decoder
     from streamxml.engine.engine import Engine
-    from streamxml.engine.messages import Prediction
     from streamxml.engine.report import Report
-    from streamxml.events.decoder import Decoder
+    from streamxml.events.predictions import Prediction
 
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 SILENCE_SECONDS = 15.0

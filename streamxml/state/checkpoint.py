@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from streamxml.events.settings import FieldMapping
+from streamxml.codecs.settings import FieldMapping
 
 
 class Position(msgspec.Struct, frozen=True):

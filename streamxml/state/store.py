@@ -20,8 +20,8 @@ from streamxml.state.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from streamxml.engine.engine import Engine
-    from streamxml.engine.messages import LabelCommand
     from streamxml.engine.settings import EngineSettings
+    from streamxml.events.predictions import LabelCommand
 
 log = logging.getLogger(__name__)
 
@@ -190,7 +190,7 @@ class Store:
 
         The result is a new snapshot with the old model and the newest positions.
         """
-        from streamxml.engine.messages import LabelCommand
+        from streamxml.events.predictions import LabelCommand
 
         with self.lock():
             engine, old = self.load(number=number)

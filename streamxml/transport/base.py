@@ -35,7 +35,7 @@ class Kind(enum.Enum):
     SERVED = enum.auto()
 
 
-class Batch(msgspec.Struct, gc=False):
+class RecordBatch(msgspec.Struct, gc=False):
     """Consecutive records of one partition."""
 
     partition: str
@@ -92,13 +92,13 @@ class Transport(Protocol):
     def open(self, checkpoint: Checkpoint) -> bool:
         """Connect at the checkpoint. Return whether the start had to jump away from it."""
 
-    def replay(self, order: Iterable[tuple[str, int]]) -> Iterator[Batch]:
+    def replay(self, order: Iterable[tuple[str, int]]) -> Iterator[RecordBatch]:
         """Yield what was committed after the checkpoint, following `order`'s (partition, end)."""
 
-    def poll(self, timeout: float) -> list[Batch] | None:
+    def poll(self, timeout: float) -> list[RecordBatch] | None:
         """Return new records, or None at the end of the input."""
 
-    def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
+    def publish(self, batch: RecordBatch, predictions: Sequence[bytes | None]) -> None:
         """Send the prediction for each record that has one."""
 
     def reject(self, record: Record, reason: str) -> None:

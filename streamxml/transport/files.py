@@ -12,17 +12,17 @@ from typing import BinaryIO
 import msgspec
 from crc32c import crc32c
 
+from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import SettingsError, StreamxmlError
-from streamxml.events.files import display_name, read_records
-from streamxml.events.settings import FieldMapping
+from streamxml.files.reading import display_name, read_records
 from streamxml.state.checkpoint import Checkpoint, Position
-from streamxml.transport.base import Batch, Gap, Record
+from streamxml.transport.base import Gap, Record, RecordBatch
 
 log = logging.getLogger(__name__)
 
 READ_AHEAD = 4
 Lines = Sequence[tuple[int, bytes]]
-Step = tuple[Batch, dict[str, Position]]
+Step = tuple[RecordBatch, dict[str, Position]]
 """A batch, and the positions that change with it."""
 
 
@@ -65,10 +65,10 @@ class StreamTransport:
         else:
             self._queue.put(None)
 
-    def replay(self, order: Iterable[tuple[str, int]]) -> Iterator[Batch]:
+    def replay(self, order: Iterable[tuple[str, int]]) -> Iterator[RecordBatch]:
         return iter(())
 
-    def poll(self, timeout: float) -> list[Batch] | None:
+    def poll(self, timeout: float) -> list[RecordBatch] | None:
         try:
             step = self._queue.get(timeout=timeout)
         except queue.Empty:
@@ -80,7 +80,7 @@ class StreamTransport:
         self._positions |= step[1]
         return [step[0]]
 
-    def publish(self, batch: Batch, predictions: Sequence[bytes | None]) -> None:
+    def publish(self, batch: RecordBatch, predictions: Sequence[bytes | None]) -> None:
         self._sink([prediction for prediction in predictions if prediction is not None])
 
     def reject(self, record: Record, reason: str) -> None:
@@ -231,9 +231,9 @@ class _Output:
             raise StreamxmlError(f"cannot write to {self.path}: {error.strerror}") from error
 
 
-def _batch(name: str, lines: Lines) -> Batch:
+def _batch(name: str, lines: Lines) -> RecordBatch:
     records = [Record(line, f"{name}:{line}", value) for line, value in lines]
-    return Batch(name, records, records[-1].offset + 1)
+    return RecordBatch(name, records, records[-1].offset + 1)
 
 
 def _checksum(lines: Lines, before: int) -> int:

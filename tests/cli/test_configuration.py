@@ -6,13 +6,14 @@ import click
 import pytest
 
 from streamxml.cli import config
-from streamxml.cli.options import DURATION, SIZE
+from streamxml.cli.options.types import DURATION, SIZE
 from streamxml.cli.terminal import printable
 from tests.cli.commands import PAGE, all_commands, streamxml, updated_page
 
 HELP_EVERYWHERE = """
 import sys
-from streamxml.cli import config, main
+from streamxml.cli import config
+from streamxml.cli import main
 for path, _ in config.walk(main):
     main([*path, "--help"], standalone_mode=False)
 sys.exit(", ".join({"numba", "river"}.intersection(sys.modules)) or 0)

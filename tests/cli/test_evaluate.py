@@ -7,7 +7,7 @@ from itertools import islice
 import pytest
 
 from streamxml.evaluation.delay import Delay, delay_labels
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from tests.cli.commands import streamxml, write_events
 from tests.data import data_path
 

@@ -3,7 +3,7 @@ import json
 import msgspec
 import pytest
 
-from streamxml.events.catalogue import Catalogue
+from streamxml.events.synthetic import Catalogue
 from streamxml.state.store import Store
 from tests.cli.commands import streamxml, write_events
 

@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from streamxml.cli import main
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.state.checkpoint import Checkpoint, Position
 from streamxml.state.store import Store
 from tests.engine.helpers import item, names, trained

@@ -13,13 +13,13 @@ from streamxml.errors import InputError
 from streamxml.service import status as health
 from streamxml.service.learner import Learner
 from streamxml.service.settings import LearnerSettings
-from streamxml.transport import reader
 from streamxml.transport.base import BrokerError, Fenced, Gap
-from streamxml.transport.client import partitions_of
-from streamxml.transport.connection import ensure_topic
 from streamxml.transport.files import FileTransport
-from streamxml.transport.producer import send_commands
-from streamxml.transport.settings import CLIENTS, GUARANTEES
+from streamxml.transport.kafka import reader
+from streamxml.transport.kafka.client import partitions_of
+from streamxml.transport.kafka.connection import ensure_topic
+from streamxml.transport.kafka.producer import send_commands
+from streamxml.transport.kafka.settings import CLIENTS, GUARANTEES
 from tests.broker import until
 from tests.daemons import SMALL, drain, events, feedback, fingerprint, learner, running, write_lines
 

@@ -13,14 +13,14 @@ from moto.server import ThreadedMotoServer
 
 from streamxml.engine.engine import Engine
 from streamxml.errors import StateError
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.service.replica import Follower, Replica
 from streamxml.service.status import NotReady, Status
 from streamxml.state.remote import Remote
 from streamxml.state.store import Store
-from streamxml.transport.connection import connect
-from streamxml.transport.group import GroupTransport
-from streamxml.transport.settings import TopicSettings
+from streamxml.transport.kafka.connection import connect
+from streamxml.transport.kafka.group import GroupTransport
+from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import HOST, free_port, until
 from tests.daemons import SMALL, events, feedback, learner, running, spawned
 

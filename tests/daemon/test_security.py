@@ -6,8 +6,8 @@ from confluent_kafka import admin as ck
 
 from streamxml.cli import main
 from streamxml.errors import SettingsError
-from streamxml.transport.connection import connect
-from streamxml.transport.settings import KafkaSettings
+from streamxml.transport.kafka.connection import connect
+from streamxml.transport.kafka.settings import KafkaSettings
 from tests.broker import HOST, free_port, until
 from tests.daemons import SMALL_FLAGS, events
 from tests.security import PASSWORD, USER

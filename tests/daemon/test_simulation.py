@@ -13,9 +13,9 @@ from streamxml.service import reconnect, snapshots
 from streamxml.service.learner import Learner
 from streamxml.state import background, format
 from streamxml.state.order import OrderLog
-from streamxml.transport import kafka
 from streamxml.transport.base import Interrupted
-from streamxml.transport.outbox import Outbox
+from streamxml.transport.kafka import log as kafka
+from streamxml.transport.kafka.outbox import Outbox
 from tests import daemons
 from tests.memory_log import MemoryClient, MemoryLog
 

@@ -7,8 +7,8 @@ import threading
 import msgspec
 import pytest
 
+from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError, StateError
-from streamxml.events.settings import FieldMapping
 from streamxml.model.settings import ModelSettings
 from streamxml.service import snapshots
 from streamxml.service.replica import Follower
@@ -16,8 +16,9 @@ from streamxml.service.status import Status
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.remote import Remote
 from streamxml.state.store import StateInUse, Store
-from streamxml.transport import kafka, reader
-from streamxml.transport.settings import TopicSettings
+from streamxml.transport.kafka import log as kafka
+from streamxml.transport.kafka import reader
+from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import until
 from tests.daemons import SMALL, drain, events, feedback, fingerprint, learner, running
 from tests.memory_log import MemoryClient, MemoryLog

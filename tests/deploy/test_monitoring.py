@@ -13,7 +13,7 @@ from contextlib import ExitStack, contextmanager
 import pytest
 import yaml
 
-from streamxml.transport.producer import Sender
+from streamxml.transport.kafka.producer import Sender
 from tests.broker import HOST, STREAMXML, free_port, require, until
 from tests.data import ROOT
 from tests.engine.helpers import labelled

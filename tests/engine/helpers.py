@@ -4,9 +4,9 @@ import random
 import msgspec
 
 from streamxml.engine.engine import Engine
-from streamxml.engine.messages import Prediction
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import Prediction
 from streamxml.model.settings import ModelSettings
 
 TOPICS = ["bread", "fish", "cheese", "coffee", "pasta", "beans", "cake", "soup"]

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from streamxml.engine.engine import Engine
 from streamxml.engine.explain import MAX_CHARACTERS
-from streamxml.engine.messages import LabelCommand, ScoredLabel, Served, Tombstone
 from streamxml.errors import SettingsError, StateError
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import LabelCommand, ScoredLabel, Served, Tombstone
 from streamxml.metrics.settings import LabelCounts, MetricSettings
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings

@@ -7,8 +7,8 @@ import pytest
 
 from streamxml.engine.clock import DOUBTED_RUN
 from streamxml.engine.engine import Engine
-from streamxml.engine.messages import ScoredLabel, Served, Tombstone
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import ScoredLabel, Served, Tombstone
 from tests.engine.helpers import (
     answers,
     feedback,

@@ -3,8 +3,8 @@ import random
 import msgspec
 import pytest
 
-from streamxml.engine.messages import LabelCommand
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import LabelCommand
 from tests.engine.helpers import (
     TOPICS,
     answers,

@@ -4,8 +4,8 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamxml.engine.wire import fill
-from streamxml.events.schema import Event
+from streamxml.codecs.predictions import fill
+from streamxml.events.event import Event
 from tests.engine.helpers import answers, names, trained
 
 K = 3

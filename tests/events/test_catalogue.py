@@ -1,6 +1,6 @@
 from collections import Counter
 
-from streamxml.events.catalogue import Catalogue
+from streamxml.events.synthetic import Catalogue
 
 
 def counts(events):

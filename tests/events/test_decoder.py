@@ -7,12 +7,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.settings import FieldMapping
+from streamxml.codecs.watch import WARN_AFTER
 from streamxml.errors import InputError, SettingsError
 from streamxml.events import limits
-from streamxml.events.decoder import Decoder
-from streamxml.events.schema import Event
-from streamxml.events.settings import FieldMapping
-from streamxml.events.watch import WARN_AFTER
+from streamxml.events.event import Event
 
 FRAME = b"\0\0\0\0\x2a"
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)

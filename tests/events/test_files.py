@@ -15,12 +15,12 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
-from streamxml.events import streams
-from streamxml.events.decoder import Decoder
-from streamxml.events.files import read_events, read_records
 from streamxml.events.limits import MAX_RECORD_BYTES
-from streamxml.events.settings import FieldMapping
+from streamxml.files import streams
+from streamxml.files.reading import read_events, read_records
 from tests.data import data_path
 
 ITEMS = [("1", "Crème brûlée", ["dessert", "eggs"]), ("2", 'Oak, "large"', ["wood"])]

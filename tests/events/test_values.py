@@ -1,7 +1,7 @@
 import pytest
 
+from streamxml.codecs.values import LabelSplitter, parse_number, parse_time
 from streamxml.errors import InputError
-from streamxml.events.values import LabelSplitter, parse_number, parse_time
 
 
 @pytest.mark.parametrize(

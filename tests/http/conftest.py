@@ -5,7 +5,7 @@ import pytest
 
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.service.http.server import Server
 from streamxml.service.http.settings import HttpSettings
 from streamxml.service.status import Status

@@ -11,11 +11,11 @@ import numpy as np
 import openapi_spec_validator
 import pytest
 
+from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.engine import Engine
 from streamxml.errors import SettingsError
-from streamxml.events.catalogue import Catalogue
-from streamxml.events.decoder import Decoder
-from streamxml.events.settings import FieldMapping
+from streamxml.events.synthetic import Catalogue
 from streamxml.service.http.app import Application
 from streamxml.service.http.server import Server
 from streamxml.service.http.settings import MAX_BATCH, MAX_BODY_BYTES, HttpSettings

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.learners.registry import MODELS
 from streamxml.model.model import Model
 from tests.model.helpers import (

@@ -3,8 +3,8 @@ import pytest
 from scipy.optimize import nnls
 
 from streamxml.errors import SettingsError
-from streamxml.learners.compressed.codes import expand, label_codes
-from streamxml.learners.compressed.decoders import DECODERS, decode
+from streamxml.learners.embedding.compressed.codes import expand, label_codes
+from streamxml.learners.embedding.compressed.decoders import DECODERS, decode
 
 SPARSE_DECODERS = [name for name in DECODERS if name != "correlation"]
 

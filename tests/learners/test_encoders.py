@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from streamxml.events.schema import Event
-from streamxml.learners import trellis
+from streamxml.events.event import Event
+from streamxml.learners.trees import trellis
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 

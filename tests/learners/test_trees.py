@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
-from streamxml.events.schema import Event
-from streamxml.learners.recall_tree import statistics
+from streamxml.events.event import Event
+from streamxml.learners.trees.recall_tree import statistics
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 

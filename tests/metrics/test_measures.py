@@ -6,8 +6,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from streamxml.compiled.hashing import label_keys
 from streamxml.errors import SettingsError
+from streamxml.kernels.hashing import label_keys
 from streamxml.metrics.batch import RANKED, pack_truth
 from streamxml.metrics.drift import MAX_HISTORY, DriftDetector
 from streamxml.metrics.propensities import Propensities, Weights

@@ -3,8 +3,8 @@
 import numpy as np
 from msgspec.structs import replace
 
-from streamxml.events.catalogue import Catalogue
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.synthetic import Catalogue
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 

@@ -9,7 +9,7 @@ import pytest
 from msgspec.structs import replace
 
 from streamxml.errors import SettingsError, StateError
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from tests.data import ROOT

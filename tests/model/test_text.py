@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from tests.model.helpers import best, make, ranked
 
 WORDS = [

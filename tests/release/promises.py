@@ -11,9 +11,9 @@ import click
 import msgspec
 
 from streamxml.cli import config
-from streamxml.engine.messages import LabelCommand, Prediction, Reason, ScoredLabel
 from streamxml.errors import StreamxmlError
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import LabelCommand, Prediction, Reason, ScoredLabel
 from streamxml.learners.registry import LEARNERS
 from streamxml.service.http import openapi
 from tests.cli.commands import all_commands

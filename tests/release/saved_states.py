@@ -12,10 +12,10 @@ import msgspec
 from msgspec.structs import replace
 
 from streamxml.engine.engine import Engine
-from streamxml.engine.messages import LabelCommand, Prediction
 from streamxml.engine.settings import MIB, EngineSettings
-from streamxml.events.catalogue import Catalogue
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import LabelCommand, Prediction
+from streamxml.events.synthetic import Catalogue
 from streamxml.learners.registry import MODELS
 from streamxml.model.settings import ModelSettings
 from streamxml.state.store import Store

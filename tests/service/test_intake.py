@@ -2,10 +2,10 @@ from contextlib import nullcontext
 
 import pytest
 
+from streamxml.codecs.decoder import Decoder
 from streamxml.errors import InputError
-from streamxml.events.decoder import Decoder
 from streamxml.service import intake
-from streamxml.transport.base import Batch, Record
+from streamxml.transport.base import Record, RecordBatch
 
 
 @pytest.mark.parametrize("size", [1, 7, 99, 1000])
@@ -16,5 +16,5 @@ def test_whether_a_stream_is_the_wrong_one_does_not_depend_on_its_batches(size, 
     guard, decoder = intake.RefusalGuard(0.95), Decoder()
     with pytest.raises(InputError, match="96 of the last 100") if stops else nullcontext():
         for start in range(0, len(records), size):
-            batch = Batch("t/0", records[start : start + size], start + size)
+            batch = RecordBatch("t/0", records[start : start + size], start + size)
             guard.count(batch, intake.decode(batch, decoder)[2])

@@ -10,9 +10,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from streamxml.engine.engine import Engine
-from streamxml.engine.messages import LabelCommand
 from streamxml.errors import StateError
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
+from streamxml.events.predictions import LabelCommand
 from streamxml.model.settings import ModelSettings
 from streamxml.state import background, format
 from streamxml.state.checkpoint import Checkpoint, Position

@@ -7,7 +7,7 @@ from streamxml.api.inputs import checked_k, to_event
 from streamxml.api.river.base import Labels, RankingClassifier, true_labels
 from streamxml.engine.rankings import Ranked
 from streamxml.engine.settings import MIB
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 

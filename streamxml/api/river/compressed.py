@@ -8,8 +8,8 @@ from river import base, linear_model
 
 from streamxml.api.inputs import checked_k
 from streamxml.api.river.base import Labels, RankingClassifier, true_labels
-from streamxml.learners.compressed.codes import expand, label_codes
-from streamxml.learners.compressed.decoders import decode
+from streamxml.learners.embedding.compressed.codes import expand, label_codes
+from streamxml.learners.embedding.compressed.decoders import decode
 
 
 class CompressedClassifier(RankingClassifier):

@@ -10,9 +10,9 @@ from wsgiref.types import StartResponse, WSGIEnvironment
 import msgspec
 from prometheus_client import make_wsgi_app
 
+from streamxml.codecs.decoder import Decoder
 from streamxml.errors import InputError
-from streamxml.events.decoder import Decoder
-from streamxml.events.schema import Event
+from streamxml.events.event import Event
 from streamxml.service import prometheus
 from streamxml.service.http import html, openapi
 from streamxml.service.http.page import Page

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from streamxml.engine.messages import Prediction
+from streamxml.events.predictions import Prediction
 from streamxml.service.http.settings import MAX_BATCH, MAX_BODY_BYTES
 
 _SCHEMAS = "#/components/schemas/"

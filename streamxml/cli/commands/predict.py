@@ -1,0 +1,93 @@
+"""`streamxml predict`"""
+
+import sys
+from collections.abc import Iterable
+from pathlib import Path
+
+import click
+import msgspec
+
+from streamxml.cli.options.types import INPUT_FILE, mapping_options
+from streamxml.cli.reading import Refusals, read_with_progress
+from streamxml.codecs.settings import FieldMapping
+from streamxml.errors import InputError, SettingsError
+from streamxml.events.event import Event
+from streamxml.model.settings import MAX_TOP_K
+
+
+@click.command()
+@click.argument("texts", metavar="[TEXT]...", nargs=-1)
+@click.option(
+    "--state",
+    required=True,
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="The folder that holds the saved model.",
+)
+@click.option("--input", "file", type=INPUT_FILE, help="A file of items, or - for standard input.")
+@click.option(
+    "--top-k", type=click.IntRange(1, MAX_TOP_K), help="The most labels, if not as saved."
+)
+@click.option("--threshold", type=click.FloatRange(0, 1), help="The least score, if not as saved.")
+@click.option("--explain", is_flag=True, help="Name the words and features behind each label.")
+@mapping_options
+def command(
+    texts: tuple[str, ...],
+    state: Path,
+    file: str | None,
+    top_k: int | None,
+    threshold: float | None,
+    explain: bool,
+    mapping: FieldMapping,
+) -> None:
+    """Predict labels with a saved model, which does not change.
+
+    Prints a line of JSON for each TEXT, or for each item of a file.
+
+    \b
+    Examples:
+      streamxml predict --state ./state --explain "Why did my bread not rise?"
+      streamxml predict --state ./state --input new-tickets.csv > predictions.jsonl
+    """
+    from streamxml.codecs.decoder import Decoder
+    from streamxml.state.store import Store
+
+    if bool(texts) == (file is not None):
+        raise SettingsError("give either some text, or a file with --input")
+    for text in texts:
+        if _is_data_file(text):
+            raise SettingsError(
+                f"{text} is a file: to predict for its items, put --input before it"
+            )
+    engine, snapshot = Store(state).load(frozen=True)
+    if threshold is not None:
+        engine.settings = msgspec.structs.replace(engine.settings, threshold=threshold)
+    refusals = Refusals()
+    batches: Iterable[list[Event]] = [[_question(n, text) for n, text in enumerate(texts, 1)]]
+    if file is not None:
+        decoder = Decoder(mapping, expect_labels=False)
+        decoder.restore(snapshot.checkpoint.decoder or {})
+        batches = read_with_progress("Predicting", file, decoder, refusals)
+    encoder = msgspec.json.Encoder()
+    for batch in batches:
+        for event in batch:
+            if not event.has_content:
+                refusals(InputError(f"{event.source}: there is no text or features"))
+        items = [event for event in batch if event.has_content]
+        sys.stdout.buffer.write(encoder.encode_lines(engine.predict(items, explain, top_k)))
+        sys.stdout.buffer.flush()
+    refusals.fail_if_any("have no prediction")
+
+
+def _is_data_file(text: str) -> bool:
+    try:
+        return bool(Path(text).suffix) and Path(text).is_file()
+    except OSError:  # Too long to be a name.
+        return False
+
+
+def _question(number: int, text: str) -> Event:
+    from streamxml.codecs.convert import to_text
+
+    # Bytes that the locale could not decode come as surrogates.
+    text = text.encode(errors="replace").decode()
+    return Event(id=number, text=to_text({"TEXT": text}), source=f"argument/{number}")

@@ -1,0 +1,85 @@
+"""streamxml serve"""
+
+import os
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import click
+
+from streamxml.cli.options.daemon import (
+    ProcessSettings,
+    process_options,
+    running,
+    storage_options,
+    stream_options,
+)
+from streamxml.cli.options.kafka import kafka_options
+from streamxml.cli.options.types import DURATION, field_options, http_options
+from streamxml.codecs.settings import FieldMapping
+from streamxml.errors import SettingsError
+from streamxml.service.http.settings import HttpSettings
+from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
+
+
+@click.command()
+@click.option(
+    "--state",
+    metavar="DIR|URL",
+    required=True,
+    help="The learner's --state, or its --publish-snapshots.",
+)
+@storage_options
+@click.option(
+    "--cache-dir",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where to keep downloaded snapshots.  [default: ~/.cache/streamxml]",
+)
+@click.option(
+    "--refresh-interval",
+    type=DURATION,
+    default="5s",
+    show_default=True,
+    help="How often to look for a newer snapshot.",
+)
+@stream_options
+@field_options
+@kafka_options
+@http_options
+@process_options
+def command(
+    state: str,
+    storage: dict[str, Any],
+    cache_dir: Path | None,
+    refresh_interval: float,
+    stream: dict[str, Any],
+    mapping: FieldMapping,
+    kafka: KafkaSettings,
+    http: HttpSettings | None,
+    process: ProcessSettings,
+) -> None:
+    """Predict with a learner's newest snapshot, as one of any number of replicas.
+
+    Replicas share the partitions of --topic. Without it, one answers HTTP requests alone.
+
+    \b
+    Examples:
+      streamxml serve --topic tickets --state s3://models/tickets
+      streamxml serve --state ./state
+    """
+    if not (stream["topics"] or http):
+        raise SettingsError("there is nothing to serve: give --topic or --metrics-addr")
+    if refresh_interval <= 0:
+        raise SettingsError("--refresh-interval must be above 0")
+    topics = TopicSettings(**stream) if stream["topics"] else None
+
+    from streamxml.service.replica import Follower, Replica
+    from streamxml.state.remote import Remote
+    from streamxml.transport.kafka.connection import connect
+    from streamxml.transport.kafka.group import GroupTransport
+
+    cache = cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "streamxml")
+    transport = GroupTransport(partial(connect, kafka), topics) if topics else None
+    with running("replica", process, http) as (status, stop):
+        follower = Follower(Remote(state, storage), cache.expanduser(), mapping, status)
+        Replica(transport, follower, refresh_interval, status).run(stop)

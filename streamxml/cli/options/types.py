@@ -1,0 +1,69 @@
+"""Types of option values, and a way to group options."""
+
+import functools
+import inspect
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import click
+
+Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
+
+
+class _Quantity(click.ParamType):
+    """A number and its unit, such as 512MiB or 10m."""
+
+    def __init__(self, name: str, units: dict[str, float], kind: type, example: str) -> None:
+        self.name, self._units, self._kind, self._example = name, units, kind, example
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        match = re.fullmatch(r"(\d*\.?\d+)\s*([a-z]*)", str(value).strip().lower())
+        if not match or match[2] not in self._units or math.isinf(float(match[1])):
+            self.fail(f"{value!r} is not a {self.name}, such as {self._example}", param, ctx)
+        return self._kind(float(match[1]) * self._units[match[2]])
+
+
+_BYTES = {"": 1.0, "b": 1.0} | {
+    prefix + suffix: float(base**power)
+    for power, prefix in enumerate("kmgt", 1)
+    for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
+}
+SIZE = _Quantity("size", _BYTES, int, "512MiB or 2GiB")
+DURATION = _Quantity(
+    "duration", {"": 1, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400}, float, "30s or 7d"
+)
+"""In seconds."""
+INPUT_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
+
+
+class _Pair(click.ParamType):
+    name = "key=value"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        key, equals, text = value.partition("=")
+        if not key or not equals:
+            self.fail("write it as KEY=VALUE", param, ctx)  # Not quoted: it may be a secret.
+        return key.strip(), text
+
+
+PAIR = _Pair()
+
+
+def option_group(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:
+    """Add `options` to a command, which receives `build(**their values)` as its argument `name`."""
+    members = list(inspect.signature(build).parameters)
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(function)
+        def command(*args: Any, **values: Any) -> Any:
+            built = build(**{member: values.pop(member) for member in members if member in values})
+            return function(*args, **values, **{name: built})
+
+        decorated: Callable[..., Any] = command
+        for option in reversed(options):
+            decorated = option(decorated)
+        return decorated
+
+    return decorate

@@ -1,0 +1,48 @@
+"""Say early that a stream lacks labels, content, or a field that the user named."""
+
+import logging
+
+from streamxml.codecs import fields
+from streamxml.codecs.payload import parse_object
+from streamxml.codecs.settings import FieldMapping
+from streamxml.events.event import Event
+
+log = logging.getLogger(__name__)
+
+WARN_AFTER = 100
+
+
+class Watch:
+    def __init__(self, mapping: FieldMapping, expect_labels: bool) -> None:
+        self.active = True
+        self._events = 0
+        self._last = b""
+        self._lacks_content, self._lacks_labels = True, expect_labels
+        self._lacks_fields = [path for path in mapping.paths if path != mapping.labels]
+
+    def see(self, event: Event, value: bytes) -> None:
+        self._events, self._last = self._events + 1, value
+        self._lacks_content &= not event.has_content
+        self._lacks_labels &= event.labels is None
+        if self._lacks_fields:
+            record = parse_object(value)
+            self._lacks_fields = [p for p in self._lacks_fields if fields.lookup(record, p) is None]
+        if self._events == WARN_AFTER:
+            self.finish()
+
+    def finish(self) -> None:
+        """Warn of what has been lacking so far, and look no further."""
+        if not (self.active and self._events):
+            return
+        self.active = False
+        if self._lacks_content:
+            self._warn("text or features (see --text-field)")
+        elif self._lacks_labels:
+            self._warn("labels (see --labels-field)")
+        if self._lacks_fields:
+            self._warn(f"a value in {fields.listed(self._lacks_fields)}")
+
+    def _warn(self, lack: str) -> None:
+        names = fields.listed(fields.leaf_paths(parse_object(self._last)))
+        message = "none of the first %d events has %s. The last one's fields are %s"
+        log.warning(message, self._events, lack, names)

@@ -1,0 +1,131 @@
+"""A hash table that gives 64-bit keys small dense numbers, and takes numbers back for reuse."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamxml.kernels.arena import Arena, Extent
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.simd import prefetch
+from streamxml.kernels.types import Array, Ids, Keys, Longs, i64, u64
+
+MISSING = -1
+
+# A slot holds a number plus one, under the key's low 36 bits. The key's high bits choose the
+# slot, so a probe tells keys apart without touching a second cache line.
+_NUMBER_BITS = u64(28)
+_NUMBER_MASK = u64((1 << 28) - 1)
+_SLOTS_PER_KEY = 3
+_SIZE, _FREE = range(2)
+
+
+class Table(NamedTuple):
+    slots: Keys
+    keys: Keys
+    """By number; 0 for a number that is free."""
+    free: Ids
+    used: Longs
+    sizes: Longs
+
+
+def make_table(arena: Arena, name: str, extent: Extent) -> Table:
+    return Table(
+        arena.array(f"{name}.slots", np.uint64, _SLOTS_PER_KEY, per=extent).reshape(-1),
+        arena.array(f"{name}.keys", np.uint64, per=extent),
+        arena.array(f"{name}.free", np.uint32, per=extent),
+        extent.used,
+        arena.array(f"{name}.sizes", np.int64, 2),
+    )
+
+
+@routine
+def population(table: Table) -> int:
+    return table.used[0] - table.sizes[_FREE]
+
+
+@routine
+def room(table: Table) -> int:
+    return len(table.keys) - population(table)
+
+
+@routine
+def _home(table: Table, key: int) -> int:
+    return ((key >> u64(32)) * u64(table.sizes[_SIZE])) >> u64(32)
+
+
+@routine
+def _next(table: Table, slot: int) -> int:
+    return slot + u64(1) if i64(slot) + 1 < table.sizes[_SIZE] else u64(0)
+
+
+@routine
+def prefetch_slot(table: Table, key: int) -> None:
+    """Hint that this key is about to be looked up."""
+    prefetch(table.slots, _home(table, key))
+
+
+@routine
+def find(table: Table, key: int) -> int:
+    """Return the key's number, or `MISSING`."""
+    if table.sizes[_SIZE] == 0:
+        return MISSING
+    slot = _home(table, key)
+    while table.slots[slot]:
+        if table.slots[slot] & ~_NUMBER_MASK == key << _NUMBER_BITS:
+            return i64(table.slots[slot] & _NUMBER_MASK) - 1
+        slot = _next(table, slot)
+    return MISSING
+
+
+@routine
+def add(table: Table, key: int) -> int:
+    """Return a number for a key that is not in the table, or `MISSING` if the table is full."""
+    if table.sizes[_FREE]:
+        table.sizes[_FREE] -= 1
+        number = i64(table.free[table.sizes[_FREE]])
+    elif table.used[0] < len(table.keys):
+        number = table.used[0]
+        table.used[0] += 1
+    else:
+        return MISSING
+    table.keys[number] = key
+    if 3 * table.used[0] > 2 * table.sizes[_SIZE]:
+        _reindex(table)
+    else:
+        _place(table, number)
+    return number
+
+
+@routine
+def _place(table: Table, number: int) -> None:
+    key = table.keys[number]
+    slot = _home(table, key)
+    while table.slots[slot]:
+        slot = _next(table, slot)
+    table.slots[slot] = key << _NUMBER_BITS | u64(number + 1)
+
+
+@routine
+def _reindex(table: Table) -> None:
+    table.sizes[_SIZE] = _SLOTS_PER_KEY * table.used[0]
+    table.sizes[_FREE] = 0
+    for slot in range(table.sizes[_SIZE]):
+        table.slots[slot] = 0
+    for number in range(table.used[0]):
+        if table.keys[number]:
+            _place(table, number)
+        else:
+            table.free[table.sizes[_FREE]] = number
+            table.sizes[_FREE] += 1
+
+
+@kernel
+def reindex(table: Table) -> None:
+    """Make the table agree with `keys`, after those were cleared or replaced."""
+    _reindex(table)
+
+
+@kernel
+def find_all(table: Table, keys: Keys, numbers: Array) -> None:
+    for i in range(len(keys)):
+        numbers[i] = find(table, keys[i])

@@ -1,0 +1,1 @@
+"""The labels that a model knows, their taxonomy and their propensities."""

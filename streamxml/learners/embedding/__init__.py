@@ -1,0 +1,1 @@
+"""Methods that work in a space of few dimensions."""

@@ -1,0 +1,195 @@
+"""Events and labels embedded in one small space, after LEML (Yu et al. 2014).
+
+A label's logit is the dot product of its code with the event's embedding. Both are learned, on
+the true labels and all others scored, and never on the unknown labels of a partial event. Negative
+coordinates of the embedding are cut to 0, which lets it tell combinations of features apart.
+"""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.kernels.hashing import random_unit
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import add_scaled, clear, dot, sigmoid
+from streamxml.kernels.simd import LANES, load, prefetch, store, where_positive
+from streamxml.kernels.types import Flags, Floats, Ids, Keys, Records, f32, record
+from streamxml.learners import base
+from streamxml.learners.minibatch import (
+    PREDICT,
+    REJECTED,
+    TRUE,
+    Minibatch,
+    close_row,
+    open_row,
+    residual,
+)
+from streamxml.learners.shared import embeddings, shortlist
+from streamxml.learners.shared.shortlist import ShortlistSize
+
+_LABEL = record(bias=np.float32, squares=np.float32)
+
+_FIRST_BIAS = f32(-3)
+_BIAS_RATE = f32(0.3)
+_SPREAD = f32(0.3)
+"""A new code's coordinates are random, up to this size, and less once embeddings are long: there
+it would give a new label wild logits for events that have nothing to do with it."""
+_AWAKE = f32(0.01)
+"""Added to each coordinate, so that an embedding of zeros has a gradient."""
+_LEAST_ERROR = f32(0.01)
+
+
+class _State(NamedTuple):
+    embeddings: embeddings.Embeddings
+    codes: Floats
+    labels: Records
+    squared_length: Floats
+    """The running mean for embeddings."""
+    random: Keys
+    hidden: Floats
+    direction: Floats
+    proposals: int
+    rate: float
+    code_rate: float
+
+
+class LowRank(base.Learner):
+    """Signals: the logit, and its gap to the best."""
+
+    class Settings(base.Settings, frozen=True):
+        rank: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 256
+        """Rounded up to a multiple of 32."""
+        rate: base.Rate = 1.0
+        code_rate: base.Rate = 0.3
+        patience: base.Count = 0
+        """A feature is embedded once it has been in more events than this."""
+        proposals: base.Count = 24
+        shortlist: ShortlistSize = 1024
+
+    signals = 2
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals
+        width = embeddings.padded(settings.rank)
+        self._shortlist = shortlist.make_shortlist(
+            space, settings.shortlist if settings.proposals else 0
+        )
+        self._state = _State(
+            embeddings.make_embeddings(space, width, width / 128, settings.patience),
+            space.array("codes", np.float32, width, per=space.labels),
+            space.array("labels", _LABEL, per=space.labels),
+            space.array("squared_length", np.float32, 1),
+            space.random(),
+            space.scratch(np.float32, width),
+            space.scratch(np.float32, width),
+            settings.proposals,
+            f32(settings.rate),
+            f32(settings.code_rate),
+        )
+
+    def step(self, batch: Minibatch, column: int) -> None:
+        # Two kernels, so that a model which only scores with this one need not compile the rest.
+        if self.proposals:
+            _propose_and_score(self._state, self._shortlist, batch, column)
+        else:
+            _score(self._state, self._shortlist.scores, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        shortlist.forget_labels(self._shortlist, gone)
+
+
+@kernel
+def _propose_and_score(
+    state: _State, listed: shortlist.Shortlist, batch: Minibatch, column: int
+) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        _embed(state, batch, i)
+        size = shortlist.gather(listed, batch, i)
+        for j in range(size):
+            listed.scores[j] = _logit(state, listed.labels[j])
+        shortlist.propose_scored(listed, batch, i, size, state.proposals, column)
+        _finish(state, listed.labels[:size], listed.scores, batch, i, column)
+        shortlist.observe(listed, batch, row)
+        close_row(batch, i)
+
+
+@kernel
+def _score(state: _State, logits: Floats, batch: Minibatch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        _embed(state, batch, i)
+        for position in range(row.size):
+            logits[position] = _logit(state, batch.candidates[i, position])
+            batch.signals[i, position, column] = logits[position]
+        _finish(state, batch.candidates[i, : row.size], logits, batch, i, column)
+        close_row(batch, i)
+
+
+@routine
+def _embed(state: _State, batch: Minibatch, i: int) -> None:
+    row = batch.rows[i]
+    for label in batch.candidates[i, : row.size]:
+        prefetch(state.codes, label)
+    features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
+    embeddings.embed(state.embeddings, features, values, state.hidden)
+    for j in range(0, len(state.hidden), LANES):
+        sums = load(state.hidden, j) + _AWAKE
+        store(state.hidden, j, where_positive(sums, sums))
+
+
+@routine
+def _logit(state: _State, label: int) -> float:
+    return dot(state.hidden, state.codes[label]) + state.labels[label].bias + _FIRST_BIAS
+
+
+@routine
+def _finish(
+    state: _State, labels: Ids, logits: Floats, batch: Minibatch, i: int, column: int
+) -> None:
+    """Write the gaps to the best logit, and learn the scored labels and the marked ones."""
+    row, best = batch.rows[i], f32(-np.inf)
+    for position in range(row.size):
+        best = max(best, batch.signals[i, position, column])
+    for position in range(row.size):
+        batch.signals[i, position, column + 1] = batch.signals[i, position, column] - best
+    if row.mode == PREDICT:
+        return
+    state.squared_length[0] += f32(0.01) * (
+        dot(state.hidden, state.hidden) - state.squared_length[0]
+    )
+    clear(state.direction)
+    for j in range(len(labels)):
+        if not batch.notes[labels[j]].kinds & (TRUE | REJECTED):
+            _learn_code(state, labels[j], residual(batch, row, labels[j], sigmoid(logits[j])))
+    for annotation in batch.annotations[row.first : row.last]:
+        if annotation.kind & (TRUE | REJECTED):
+            probability = sigmoid(_logit(state, annotation.label))
+            _learn_code(
+                state, annotation.label, residual(batch, row, annotation.label, probability)
+            )
+    for j in range(0, len(state.hidden), LANES):
+        store(state.direction, j, where_positive(load(state.hidden, j), load(state.direction, j)))
+    features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
+    energy = dot(state.direction, state.direction)
+    embeddings.move(
+        state.embeddings, features, values, state.direction, state.rate, energy, row.clock
+    )
+
+
+@routine
+def _learn_code(state: _State, label: int, error: float) -> None:
+    """Take an AdaGrad step on a label's code, and add its pull to the embedding's direction."""
+    if abs(error) < _LEAST_ERROR:
+        return
+    code, sums = state.codes[label], state.labels[label]
+    if sums.squares == 0:
+        spread = min(_SPREAD, f32(1) / np.sqrt(state.squared_length[0] + f32(1)))
+        for j in range(len(code)):
+            code[j] = spread * (f32(2) * random_unit(state.random) - f32(1))
+    add_scaled(state.direction, error, code)
+    sums.squares += error * error
+    step = error / np.sqrt(sums.squares + f32(1))
+    add_scaled(code, state.code_rate * step, state.hidden)
+    sums.bias += _BIAS_RATE * step

@@ -1,0 +1,156 @@
+"""Nearest neighbours in a learned embedding, after SLEEC (Bhatia et al. 2015).
+
+Each cluster keeps its latest examples. Those in the clusters nearest to an event are compared with
+it, and the closest vote for their labels.
+"""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import add_scaled, clear, dot, exp
+from streamxml.kernels.selection import item_of, pack, score_of, select
+from streamxml.kernels.simd import LANES, prefetch
+from streamxml.kernels.types import Flags, Floats, Longs, Records, f32, i64, record
+from streamxml.learners import base
+from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch, close_row, open_row
+from streamxml.learners.shared import clusters, examples
+from streamxml.learners.shared.clusters import Limit, Width
+
+_MEMBERS = 128
+_ROSTER = record(size=np.int32, turn=np.int32, members=(np.uint32, _MEMBERS))
+"""A cluster's members, and whose turn it is to give way."""
+_MEMBER = record(ticket=np.int64, cluster=np.int64)
+_AHEAD = 2
+
+
+class _State(NamedTuple):
+    clusters: clusters.Clusters
+    examples: examples.Examples
+    ballot: examples.Ballot
+    rosters: Records
+    places: Floats
+    """By member: its embedding, of unit length."""
+    members: Records
+    used: Longs
+    turn: Longs
+    evicted: Longs
+    found: Longs
+    voters: Records
+    probes: int
+
+
+class Neighbors(base.Learner):
+    """Signals: those of `examples.elect`."""
+
+    class Settings(base.Settings, frozen=True):
+        voters: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 64
+        """Neighbours that vote."""
+        width: Width = 192
+        clusters: Limit = 512
+        probes: Annotated[int, msgspec.Meta(ge=1, le=256)] = 12
+        """Clusters searched."""
+        rate: base.Rate = 0.3
+        proposals: base.Count = 10
+
+    signals = examples.SIGNALS
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals
+        pool, members = space.extent("clusters", share=0.2), space.extent("members", share=1)
+        self._state = _State(
+            clusters.make_clusters(space, pool, settings.clusters, settings.width, settings.rate),
+            examples.make_examples(space, 2 * _MEMBERS * settings.clusters, share=1),
+            examples.make_ballot(space, settings.proposals),
+            space.array("rosters", _ROSTER, per=pool),
+            space.array("places", np.float32, settings.width, per=members),
+            space.array("members", _MEMBER, per=members),
+            members.used,
+            space.array("turn", np.int64, 1),
+            space.evicted,
+            space.scratch(np.int64, settings.probes * _MEMBERS),
+            space.scratch(examples.VOTER, settings.voters),
+            settings.probes,
+        )
+
+    def step(self, batch: Minibatch, column: int) -> None:
+        _step(self._state, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        examples.forget(self._state.examples, gone, True)
+
+
+@kernel
+def _step(state: _State, batch: Minibatch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        probes = clusters.locate(state.clusters, batch, row, state.probes)
+        voters = state.voters[: _list_voters(state, probes)]
+        examples.elect(state.ballot, state.examples, voters, batch, i, column)
+        if row.mode != PREDICT and row.truths > row.first:
+            clusters.learn(state.clusters, batch, row)
+            if row.mode == LEARN:
+                ticket = examples.remember(state.examples, batch, row, row.start)
+                _enrol(state, clusters.join(state.clusters), ticket)
+        close_row(batch, i)
+
+
+@routine
+def _list_voters(state: _State, probes: int) -> int:
+    point, size = state.clusters.point, 0
+    for entry in state.clusters.nearest[:probes]:
+        roster = state.rosters[item_of(entry)]
+        for j in range(roster.size):
+            state.found[size] = roster.members[j]
+            size += examples.is_kept(state.examples, state.members[roster.members[j]].ticket)
+    scale, best = f32(1) / clusters.length(point), f32(-1)
+    for j in range(size):
+        ahead = state.places[state.found[min(j + _AHEAD, size - 1)]]
+        for start in range(0, len(ahead), LANES // 2):
+            prefetch(ahead, start)
+        closeness = scale * dot(point, state.places[state.found[j]])
+        state.found[j] = pack(closeness, state.found[j])
+        best = max(best, closeness)
+    count = select(state.found, size, len(state.voters))
+    for j in range(count):
+        voter = state.voters[j]
+        voter.ticket, voter.closeness = (
+            state.members[item_of(state.found[j])].ticket,
+            score_of(state.found[j]),
+        )
+        voter.weight = exp(clusters.SHARPNESS * (voter.closeness - best))
+    return count
+
+
+@routine
+def _enrol(state: _State, cluster: int, ticket: int) -> None:
+    """Add the joined row to its cluster. In a full one, members give way in turn."""
+    roster = state.rosters[cluster]
+    if roster.size == _MEMBERS:
+        member = i64(roster.members[roster.turn])
+        roster.turn = (roster.turn + 1) % _MEMBERS
+    else:
+        member = _recruit(state)
+        roster.members[roster.size] = member
+        roster.size += 1
+    state.members[member].ticket, state.members[member].cluster = ticket, cluster
+    clear(state.places[member])
+    add_scaled(state.places[member], f32(1), state.clusters.point)
+
+
+@routine
+def _recruit(state: _State) -> int:
+    """Return the number for a new member. When all are in use, they are taken over in turn."""
+    if state.used[0] < len(state.members):
+        state.used[0] += 1
+        return state.used[0] - 1
+    member = state.turn[0] = (state.turn[0] + 1) % state.used[0]
+    roster = state.rosters[state.members[member].cluster]
+    roster.size -= 1
+    for j in range(roster.size):
+        if roster.members[j] == member:
+            roster.members[j] = roster.members[roster.size]
+    state.evicted[0] += 1
+    return member

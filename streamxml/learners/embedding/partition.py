@@ -1,0 +1,105 @@
+"""Label partitioning (Weston et al. 2013): cluster events, and score only the clusters' labels.
+
+Each cluster keeps a summary of its labels. An event's candidates are the labels with the largest
+share of its nearest clusters, and one scorer per label ranks those.
+"""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import exp
+from streamxml.kernels.selection import item_of, score_of
+from streamxml.kernels.types import Flags, Longs, f32, i64
+from streamxml.learners import base
+from streamxml.learners.minibatch import (
+    LEARN,
+    PREDICT,
+    Minibatch,
+    close_row,
+    open_row,
+    truths,
+)
+from streamxml.learners.shared import clusters, scorers, summaries, weights
+from streamxml.learners.shared.clusters import Limit, Width
+
+_PLACES = 256
+"""Labels attached to a cluster."""
+
+
+class _State(NamedTuple):
+    clusters: clusters.Clusters
+    summaries: summaries.Summaries
+    scorers: scorers.Scorers
+    mixture: summaries.Mixture
+    probes: int
+    proposals: int
+
+
+class Partition(base.Learner):
+    """Signals: the logit, and the log odds of the label in the nearest clusters."""
+
+    class Settings(base.Settings, frozen=True):
+        width: Width = 128
+        clusters: Limit = 512
+        probes: Annotated[int, msgspec.Meta(ge=1, le=256)] = 8
+        """Clusters whose labels compete."""
+        proposals: base.Count = 32
+        rate: base.Rate = 0.7
+        """Of the scorers."""
+        embedding_rate: base.Rate = 0.3
+
+    signals = 2
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals
+        pool = space.extent("clusters", share=0.5)
+        self._state = _State(
+            clusters.make_clusters(
+                space, pool, settings.clusters, settings.width, settings.embedding_rate
+            ),
+            summaries.make_summaries(space, _PLACES, pool),
+            scorers.make_scorers(space, settings.rate, share=2),
+            summaries.make_mixture(space),
+            settings.probes,
+            settings.proposals,
+        )
+
+    def step(self, batch: Minibatch, column: int) -> None:
+        _step(self._state, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        summaries.forget_labels(self._state.summaries, gone)
+        weights.forget_owners(self._state.scorers.weights, gone)
+
+    def forget_features(self, gone: Flags) -> None:
+        weights.forget_features(self._state.scorers.weights, gone)
+
+
+@kernel
+def _step(state: _State, batch: Minibatch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        probes = clusters.locate(state.clusters, batch, row, state.probes)
+        size = _mix(state, state.clusters.nearest[:probes])
+        summaries.serve(state.mixture, size, batch, i, state.proposals, column + 1)
+        scorers.rescore(state.scorers, batch, i, column)
+        if row.mode != PREDICT and row.truths > row.first:
+            clusters.learn(state.clusters, batch, row)
+            if row.mode == LEARN:
+                cluster = clusters.join(state.clusters)
+                summaries.observe(state.summaries, cluster, truths(batch, row), 0)
+        close_row(batch, i)
+
+
+@routine
+def _mix(state: _State, nearest: Longs) -> int:
+    """Mix the labels of these clusters, the closer the more. Count the labels."""
+    total, size = f32(0), i64(0)
+    for entry in nearest:
+        total += exp(clusters.SHARPNESS * score_of(entry))
+    for entry in nearest:
+        weight = exp(clusters.SHARPNESS * score_of(entry)) / total
+        size = summaries.pour(state.mixture, state.summaries, item_of(entry), weight, size)
+    return size

@@ -1,0 +1,400 @@
+"""One-vs-rest weights stored by feature, so that an event touches only the labels it could have.
+
+The index is a label filter (Niculescu-Mizil and Abbasnejad 2017) over a sparse primal with active
+negatives (PD-Sparse, Yen et al. 2016). Beside each weight it keeps the feature's mass in the
+label's examples, which gives the centroid classifier of PfastreXML (Jain et al. 2016) for free.
+
+The inner loops gather their decisions in bit masks and act on them afterwards. A store whose
+address waits for the load before it would stall every later load on processors that do not
+speculate past stores, as is common in virtual machines.
+"""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.kernels.hashing import random_below
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import log, sigmoid
+from streamxml.kernels.selection import pack
+from streamxml.kernels.simd import add_four, lowest_bit
+from streamxml.kernels.types import (
+    Flags,
+    Floats,
+    Ids,
+    Keys,
+    Longs,
+    Record,
+    Records,
+    f32,
+    i64,
+    record,
+    u32,
+    u64,
+)
+from streamxml.learners import base
+from streamxml.learners.linear import postings
+from streamxml.learners.linear.postings import LINE
+from streamxml.learners.minibatch import (
+    LEARN,
+    PREDICT,
+    Minibatch,
+    close_row,
+    eligible,
+    is_true,
+    open_row,
+    propose_best,
+    residual,
+    training_labels,
+)
+
+_LABEL = record(
+    # Sums over the open row, 0 between rows.
+    margin=np.float32,
+    overlap=np.float32,
+    votes=np.float32,
+    squared_votes=np.float32,
+    # What has been learned.
+    bias=np.float32,
+    inverse_norm=np.float32,
+    # While the open row is learned: its residual, and the last feature that had an entry for it.
+    error=np.float32,
+    present=np.uint32,
+)
+_LABEL_EXTRA = record(bias_squares=np.float32, squared_norm=np.float32, examples=np.float32)
+
+_FIRST_BIAS = f32(-4)
+_EPSILON = f32(0.05)
+_MAX_SQUARES = f32(100)
+"""AdaGrad's sums stop here, so that a weight can follow drift however old it is."""
+_RELUCTANCE = f32(0.02)
+_LEAST_ERROR = f32(0.03)
+"""A wrong label moves its weights when its probability is above this."""
+_COSINE_WORTH = f32(4)
+"""What a cosine of 1 adds to the margin, in choosing candidates."""
+_LEAST_MASS = f32(1e-6)
+"""Every entry has some mass, so a label's overlap tells whether the open row has touched it."""
+_MAX_FURTHER_PROPOSALS = 64
+_MASK = 64
+_NOT_CHOSEN = -1
+
+
+class _State(NamedTuple):
+    postings: postings.Postings
+    labels: Records
+    extras: Records
+    cardinality: Floats
+    random: Keys
+    touched: Ids
+    packed: Longs
+    taught: Ids
+    proposals: int
+    per_label: float
+    rate: float
+    rare: float
+    admit: float
+    bias_rate: float
+    l1: float
+    faint: float
+    residual: bool
+
+
+class SparseIndex(base.Learner):
+    """Signals: the margin, the centroid's cosine, the votes, and each against the best."""
+
+    class Settings(base.Settings, frozen=True):
+        row_size: Annotated[int, msgspec.Meta(ge=1, le=4096)] = 64
+        """The most labels kept for one feature."""
+        proposals: base.Count = 14
+        per_label: Annotated[float, msgspec.Meta(ge=0, le=64)] = 3.0
+        """Further proposals for each label that events have on average."""
+        rate: base.Rate = 1.0
+        rare: Annotated[int, msgspec.Meta(ge=0)] = 5000
+        """A label with more examples than this takes up a feature at its second event."""
+        admit: base.Share = 0.2
+        """A wrong label gets new entries when its probability is above this."""
+        bias_rate: base.Share = 0.3
+        l1: base.Share = 0.0
+        """The pull of each step towards a weight of 0."""
+        faint: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.3
+        """A full row is skipped when its feature's value is under this share of the usual."""
+
+    signals = 7
+    anchors = True
+    _residual = False
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals + _MAX_FURTHER_PROPOSALS
+        self._features = space.features
+        self._state = _State(
+            postings.make_postings(space, settings.row_size, share=2),
+            space.array("labels", _LABEL, per=space.labels),
+            space.array("extras", _LABEL_EXTRA, per=space.labels),
+            space.array("cardinality", np.float32, 1),
+            space.random(),
+            space.scratch(np.uint32, per=space.labels),
+            space.scratch(np.int64, per=space.labels),
+            space.scratch(np.uint32, per=space.labels),
+            settings.proposals,
+            f32(settings.per_label),
+            f32(settings.rate),
+            f32(settings.rare),
+            f32(settings.admit),
+            f32(settings.bias_rate),
+            f32(settings.l1),
+            f32(settings.faint),
+            self._residual,
+        )
+
+    def step(self, batch: Minibatch, column: int) -> None:
+        _step(self._state, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        postings.forget_labels(self._state.postings, gone, self._features.used[0])
+
+    def prune(self, threshold: float) -> None:
+        postings.prune(self._state.postings, f32(threshold), self._features.used[0])
+
+
+class ResidualIndex(SparseIndex):
+    """An index that learns what the first source leaves over, as in REML (Xu et al. 2016)."""
+
+    _residual = True
+
+
+@kernel
+def _step(state: _State, batch: Minibatch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        ahead = batch.rows[min(i + 1, batch.size - 1)]
+        postings.prefetch_heads(state.postings, batch.features[ahead.start : ahead.stop])
+        touched = state.touched[: _accumulate(state, batch, row)]
+        postings.prefetch_rows(state.postings, batch.features[ahead.start : ahead.stop])
+        if state.residual:
+            _add_first_scores(state, batch, i)
+        _propose(state, batch, i, touched)
+        _write_signals(state, batch, i, column)
+        if row.mode != PREDICT:
+            _learn(state, batch, i)
+        for label in touched:
+            sums = state.labels[label]
+            sums.margin = sums.overlap = sums.votes = sums.squared_votes = f32(0)
+        for label in batch.candidates[i, : row.size if state.residual else 0]:
+            state.labels[label].margin = 0
+        close_row(batch, i)
+
+
+@routine
+def _accumulate(state: _State, batch: Minibatch, row: Record) -> int:
+    """Sum the rows of the event's features by label. Return how many labels that touched."""
+    entries, count = state.postings.entries, u64(0)
+    for j in range(row.start, row.stop):
+        head, x = state.postings.heads[batch.features[j]], batch.values[j]
+        if _is_faint(state, row, head, x):
+            continue
+        share = x / (head.mass + postings.VOTE_PRIOR)
+        scales = x, x, x * share, share * share
+        for first in range(0, head.size, _MASK):
+            start, size = postings.start_of(head) + u64(first), min(_MASK, head.size - first)
+            fresh = u64(0)
+            for line in range(0, size, LINE):
+                fresh |= _add_line(state, start + u64(line), scales) << u64(line)
+            fresh &= ~u64(0) >> u64(_MASK - size)
+            while fresh:
+                state.touched[count] = entries[start + lowest_bit(fresh)].label
+                count += u64(1)
+                fresh &= fresh - u64(1)
+    return count
+
+
+@routine
+def _is_faint(state: _State, row: Record, head: Record, x: float) -> bool:
+    """Return whether a feature says too little about this event to pay for its long row."""
+    return x * f32(state.postings.longest) < state.faint * row.uniform_value * f32(head.size)
+
+
+@routine
+def _add_line(state: _State, at: int, scales: tuple[float, ...]) -> int:
+    """Add four entries to their labels' sums. Return a mask of the labels that had none yet."""
+    entries = state.postings.entries
+    a, b, c, d = entries[at], entries[at + u64(1)], entries[at + u64(2)], entries[at + u64(3)]
+    labels = a.label, b.label, c.label, d.label
+    fresh = _add(state, labels[0], a, scales) | _add(state, labels[1], b, scales) << u64(1)
+    fresh |= _add(state, labels[2], c, scales) << u64(2)
+    return fresh | _add(state, labels[3], d, scales) << u64(3)
+
+
+@routine
+def _add(state: _State, label: int, entry: Record, scales: tuple[float, ...]) -> int:
+    fresh, mass = state.labels[label].overlap <= 0, entry.mass
+    add_four(state.labels, label, (entry.weight, mass, mass, mass * mass), scales)
+    return u64(fresh)
+
+
+@routine
+def _margin(sums: Record) -> float:
+    return sums.margin + sums.bias + _FIRST_BIAS
+
+
+@routine
+def _add_first_scores(state: _State, batch: Minibatch, i: int) -> None:
+    """Start the margins of the labels on the sheet from the first source's logits."""
+    for position in range(batch.rows[i].size):
+        lead = max(batch.signals[i, position, 0] - _FIRST_BIAS, f32(0))
+        state.labels[batch.candidates[i, position]].margin += lead
+
+
+@routine
+def _propose(state: _State, batch: Minibatch, i: int, touched: Ids) -> None:
+    row, size = batch.rows[i], 0
+    for label in touched:
+        if eligible(batch, row, label):
+            sums = state.labels[label]
+            promise = _margin(sums) + _COSINE_WORTH * sums.overlap * sums.inverse_norm
+            state.packed[u64(size)] = pack(promise, label)
+            size += 1
+    further = min(i64(state.per_label * state.cardinality[0]), _MAX_FURTHER_PROPOSALS)
+    propose_best(batch, i, state.packed, size, max(state.proposals + further, batch.depth))
+
+
+@routine
+def _write_signals(state: _State, batch: Minibatch, i: int, column: int) -> None:
+    size = batch.rows[i].size
+    best_margin, best_cosine, best_votes = f32(-30), f32(1e-3), f32(1e-3)
+    for label in batch.candidates[i, :size]:
+        sums = state.labels[label]
+        best_margin = max(best_margin, _margin(sums))
+        best_cosine = max(best_cosine, sums.overlap * sums.inverse_norm)
+        best_votes = max(best_votes, sums.votes)
+    for position in range(size):
+        sums = state.labels[batch.candidates[i, position]]
+        signals = batch.signals[i, position, column:]
+        cosine = sums.overlap * sums.inverse_norm
+        signals[0] = _margin(sums)
+        signals[1] = cosine
+        signals[2] = log(f32(1) + f32(100) * sums.votes)
+        signals[3] = np.sqrt(sums.squared_votes)
+        signals[4] = max(f32(6) + _margin(sums) - best_margin, f32(0))
+        signals[5] = cosine / best_cosine
+        signals[6] = sums.votes / best_votes
+
+
+@routine
+def _learn(state: _State, batch: Minibatch, i: int) -> None:
+    """Take a logistic AdaGrad step on the candidates and the true labels."""
+    row = batch.rows[i]
+    taught = state.taught[: training_labels(batch, i, state.taught)]
+    state.cardinality[0] += f32(0.01) * (f32(row.truths - row.first) - state.cardinality[0])
+    squared_length = f32(0)
+    for x in batch.values[row.start : row.stop]:
+        squared_length += x * x
+
+    # Labels that deserve an entry for every feature go to the front.
+    wanted = 0
+    for j in range(len(taught)):
+        label = taught[j]
+        sums, extra, true = state.labels[label], state.extras[label], is_true(batch, label)
+        error = residual(batch, row, label, sigmoid(_margin(sums)))
+        extra.bias_squares = min(extra.bias_squares + error * error, _MAX_SQUARES)
+        sums.bias += state.bias_rate * error / np.sqrt(extra.bias_squares + f32(1))
+        if true:
+            sums.error = max(error, f32(1e-6))
+        elif error < -_LEAST_ERROR:
+            sums.error = error
+        if true and row.mode == LEARN:
+            extra.examples += f32(1)
+            extra.squared_norm += f32(2) * sums.overlap + squared_length
+            sums.inverse_norm = f32(1) / np.sqrt(extra.squared_norm + f32(1e-6))
+        if true or error < -state.admit:
+            taught[j], taught[wanted] = taught[wanted], label
+            wanted += 1
+
+    # Most features never come again, and a label with many examples can wait and see.
+    rare = 0
+    for j in range(wanted):
+        if state.extras[taught[j]].examples <= state.rare:
+            taught[j], taught[rare] = taught[rare], taught[j]
+            rare += 1
+
+    if postings.crowded(state.postings):
+        postings.tidy(state.postings, row.clock)
+    for j in range(row.start, row.stop):
+        head, x = state.postings.heads[batch.features[j]], batch.values[j]
+        if not _is_faint(state, row, head, x):
+            _learn_feature(
+                state, row, batch.features[j], x, taught[: wanted if head.mass else rare]
+            )
+    for label in taught:
+        state.labels[label].error = 0
+        state.labels[label].present = 0
+
+
+@routine
+def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: Ids) -> None:
+    head, entries = state.postings.heads[feature], state.postings.entries
+    mass, stamp = x if row.mode == LEARN else f32(0), u32(feature + 1)
+    head.mass += mass
+    head.seen = u32(row.clock)
+
+    for first in range(0, head.size, _MASK):
+        start, size = postings.start_of(head) + u64(first), min(_MASK, head.size - first)
+        taught = u64(0)
+        for line in range(0, size, LINE):
+            bits = u64(0)
+            for j in range(LINE):
+                error = state.labels[entries[start + u64(line + j)].label].error
+                bits |= u64(abs(error) > 0) << u64(j)
+            taught |= bits << u64(line)
+        taught &= ~u64(0) >> u64(_MASK - size)
+        while taught:
+            entry = entries[start + lowest_bit(taught)]
+            sums = state.labels[entry.label]
+            _update(state, entry, sums.error * x, mass)
+            sums.present = stamp
+            taught &= taught - u64(1)
+
+    # A feature that has long gone without a label is slow to take it up.
+    squares = _RELUCTANCE * head.mass
+    step = state.rate / np.sqrt(f32(0.25) * x * x + _EPSILON + squares)
+    place, weakest = _NOT_CHOSEN, f32(0)
+    for label in wanted:
+        sums = state.labels[label]
+        if sums.present == stamp:
+            continue
+        if place == _NOT_CHOSEN:
+            place, weakest = _make_room(state, feature)
+        gradient = sums.error * x
+        if f32(2) * step * abs(gradient) + mass > weakest:
+            entry, place = entries[postings.start_of(head) + u64(place)], _NOT_CHOSEN
+            entry.label, entry.weight = label, f32(0)
+            entry.mass, entry.squares = _LEAST_MASS, squares
+            _update(state, entry, gradient, mass)
+
+
+@routine
+def _update(state: _State, entry: Record, gradient: float, mass: float) -> None:
+    entry.squares = min(entry.squares + gradient * gradient, _MAX_SQUARES)
+    step = state.rate / np.sqrt(entry.squares + _EPSILON)
+    weight = entry.weight + step * gradient
+    entry.weight = weight - min(max(weight, -step * state.l1), step * state.l1)
+    entry.mass += mass * f32(gradient > 0)
+
+
+@routine
+def _make_room(state: _State, feature: int) -> tuple[int, float]:
+    """Return a place for an entry, and the strength that it takes to get it.
+
+    That is a new place while the row can grow, and then that of the weakest of a few entries.
+    """
+    head, entries = state.postings.heads[feature], state.postings.entries
+    if postings.append(state.postings, feature):
+        return i64(head.size) - 1, f32(-1)
+    place, weakest = 0, f32(np.inf)
+    first = random_below(state.random, head.lines) * LINE
+    for j in range(first, min(first + LINE, head.size)):
+        entry = entries[postings.start_of(head) + u64(j)]
+        strength = abs(entry.weight) + entry.mass
+        place = j if strength < weakest else place
+        weakest = min(weakest, strength)
+    return place, weakest

@@ -1,0 +1,200 @@
+"""A few events as learners see them: vectors, known labels, and a sheet of candidates.
+
+A model passes a batch through its learners in turn. Each one scores the candidates already on the
+sheet, may add its own, and learns, an event at a time:
+
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        ...  # propose(batch, i, label), and write batch.signals[i, position, column]
+        if row.mode != PREDICT:
+            ...  # learn from row's labels
+        close_row(batch, i)
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamxml.kernels.jit import routine, view
+from streamxml.kernels.selection import item_of, pack, select
+from streamxml.kernels.simd import prefetch
+from streamxml.kernels.types import Bytes, Floats, Ids, Longs, Record, Records, f32, record, u64
+
+PREDICT, LEARN, REHEARSE = range(3)
+"""What a row is for. A rehearsed event was learned before: it moves weights, and no count."""
+
+TRUE, REJECTED, KNOWN, ALLOWED, DENIED = (1 << bit for bit in range(5))
+"""What an event says about a label."""
+
+NOWHERE = -1
+NAME_WORDS = 8
+_UNSCORED = f32(-6)
+"""The anchor's logit for a label that is proposed after its turn."""
+
+ROW = record(
+    # features[start:stop] is the vector, and its part before `plain` is single words and features.
+    start=np.uint64,
+    plain=np.uint64,
+    stop=np.uint64,
+    # stems[first_stem:last_stem] are the text's words.
+    first_stem=np.uint64,
+    last_stem=np.uint64,
+    # annotations[first:last] are the labels that the event names. The true ones end at `truths`.
+    first=np.uint64,
+    truths=np.uint64,
+    last=np.uint64,
+    clock=np.int64,  # events learned before this one
+    uniform_value=np.float32,  # what each plain value would be if all were equal
+    size=np.int32,  # candidates on the sheet
+    mode=np.uint8,
+    partial=np.bool_,
+    restricted=np.bool_,  # only labels marked ALLOWED may be predicted
+    filtered=np.bool_,  # some label may not be predicted
+    blank=np.bool_,  # the event has no word and no feature
+    trains_blender=np.bool_,  # the row is like the events to come, so the head may learn from it
+)
+ANNOTATION = record(label=np.uint32, weight=np.float32, kind=np.uint8)
+NOTE = record(weight=np.float32, place=np.int16, kinds=np.uint8)
+
+
+class Minibatch(NamedTuple):
+    size: int
+    rows: Records
+    features: Ids
+    values: Floats
+    """Positive. The plain part of a vector has at most unit length."""
+    stems: Ids
+    annotations: Records
+    candidates: Ids
+    """[row, position]"""
+    signals: Floats
+    """[row, position, column]. Apart from the anchor, a column is 0 where nothing was written."""
+    notes: Records
+    """By label, for the open row only: its annotations, and its position plus one."""
+    retired: Bytes
+    """By label."""
+    depth: int
+    """How many labels the caller wants. A learner proposes at least this many if it can."""
+    anchor: int
+    """The column with the best logit before the head corrects it."""
+    softness: float
+
+
+@routine
+def open_row(batch: Minibatch, i: int) -> Record:
+    row = batch.rows[i]
+    prefetch(batch.candidates, i + 1)
+    prefetch(batch.signals, i + 1)
+    for annotation in batch.annotations[row.first : row.last]:
+        note = batch.notes[annotation.label]
+        note.kinds |= annotation.kind
+        note.weight = max(note.weight, annotation.weight)
+    for position in range(row.size):
+        batch.notes[batch.candidates[i, position]].place = position + 1
+    return row
+
+
+@routine
+def close_row(batch: Minibatch, i: int) -> None:
+    row = batch.rows[i]
+    for annotation in batch.annotations[row.first : row.last]:
+        note = batch.notes[annotation.label]
+        note.kinds = 0
+        note.weight = 0
+    for position in range(row.size):
+        batch.notes[batch.candidates[i, position]].place = 0
+
+
+@view
+def truths(batch: Minibatch, row: Record) -> Records:
+    """Return the annotations of the row's true labels, each label once."""
+    return batch.annotations[row.first : row.truths]
+
+
+@routine
+def is_true(batch: Minibatch, label: int) -> bool:
+    return batch.notes[label].kinds & TRUE != 0
+
+
+@routine
+def position_of(batch: Minibatch, label: int) -> int:
+    """Return where a label is on the open row's sheet, or `NOWHERE`."""
+    return batch.notes[label].place - 1
+
+
+@routine
+def eligible(batch: Minibatch, row: Record, label: int) -> bool:
+    """Return whether the label may be predicted for the open row."""
+    if not row.filtered:
+        return True
+    kinds = batch.notes[label].kinds
+    barred = batch.retired[label] or kinds & (KNOWN | DENIED)
+    return not barred and (kinds & ALLOWED != 0 or not row.restricted)
+
+
+@routine
+def propose(batch: Minibatch, i: int, label: int) -> int:
+    """Put a label on the open row's sheet. Return its position, or `NOWHERE` if it is barred."""
+    row, note = batch.rows[i], batch.notes[label]
+    if note.place == 0 and row.size < batch.candidates.shape[1] and eligible(batch, row, label):
+        batch.candidates[i, u64(row.size)] = label
+        for column in range(batch.signals.shape[2]):
+            batch.signals[i, u64(row.size), column] = 0
+        batch.signals[i, u64(row.size), batch.anchor] = _UNSCORED
+        row.size += 1
+        note.place = row.size
+    return note.place - 1
+
+
+@routine
+def consider(
+    batch: Minibatch, row: Record, packed: Longs, size: int, label: int, score: float
+) -> int:
+    """Append an eligible label to a list for `propose_best`. Return the list's new size."""
+    packed[u64(size)] = pack(score, label)
+    return size + eligible(batch, row, label)
+
+
+@routine
+def propose_best(batch: Minibatch, i: int, packed: Longs, size: int, wanted: int) -> int:
+    """Propose the best of a list of distinct labels, and move them to its front. Count them."""
+    count = select(packed, size, wanted)
+    for entry in packed[:count]:
+        propose(batch, i, item_of(entry))
+    return count
+
+
+@routine
+def importance(batch: Minibatch, row: Record, label: int, probability: float) -> float:
+    """Return how much an error on this label counts: 0 where the truth is unknown."""
+    note = batch.notes[label]
+    if note.kinds & TRUE:
+        return note.weight
+    if note.kinds & REJECTED:
+        return f32(1)
+    if row.partial or note.kinds & KNOWN:
+        return f32(0)
+    # The likelier an unlisted label is, the likelier that it is missing and not wrong.
+    return f32(1) - batch.softness * probability
+
+
+@routine
+def residual(batch: Minibatch, row: Record, label: int, probability: float) -> float:
+    """Return the weighted truth minus the probability: log loss falls along it, per logit."""
+    error = f32(is_true(batch, label)) - probability
+    return error * importance(batch, row, label, probability)
+
+
+@routine
+def training_labels(batch: Minibatch, i: int, labels: Ids) -> int:
+    """List the open row's candidates, then its other true and rejected labels. Count them."""
+    row = batch.rows[i]
+    size = 0
+    for label in batch.candidates[i, : row.size]:
+        labels[size] = label
+        size += 1
+    for annotation in batch.annotations[row.first : row.last]:
+        if annotation.kind & (TRUE | REJECTED) and position_of(batch, annotation.label) == NOWHERE:
+            labels[size] = annotation.label
+            size += 1
+    return size

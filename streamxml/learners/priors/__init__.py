@@ -1,0 +1,1 @@
+"""Evidence from the labels themselves: their counts, companions and names."""

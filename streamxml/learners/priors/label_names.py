@@ -1,0 +1,205 @@
+"""Labels whose own names appear in the text. It needs one example, or a description."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamxml.kernels import table
+from streamxml.kernels.hashing import mix
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import log
+from streamxml.kernels.types import Flags, Ids, Longs, Record, Records, f32, record, u64
+from streamxml.learners import base
+from streamxml.learners.minibatch import (
+    LEARN,
+    NAME_WORDS,
+    Minibatch,
+    close_row,
+    consider,
+    is_true,
+    open_row,
+    propose_best,
+    truths,
+)
+
+_MAX_SHARED = 7
+"""A word leads to the first few labels that have it. Later ones are found by their other words."""
+_COMMON = 20
+"""A word leads nowhere once it is in about this many times more texts than names."""
+_LEAST_SHARE = f32(0.3)
+
+_WORD = record(
+    labels=(np.uint32, _MAX_SHARED),
+    sharers=np.uint32,
+    texts=np.float32,  # learned texts that had the word
+    position=np.uint32,  # where it first is in the open row, plus one
+)
+_NAME = record(
+    words=(np.uint32, NAME_WORDS),
+    size=np.uint8,
+    listed=np.bool_,
+    visited=np.bool_,
+    matches=np.float32,  # how much it has matched as a candidate
+    hits=np.float32,  # and how much of that when it was true
+)
+
+
+class _State(NamedTuple):
+    table: table.Table
+    words: Records
+    names: Records
+    label_words: Ids
+    found: Ids
+    packed: Longs
+    visited: Ids
+    proposals: int
+
+
+class LabelNames(base.Learner):
+    """Signals: the share of the name that is in the text, how rare and early that part is, and
+    how often such a match has been right for this label."""
+
+    class Settings(base.Settings, frozen=True):
+        proposals: base.Count = 6
+
+    signals = 4
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals
+        self._words = space.extent("words", share=0.25)
+        self._state = _State(
+            table.make_table(space.arena, f"{space.name}.words", self._words),
+            space.array("words", _WORD, per=self._words),
+            space.array("names", _NAME, per=space.labels),
+            space.label_words,
+            space.scratch(np.uint32, per=self._words),
+            space.scratch(np.int64, per=space.labels),
+            space.scratch(np.uint32, per=space.labels),
+            settings.proposals,
+        )
+
+    def step(self, batch: Minibatch, column: int) -> None:
+        _step(self._state, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        _forget(self._state, gone)
+        self._words.clear(self._state.words["sharers"][: self._words.used[0]] == 0)
+        table.reindex(self._state.table)
+
+
+@kernel
+def _step(state: _State, batch: Minibatch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        found = state.found[: _find_words(state, batch.stems[row.first_stem : row.last_stem])]
+        rarest = log(f32(row.clock + 2))
+        _propose(state, batch, i, found, rarest)
+        for position in range(row.size if len(found) else 0):
+            label = batch.candidates[i, position]
+            name = state.names[label]
+            share, rarity, first = _match(state, name, rarest)
+            if share:
+                signals = batch.signals[i, position, column:]
+                signals[0] = share
+                signals[1] = log(f32(1) + rarity)
+                signals[2] = f32(4) / (f32(3) + f32(first))
+                signals[3] = share * _precision(name)
+                if row.mode == LEARN and not row.partial:
+                    name.matches += share * share
+                    name.hits += share * share * f32(is_true(batch, label))
+        for number in found:
+            state.words[number].position = 0
+            state.words[number].texts += f32(row.mode == LEARN)
+        if row.mode == LEARN:
+            for annotation in truths(batch, row):
+                if not state.names[annotation.label].listed:
+                    _list(state, annotation.label)
+        close_row(batch, i)
+
+
+@routine
+def _find_words(state: _State, stems: Ids) -> int:
+    for stem in stems:
+        table.prefetch_slot(state.table, mix(stem))
+    count = 0
+    for position in range(len(stems)):
+        number = table.find(state.table, mix(stems[position]))
+        if number != table.MISSING and state.words[u64(number)].position == 0:
+            state.words[u64(number)].position = position + 1
+            state.found[count] = number
+            count += 1
+    return count
+
+
+@routine
+def _match(state: _State, name: Record, rarest: float) -> tuple[float, float, int]:
+    """Return the share of a name's rarity that is in the text, that rarity, and its position."""
+    whole, present, first = f32(1e-6), f32(0), 1 << 30
+    for j in range(name.size):
+        word = state.words[name.words[j]]
+        rarity = rarest - log(word.texts + f32(word.sharers)) + f32(0.5)
+        rarity = max(rarity, f32(0.1))
+        whole += rarity
+        if word.position:
+            present += rarity
+            first = min(first, word.position)
+    return present / whole, present, first
+
+
+@routine
+def _precision(name: Record) -> float:
+    return (name.hits + f32(0.2)) / (name.matches + f32(1))
+
+
+@routine
+def _propose(state: _State, batch: Minibatch, i: int, found: Ids, rarest: float) -> None:
+    size = visited = 0
+    for number in found:
+        word = state.words[number]
+        common = word.texts > _COMMON * (word.sharers + 8) or word.sharers > 2 * _MAX_SHARED
+        for j in range(0 if common else min(word.sharers, _MAX_SHARED)):
+            label = word.labels[j]
+            name = state.names[label]
+            if not name.visited:
+                name.visited = True
+                state.visited[visited] = label
+                visited += 1
+                share, rarity, _ = _match(state, name, rarest)
+                if share > _LEAST_SHARE:
+                    score = share * rarity * _precision(name)
+                    size = consider(batch, batch.rows[i], state.packed, size, label, score)
+    propose_best(batch, i, state.packed, size, state.proposals)
+    for label in state.visited[:visited]:
+        state.names[label].visited = False
+
+
+@routine
+def _list(state: _State, label: int) -> None:
+    name = state.names[label]
+    name.listed = True
+    for stem in state.label_words[label]:
+        if stem:
+            number = table.find(state.table, mix(stem))
+            if number == table.MISSING:
+                number = table.add(state.table, mix(stem))
+            if number != table.MISSING:
+                name.words[name.size] = number
+                name.size += 1
+                _link(state.words[number], label)
+
+
+@routine
+def _link(word: Record, label: int) -> None:
+    if word.sharers < _MAX_SHARED:
+        word.labels[word.sharers] = label
+    word.sharers += 1
+
+
+@kernel
+def _forget(state: _State, gone: Flags) -> None:
+    for word in state.words[: state.table.used[0]]:
+        word.sharers = 0
+    for label in range(len(gone)):
+        name = state.names[label]
+        for j in range(0 if gone[label] else name.size):
+            _link(state.words[name.words[j]], label)

@@ -1,0 +1,107 @@
+"""The most frequent labels of late, whatever the event says: the baseline to beat."""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import exp, log
+from streamxml.kernels.types import Flags, Ids, Longs, Records, f32, record
+from streamxml.learners import base
+from streamxml.learners.minibatch import LEARN, Minibatch, close_row, open_row, propose, truths
+
+_LEADERS = 256
+_TALLY = record(count=np.float32, recent=np.float32, seen=np.int64, rank=np.int32)
+
+
+class _State(NamedTuple):
+    tallies: Records
+    """By label. `recent` is a decayed count as of `seen`; `rank` is 0 outside the leaders."""
+    leaders: Ids
+    """Labels by falling decayed count."""
+    size: Longs
+    decay: float
+    proposals: int
+
+
+class Popularity(base.Learner):
+    """Signals: the log of the label's recent share of events, and of its lifetime count."""
+
+    class Settings(base.Settings, frozen=True):
+        horizon: Annotated[int, msgspec.Meta(ge=1)] = 5000
+        """Events after which an example counts 1/e as much."""
+        proposals: base.Count = 4
+
+    signals = 2
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals
+        self._state = _State(
+            space.array("tallies", _TALLY, per=space.labels),
+            space.array("leaders", np.uint32, _LEADERS),
+            space.array("size", np.int64, 1),
+            f32(1 / settings.horizon),
+            settings.proposals,
+        )
+
+    def step(self, batch: Minibatch, column: int) -> None:
+        _step(self._state, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        state = self._state
+        leaders = state.leaders[: state.size[0]]
+        kept = leaders[~gone[leaders]]
+        state.size[0] = len(kept)
+        state.leaders[: len(kept)] = kept
+        state.tallies["rank"][kept] = np.arange(1, len(kept) + 1)
+
+
+@kernel
+def _step(state: _State, batch: Minibatch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        # Its own best labels, then as many more as the sheet lacks for a full answer.
+        for rank in range(state.size[0]):
+            if rank >= state.proposals and row.size >= batch.depth:
+                break
+            propose(batch, i, state.leaders[rank])
+        events = log((f32(1) - exp(-f32(row.clock) * state.decay)) / state.decay + f32(1))
+        for position in range(row.size):
+            label = batch.candidates[i, position]
+            signals = batch.signals[i, position]
+            signals[column] = log(_recent(state, label, row.clock) + f32(0.1)) - events
+            signals[column + 1] = log(state.tallies[label].count + f32(1))
+        if row.mode == LEARN:
+            for annotation in truths(batch, row):
+                _count(state, annotation.label, row.clock)
+        close_row(batch, i)
+
+
+@routine
+def _recent(state: _State, label: int, clock: int) -> float:
+    tally = state.tallies[label]
+    return tally.recent * exp(f32(tally.seen - clock) * state.decay)
+
+
+@routine
+def _count(state: _State, label: int, clock: int) -> None:
+    """Count an example, and move its label up the leaders. Decay keeps the others' order."""
+    tally = state.tallies[label]
+    tally.recent = _recent(state, label, clock) + f32(1)
+    tally.count += f32(1)
+    tally.seen = clock
+    if tally.rank == 0:
+        if state.size[0] < _LEADERS:
+            state.size[0] += 1
+        elif _recent(state, state.leaders[-1], clock) < tally.recent:
+            state.tallies[state.leaders[-1]].rank = 0
+        else:
+            return
+        tally.rank = state.size[0]
+    while tally.rank > 1 and _recent(state, state.leaders[tally.rank - 2], clock) < tally.recent:
+        passed = state.leaders[tally.rank - 2]
+        state.leaders[tally.rank - 1] = passed
+        state.tallies[passed].rank = tally.rank
+        tally.rank -= 1
+    state.leaders[tally.rank - 1] = label

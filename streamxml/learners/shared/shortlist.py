@@ -1,0 +1,204 @@
+"""The labels worth scoring for an event, for learners that cannot afford to score them all.
+
+While labels are few, that is all of them. Beyond that it is the frequent ones and those most often
+seen with the event's features, so the cost does not depend on how many labels there are:
+
+    labels = shortlist.labels[: gather(shortlist, batch, i)]
+    ...  # set shortlist.scores[j] for each labels[j]
+    propose_scored(shortlist, batch, i, len(labels), proposals, column)
+    ...
+    observe(shortlist, batch, row)
+"""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.kernels.hashing import random_below
+from streamxml.kernels.jit import routine
+from streamxml.kernels.maths import exp
+from streamxml.kernels.selection import item_of, pack, select
+from streamxml.kernels.simd import prefetch
+from streamxml.kernels.types import Flags, Floats, Ids, Keys, Longs, Record, Records, f32, record
+from streamxml.learners.base import Space
+from streamxml.learners.minibatch import (
+    LEARN,
+    NOWHERE,
+    Minibatch,
+    eligible,
+    position_of,
+    propose,
+    truths,
+)
+
+ShortlistSize = Annotated[int, msgspec.Meta(ge=16, le=1 << 16)]
+
+_TALLY = record(recent=np.float32, rank=np.int32, seen=np.int64)
+"""A label's decayed count as of `seen`, and its place among the frequent ones plus one."""
+_COMPANION = record(label=np.uint32, count=np.float32)
+_COMPANIONS = 8
+"""Labels that a feature remembers. They fill one cache line."""
+_DECAY = f32(1 / 20_000)
+_PART = 4
+"""Once labels are many, the frequent ones and the companions each get one part in this many."""
+_LISTED, _KNOWN = range(2)
+
+
+class Shortlist(NamedTuple):
+    labels: Ids
+    scores: Floats
+    tallies: Records
+    frequent: Ids
+    """Labels, roughly by falling decayed count."""
+    sizes: Longs
+    companions: Records
+    """[feature, _COMPANIONS]: a Space-Saving summary of the feature's labels."""
+    features: Longs
+    random: Keys
+    votes: Floats
+    """By label, and 0 between rows."""
+    packed: Longs
+
+
+def make_shortlist(space: Space, size: int) -> Shortlist:
+    """Return a list that adds at most `size` labels to a sheet's. With 0 it costs nothing."""
+    return Shortlist(
+        space.scratch(np.uint32, per=space.labels),
+        space.scratch(np.float32, per=space.labels),
+        space.array("shortlist.tallies", _TALLY, per=space.labels),
+        space.array("shortlist.frequent", np.uint32, size),
+        space.array("shortlist.sizes", np.int64, 2),
+        space.array("shortlist.companions", _COMPANION, _COMPANIONS, per=space.features)
+        if size
+        else np.zeros((0, _COMPANIONS), _COMPANION),
+        space.features.used,
+        space.random("shortlist.random"),
+        space.scratch(np.float32, per=space.labels),
+        space.scratch(np.int64, per=space.labels),
+    )
+
+
+def forget_labels(shortlist: Shortlist, gone: Flags) -> None:
+    frequent = shortlist.frequent[: shortlist.sizes[_LISTED]]
+    kept = frequent[~gone[frequent]]
+    shortlist.frequent[: len(kept)] = kept
+    shortlist.tallies["rank"][kept] = np.arange(1, len(kept) + 1)
+    shortlist.sizes[_LISTED] = len(kept)
+    shortlist.sizes[_KNOWN] -= np.count_nonzero(shortlist.tallies["recent"][: len(gone)][gone])
+    companions = shortlist.companions[: shortlist.features[0]]
+    companions[gone[companions["label"]]] = 0
+
+
+@routine
+def gather(shortlist: Shortlist, batch: Minibatch, i: int) -> int:
+    """List the open row's candidates in order, and then other distinct labels. Count them."""
+    row, size, frequent = batch.rows[i], 0, shortlist.sizes[_LISTED]
+    for label in batch.candidates[i, : row.size]:
+        shortlist.labels[size] = label
+        size += 1
+    if shortlist.sizes[_KNOWN] > frequent:
+        frequent = min(frequent, len(shortlist.frequent) // _PART)
+        size = _add_companions(shortlist, batch, row, size, frequent)
+    for label in shortlist.frequent[:frequent]:
+        if position_of(batch, label) == NOWHERE:
+            shortlist.labels[size] = label
+            size += 1
+    return size
+
+
+@routine
+def _add_companions(
+    shortlist: Shortlist, batch: Minibatch, row: Record, size: int, frequent: int
+) -> int:
+    """Add the labels that the features vote for most, apart from the first `frequent`."""
+    for feature in batch.features[row.start : row.plain]:
+        prefetch(shortlist.companions, feature)
+    voted = 0
+    for j in range(row.start, row.plain):
+        companions, total = shortlist.companions[batch.features[j]], f32(1)
+        for companion in companions:
+            total += companion.count
+        for companion in companions:
+            label = companion.label
+            if companion.count:
+                if shortlist.votes[label] == 0:
+                    shortlist.packed[voted] = label
+                    voted += 1
+                shortlist.votes[label] += max(batch.values[j] * companion.count / total, f32(1e-20))
+    others = 0
+    for label in shortlist.packed[:voted]:
+        listed = 0 < shortlist.tallies[label].rank <= frequent
+        shortlist.packed[others] = pack(shortlist.votes[label], label)
+        others += not listed and position_of(batch, label) == NOWHERE
+        shortlist.votes[label] = 0
+    for j in range(select(shortlist.packed, others, len(shortlist.frequent) // _PART)):
+        shortlist.labels[size] = item_of(shortlist.packed[j])
+        size += 1
+    return size
+
+
+@routine
+def propose_scored(
+    shortlist: Shortlist, batch: Minibatch, i: int, size: int, proposals: int, column: int
+) -> None:
+    """Propose the best of the `size` gathered labels, and write every candidate's score."""
+    row, count = batch.rows[i], 0
+    for position in range(row.size):
+        batch.signals[i, position, column] = shortlist.scores[position]
+    if size == row.size:
+        return
+    for j in range(size):
+        shortlist.packed[count] = pack(shortlist.scores[j], j)
+        count += eligible(batch, row, shortlist.labels[j])
+    for entry in shortlist.packed[: select(shortlist.packed, count, max(proposals, batch.depth))]:
+        position = propose(batch, i, shortlist.labels[item_of(entry)])
+        if position != NOWHERE:
+            batch.signals[i, position, column] = shortlist.scores[item_of(entry)]
+
+
+@routine
+def observe(shortlist: Shortlist, batch: Minibatch, row: Record) -> None:
+    """Count the open row's true labels, if it is an event to learn."""
+    if row.mode != LEARN or len(shortlist.frequent) == 0:
+        return
+    for annotation in truths(batch, row):
+        _count(shortlist, annotation.label, row.clock)
+        for feature in batch.features[row.start : row.plain]:
+            _accompany(shortlist.companions[feature], annotation.label)
+
+
+@routine
+def _recent(tally: Record, clock: int) -> float:
+    return tally["recent"] * exp(f32(tally["seen"] - clock) * _DECAY)
+
+
+@routine
+def _count(shortlist: Shortlist, label: int, clock: int) -> None:
+    """Count an example, and let its label challenge one that is listed somewhat higher."""
+    tally, listed = shortlist.tallies[label], shortlist.sizes[_LISTED]
+    shortlist.sizes[_KNOWN] += tally.recent == 0
+    tally.recent, tally.seen = _recent(tally, clock) + f32(1), clock
+    if tally.rank == 0 and listed < len(shortlist.frequent):
+        shortlist.frequent[listed] = label
+        shortlist.sizes[_LISTED] = tally.rank = listed + 1
+    above = tally.rank - 1 if tally.rank else listed
+    place = above // 2 + random_below(shortlist.random, above - above // 2)
+    rival = shortlist.frequent[place]
+    if above and _recent(shortlist.tallies[rival], clock) < tally.recent:
+        if tally.rank:
+            shortlist.frequent[tally.rank - 1] = rival
+        shortlist.frequent[place] = label
+        shortlist.tallies[rival].rank, tally.rank = tally.rank, place + 1
+
+
+@routine
+def _accompany(companions: Records, label: int) -> None:
+    """Count a label in a summary, in the place of the rarest if it has none."""
+    place, least = 0, f32(np.inf)
+    for j in range(_COMPANIONS):
+        count = f32(-1) if companions[j].label == label else companions[j].count
+        place = j if count < least else place
+        least = min(least, count)
+    companions[place].label = label
+    companions[place].count += f32(1)

@@ -1,0 +1,1 @@
+"""Trees and graphs that reach a label in logarithmic time."""

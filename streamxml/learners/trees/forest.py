@@ -1,0 +1,293 @@
+"""A forest of trees that part events by their labels, after FastXML and CRAFTML.
+
+Leaves hold remembered examples, which vote for their labels. A new example joins a leaf of each
+tree, and a full leaf splits. Such splits rest on few examples, so one spare tree is always being
+grown from the whole memory, a little after each event, and then takes the oldest tree's place.
+"""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.selection import select
+from streamxml.kernels.types import (
+    Flags,
+    Floats,
+    Ids,
+    Longs,
+    Record,
+    Records,
+    f32,
+    i64,
+    record,
+    u32,
+)
+from streamxml.learners import base
+from streamxml.learners.minibatch import LEARN, Minibatch, close_row, open_row
+from streamxml.learners.shared import examples
+from streamxml.learners.trees import splits
+
+_LEAF_SIZE = 16
+_DEEPEST = 48
+_NEAR = f32(0.1)
+"""Added to a voter's cosine with the event, since it did reach the same leaf."""
+_EXAMPLES_PER_NODE = _LEAF_SIZE // 3
+"""The memory holds no more examples than the trees have leaves for."""
+
+# A split adds one fork and one leaf to a tree, under the same number. A link is twice a leaf's
+# number, or twice a fork's plus one. Fork 0 only links to the root.
+_FORK = record(links=(np.uint32, 2), plane=splits.PLANE)
+_LEAF = record(
+    fork=np.uint32, side=np.uint8, depth=np.uint8, size=np.uint16, tickets=(np.int64, _LEAF_SIZE)
+)
+_JOB = record(leaf=np.int64, start=np.int64, stop=np.int64)
+"""A leaf of the spare tree that is yet to be split, and its stretch of `order`."""
+_GROWTH = record(
+    spare=np.int64,
+    jobs=np.int64,
+    next=np.int64,  # the ticket of the first example that the spare tree has not met
+    credit=np.int64,
+)
+
+
+class _State(NamedTuple):
+    examples: examples.Examples
+    ballot: examples.Ballot
+    splitter: splits.Splitter
+    forks: Records
+    """[number, tree]"""
+    leaves: Records
+    used: Longs
+    sizes: Longs
+    """By tree: its last number."""
+    growth: Records
+    jobs: Records
+    order: Longs
+    ordered: Longs
+    vector: Floats
+    """By feature: the event that is being routed, and 0 between events."""
+    links: Ids
+    """By tree: how far that event has come."""
+    voters: Records
+    effort: int
+
+
+class Forest(base.Learner):
+    """Signals: those of `examples.elect`."""
+
+    class Settings(base.Settings, frozen=True):
+        trees: Annotated[int, msgspec.Meta(ge=1, le=256)] = 24
+        examples: Annotated[int, msgspec.Meta(ge=_LEAF_SIZE)] = 100_000
+        """The most events remembered."""
+        regrowth: base.Count = 8
+        """Examples taken one level down the spare tree, for each event and tree."""
+        proposals: base.Count = 10
+
+    signals = examples.SIGNALS
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals
+        trees = settings.trees + 1
+        nodes, order = space.extent("nodes", share=2), space.extent("order", share=0.02)
+        limit = min(settings.examples, _EXAMPLES_PER_NODE * nodes.capacity, order.capacity)
+        self._state = _State(
+            examples.make_examples(space, limit, share=0.7),
+            examples.make_ballot(space, settings.proposals),
+            splits.make_splitter(space),
+            space.array("forks", _FORK, trees, per=nodes),
+            space.array("leaves", _LEAF, trees, per=nodes),
+            nodes.used,
+            space.array("sizes", np.int64, trees),
+            space.array("growth", _GROWTH, 1),
+            space.array("jobs", _JOB, _DEEPEST + 2),
+            space.array("order", np.int64, per=order),
+            order.used,
+            space.scratch(np.float32, per=space.features),
+            space.scratch(np.uint32, trees),
+            space.scratch(examples.VOTER, trees * _LEAF_SIZE),
+            settings.regrowth * settings.trees,
+        )
+        if space.arena.fresh:
+            nodes.used[0] = 1
+
+    def step(self, batch: Minibatch, column: int) -> None:
+        _step(self._state, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        examples.forget(self._state.examples, gone, True)
+
+    def forget_features(self, gone: Flags) -> None:
+        examples.forget(self._state.examples, gone, False)
+        planes = self._state.forks[: self._state.used[0]]["plane"]
+        planes["weights"][gone[planes["features"]]] = 0
+
+
+@kernel
+def _step(state: _State, batch: Minibatch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        for j in range(row.start, row.plain):
+            state.vector[batch.features[j]] = batch.values[j]
+        _descend(state, 0, len(state.links))
+        voters = state.voters[: _list_voters(state)]
+        examples.elect(state.ballot, state.examples, voters, batch, i, column)
+        for feature in batch.features[row.start : row.plain]:
+            state.vector[feature] = 0
+        if row.mode == LEARN and row.truths > row.first:
+            _learn(state, examples.remember(state.examples, batch, row, row.plain))
+        close_row(batch, i)
+
+
+@routine
+def _descend(state: _State, first: int, last: int) -> None:
+    """Route `vector` to a leaf of these trees. They go abreast, so their cache misses overlap."""
+    for tree in range(first, last):
+        state.links[tree] = state.forks[0, tree].links[0]
+    moving = True
+    while moving:
+        moving = False
+        for tree in range(first, last):
+            if state.links[tree] & 1:
+                fork = state.forks[state.links[tree] >> 1, tree]
+                state.links[tree] = fork.links[u32(splits.is_above(fork.plane, state.vector))]
+                moving = True
+
+
+@routine
+def _list_voters(state: _State) -> int:
+    """List the examples in the leaves reached. Leaves weigh the same, and close examples more."""
+    count = 0
+    for tree in range(len(state.links)):
+        leaf = state.leaves[state.links[tree] >> 1, tree]
+        for j in range(leaf.size if tree != state.growth[0].spare else 0):
+            voter = state.voters[count]
+            voter.ticket, voter.weight = leaf.tickets[j], f32(1) / f32(leaf.size)
+            examples.expect(state.examples, voter.ticket)
+            count += examples.is_kept(state.examples, voter.ticket)
+    for voter in state.voters[:count]:
+        voter.closeness = examples.project(state.examples, voter.ticket, state.vector)
+        voter.weight *= (voter.closeness + _NEAR) ** 2
+    return count
+
+
+@routine
+def _learn(state: _State, ticket: int) -> None:
+    growth = state.growth[0]
+    for tree in range(len(state.links)):
+        if tree != growth.spare:
+            _plant(state, tree, ticket)
+    growth.credit += state.effort
+    while growth.credit > 0:
+        growth.next = max(growth.next, state.examples.ring[0].oldest)
+        if growth.jobs:
+            growth.credit -= _do_job(state)
+        elif growth.next <= ticket and state.ordered[0]:
+            growth.credit -= _catch_up(state)
+        else:
+            growth.credit -= _start_tree(state)
+
+
+@routine
+def _plant(state: _State, tree: int, ticket: int) -> None:
+    """Add an example to the leaf that it was routed to."""
+    number = i64(state.links[tree] >> 1)
+    leaf = state.leaves[number, tree]
+    leaf.tickets[leaf.size] = ticket
+    leaf.size += 1
+    if leaf.size == _LEAF_SIZE:
+        _split(state, tree, number, leaf.tickets[:])
+
+
+@routine
+def _start_tree(state: _State) -> int:
+    """Put the finished spare tree to work, and fell the oldest. Return the work done."""
+    growth, ring = state.growth[0], state.examples.ring[0]
+    if state.ordered[0]:
+        growth.spare = (growth.spare + 1) % len(state.links)
+    state.sizes[growth.spare] = state.forks[0, growth.spare].links[0] = 0
+    root = state.leaves[0, growth.spare]
+    root.fork = root.side = root.depth = root.size = 0
+    growth.next = ring.oldest
+    for j in range(ring.count):
+        state.order[j] = growth.next
+        growth.next = examples.following(state.examples, growth.next)
+    state.ordered[0] = max(state.ordered[0], ring.count)
+    _add_job(state, 0, 0, ring.count)
+    return ring.count
+
+
+@routine
+def _add_job(state: _State, leaf: int, start: int, stop: int) -> None:
+    job = state.jobs[state.growth[0].jobs]
+    job.leaf, job.start, job.stop = leaf, start, stop
+    state.growth[0].jobs += 1
+
+
+@routine
+def _do_job(state: _State) -> int:
+    """Split one leaf of the spare tree. Return the work done."""
+    growth = state.growth[0]
+    growth.jobs -= 1
+    job = state.jobs[growth.jobs]
+    leaf, start, stop = job.leaf, job.start, job.stop
+    below, size = _split(state, growth.spare, leaf, state.order[start:stop])
+    if below >= _LEAF_SIZE:
+        _add_job(state, leaf, start, start + below)
+    if below and size - below >= _LEAF_SIZE:
+        _add_job(state, state.sizes[growth.spare], start + below, start + size)
+    return stop - start
+
+
+@routine
+def _catch_up(state: _State) -> int:
+    """Give the spare tree one of the examples that came while it grew. Return the work done."""
+    growth = state.growth[0]
+    cells = examples.features_of(state.examples, growth.next)
+    for cell in cells:
+        state.vector[cell.number] += cell.value
+    _descend(state, growth.spare, growth.spare + 1)
+    for cell in cells:
+        state.vector[cell.number] = 0
+    _plant(state, growth.spare, growth.next)
+    growth.next = examples.following(state.examples, growth.next)
+    return 1
+
+
+@routine
+def _split(state: _State, tree: int, number: int, tickets: Longs) -> tuple[int, int]:
+    """Share examples between a leaf and a new one, or leave it the latest if they do not part.
+
+    Return how many stay, which is 0 if there was no split, and how many are not void.
+    """
+    size = i64(0)
+    for ticket in tickets:
+        tickets[size] = ticket
+        size += examples.is_kept(state.examples, ticket)
+    leaf, new, below = state.leaves[number, tree], state.sizes[tree] + 1, i64(0)
+    if size >= _LEAF_SIZE and leaf.depth < _DEEPEST and new < len(state.forks):
+        state.used[0] = max(state.used[0], new + 1)
+        plane = state.forks[new, tree].plane
+        below = splits.split(state.splitter, state.examples, tickets[:size], plane) % size
+    if below == 0:
+        _fill(leaf, tickets[: select(tickets, size, _LEAF_SIZE * 3 // 4)])
+        return below, size
+
+    state.sizes[tree] = new
+    state.forks[leaf.fork, tree].links[leaf.side] = 2 * new + 1
+    fork, sibling = state.forks[new, tree], state.leaves[new, tree]
+    fork.links[0], fork.links[1] = 2 * number, 2 * new
+    leaf.fork = sibling.fork = new
+    leaf.depth = sibling.depth = leaf.depth + 1
+    leaf.side, sibling.side = 0, 1
+    _fill(sibling, tickets[below:size])
+    _fill(leaf, tickets[:below])
+    return below, size
+
+
+@routine
+def _fill(leaf: Record, tickets: Longs) -> None:
+    leaf.size = min(len(tickets), _LEAF_SIZE - 1)
+    for j in range(leaf.size):
+        leaf.tickets[j] = tickets[j]

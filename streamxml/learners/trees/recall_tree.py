@@ -1,0 +1,299 @@
+"""A tree that narrows L labels to O(log L) candidates (Daumé et al. 2016), for sets of labels.
+
+Linear routers send an event down for as long as a lower bound on the recall says that it pays. The
+most frequent labels of the node reached are the candidates, and one scorer per label ranks them.
+"""
+
+from collections.abc import Mapping
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import log, sigmoid
+from streamxml.kernels.selection import item_of
+from streamxml.kernels.types import Array, Flags, Longs, Record, Records, f32, i64, record
+from streamxml.learners import base
+from streamxml.learners.minibatch import (
+    LEARN,
+    PREDICT,
+    Minibatch,
+    close_row,
+    is_true,
+    open_row,
+    truths,
+)
+from streamxml.learners.shared import scorers, summaries, weights
+
+_NODE = record(
+    parent=np.uint32,
+    children=np.uint32,  # the first of two, or 0
+    bias=np.float32,
+    squares=np.float32,
+    parent_recall=np.float32,  # of the parent's candidates, on this node's events
+)
+_STOP = record(node=np.int32, margin=np.float32)
+_USAGE = record(events=np.int64, depth=np.int64, work=np.int64, truths=np.int64, recalled=np.int64)
+
+_ROOT = 0
+_DEEPEST = 32
+_LEAST_PLACES = 64
+_PATIENCE = 8
+"""Events that a node sees before it gets children."""
+_PENALTY = f32(3.5)
+"""Over a node's label mass, what the recall bound takes off for a small sample."""
+_RECENCY = f32(3)
+"""Above 1, a running mean leans to later events, and forgets how a young parent did."""
+_BALANCE = f32(0.3)
+"""How much a router favours the smaller child."""
+_BIAS_RATE = f32(0.1)
+_NEGLIGIBLE, _ADMITTED = f32(0.1), f32(0.3)
+"""Errors above which a router moves its weights, and takes on new ones."""
+_HINDSIGHT = f32(0.3)
+"""How much of a router's step counts for the event that caused it. With all of it, nodes would
+never see the labels that are routed to them by mistake."""
+_OWN_SHARE, _OWN_PRIOR = f32(0.6), f32(10)
+"""A node's weight against its ancestors', and the events with which it has half of that."""
+_LEAST_WEIGHT = f32(0.05)
+
+
+class Statistics(NamedTuple):
+    """Means over the learned events, each as it was predicted."""
+
+    recall: float
+    """The share of true labels that were among the tree's candidates."""
+    depth: float
+    """Of the node that gave the candidates."""
+    work: float
+    """Routers and scorers evaluated."""
+
+
+class _State(NamedTuple):
+    nodes: Records
+    used: Longs
+    summaries: summaries.Summaries
+    mixture: summaries.Mixture
+    routers: weights.Weights
+    scorers: scorers.Scorers
+    taught: Flags
+    """By label."""
+    label_count: Longs
+    usage: Records
+    path: Records
+    """By depth: the routers that the open row passed."""
+    breadth: int
+    proposals: int
+    deepest: int
+    scoring: bool
+    rate: float
+
+
+class RecallTree(base.Learner):
+    """Signals: the logit, and the log odds of the label's share of the node's events."""
+
+    class Settings(base.Settings, frozen=True):
+        breadth: Annotated[int, msgspec.Meta(ge=1, le=64)] = 8
+        """Candidates for each doubling of the number of labels."""
+        proposals: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 160
+        """The most candidates, however many labels there are."""
+        depth: Annotated[int, msgspec.Meta(ge=0, le=_DEEPEST)] = _DEEPEST
+        """The most levels. There are never more than log₂ L."""
+        scorers: bool = True
+        """Without scorers, labels rank by their share of the node's events."""
+        rate: base.Rate = 1.0
+        router_rate: base.Rate = 0.7
+
+    signals = 2
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        self.proposals = settings.proposals
+        nodes = space.extent("nodes", share=0.7)
+        if space.arena.fresh:
+            nodes.used[0] = 1
+        self._state = _State(
+            space.array("nodes", _NODE, per=nodes),
+            nodes.used,
+            summaries.make_summaries(space, max(settings.proposals * 3 // 2, _LEAST_PLACES), nodes),
+            summaries.make_mixture(space),
+            weights.make_weights(space, "routers", share=1),
+            scorers.make_scorers(space, settings.rate, share=2 if settings.scorers else 0.02),
+            space.array("taught", np.bool_, per=space.labels),
+            space.array("label_count", np.int64, 1),
+            space.array("usage", _USAGE, 1),
+            space.scratch(_STOP, _DEEPEST),
+            settings.breadth,
+            settings.proposals,
+            settings.depth,
+            settings.scorers,
+            f32(settings.router_rate),
+        )
+
+    def step(self, batch: Minibatch, column: int) -> None:
+        _step(self._state, batch, column)
+
+    def forget_labels(self, gone: Flags) -> None:
+        state = self._state
+        summaries.forget_labels(state.summaries, gone)
+        weights.forget_owners(state.scorers.weights, gone)
+        state.label_count[0] -= np.count_nonzero(state.taught[: len(gone)] & gone)
+
+    def forget_features(self, gone: Flags) -> None:
+        weights.forget_features(self._state.routers, gone)
+        weights.forget_features(self._state.scorers.weights, gone)
+
+
+def statistics(arrays: Mapping[str, Array]) -> Statistics:
+    """Return how the recall tree of a model has done, given the model's `arrays()`."""
+    events, depth, work, true, recalled = arrays["recall-tree.usage"].view(_USAGE).item()
+    return Statistics(recalled / max(true, 1), depth / max(events, 1), work / max(events, 1))
+
+
+@kernel
+def _step(state: _State, batch: Minibatch, column: int) -> None:
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        levels = i64(1)
+        while 1 << levels < state.label_count[0]:
+            levels += 1
+        breadth = min(state.breadth * levels, state.proposals)
+        node, depth, passed = _route(state, batch, row, breadth)
+        size = _mix_path(state, node, max(breadth, batch.depth))
+        proposed = summaries.serve(state.mixture, size, batch, i, breadth, column + 1)
+        if state.scoring:
+            scorers.rescore(state.scorers, batch, i, column)
+        else:
+            for position in range(row.size):
+                batch.signals[i, position, column] = batch.signals[i, position, column + 1]
+        if row.mode != PREDICT and row.truths > row.first:
+            routed = _learn_path(state, batch, row, passed, min(levels, state.deepest), breadth)
+            if row.mode == LEARN:
+                _account(state, batch, row, proposed, depth, routed + row.size * state.scoring)
+        close_row(batch, i)
+
+
+@routine
+def _margin(state: _State, batch: Minibatch, row: Record, node: int) -> float:
+    features, values = batch.features[row.start : row.plain], batch.values[row.start : row.plain]
+    return state.nodes[node].bias + weights.margin(state.routers, node, features, values)
+
+
+@routine
+def _recall_bound(state: _State, node: int, breadth: int) -> float:
+    """Return an empirical Bernstein lower bound on the recall of a node's candidates."""
+    mass = f32(max(state.summaries.totals[node].mass, 1))
+    recall = min(f32(summaries.covered(state.summaries, node, breadth)) / mass, f32(1))
+    return recall - np.sqrt(recall * (f32(1) - recall) / mass) - _PENALTY / mass
+
+
+@routine
+def _route(state: _State, batch: Minibatch, row: Record, breadth: int) -> tuple[int, int, int]:
+    """Return the node that gives the candidates, its depth, and the length of `path`.
+
+    A child competes with its parent on the child's own events. Against the parent's overall recall,
+    the child that gets the harder events would never be entered.
+    """
+    node, depth = i64(_ROOT), i64(0)
+    while state.nodes[node].children:
+        stop = state.path[depth]
+        stop.node, stop.margin = node, _margin(state, batch, row, node)
+        child = i64(state.nodes[node].children) + (stop.margin > 0)
+        if _recall_bound(state, child, breadth) < state.nodes[child].parent_recall:
+            return node, depth, depth + 1
+        node, depth = child, depth + 1
+    return node, depth, depth
+
+
+@routine
+def _mix_path(state: _State, node: int, wanted: int) -> int:
+    """Mix a node's labels with those of its ancestors, the nearer the more. Count the labels."""
+    size, rest = i64(0), f32(1)
+    while rest > _LEAST_WEIGHT or size < wanted:
+        events = f32(state.summaries.totals[node].events)
+        own = _OWN_SHARE * events / (events + _OWN_PRIOR) if node != _ROOT else f32(1)
+        size = summaries.pour(state.mixture, state.summaries, node, rest * own, size)
+        if node == _ROOT:
+            break
+        node, rest = i64(state.nodes[node].parent), rest * (f32(1) - own)
+    return size
+
+
+@routine
+def _learn_path(
+    state: _State, batch: Minibatch, row: Record, passed: int, deepest: int, breadth: int
+) -> int:
+    """Teach each router and follow it, past any stop, so that children can earn a bound.
+
+    Return how many routers were evaluated for the row in all.
+    """
+    annotations, number, depth, evaluated, above = truths(batch, row), i64(_ROOT), 0, passed, i64(0)
+    while True:
+        node, totals = state.nodes[number], state.summaries.totals[number]
+        if row.mode == LEARN:
+            here = summaries.observe(state.summaries, number, annotations, breadth)
+            pace = min(_RECENCY * f32(len(annotations)) / f32(totals.mass), f32(1))
+            node.parent_recall += pace * (f32(above) / f32(len(annotations)) - node.parent_recall)
+            above = here
+        if node.children == 0:
+            mixed = totals.size > len(annotations) and totals.events >= _PATIENCE
+            if not mixed or depth >= deepest or state.used[0] + 2 > len(state.nodes):
+                return evaluated
+            node.children = state.used[0]
+            state.nodes[node.children].parent = state.nodes[node.children + 1].parent = number
+            state.used[0] += 2
+        margin = state.path[depth].margin
+        if depth >= passed or state.path[depth].node != number:
+            margin = _margin(state, batch, row, number)
+            evaluated += 1
+        margin += _HINDSIGHT * _teach_router(state, batch, row, number, margin)
+        number, depth = i64(node.children) + (margin > 0), depth + 1
+
+
+@routine
+def _teach_router(
+    state: _State, batch: Minibatch, row: Record, number: int, margin: float
+) -> float:
+    """Step towards the child whose entropy grows less. Return the change of the margin."""
+    node, annotations = state.nodes[number], truths(batch, row)
+    left = i64(node.children)
+    saving = _entropy_cost(state, left, annotations) - _entropy_cost(state, left + 1, annotations)
+    # Where little is at stake, as for a new label, the event goes with those that look like it.
+    error = (f32(saving > 0) - sigmoid(margin)) * min(abs(saving), f32(1))
+    if abs(error) < _NEGLIGIBLE:
+        return f32(0)
+    node.squares += error * error
+    node.bias += _BIAS_RATE * error / np.sqrt(node.squares + f32(1))
+    features, values = batch.features[row.start : row.plain], batch.values[row.start : row.plain]
+    add = abs(error) > _ADMITTED
+    return weights.update(state.routers, number, features, values, error, state.rate, add)
+
+
+@routine
+def _entropy_cost(state: _State, node: int, annotations: Records) -> float:
+    """Return how much a node's label mass times its entropy grows, for each of these labels."""
+    mass, saved = f32(state.summaries.totals[node].mass), f32(0)
+    for annotation in annotations:
+        saved += _growth(f32(summaries.count_of(state.summaries, node, annotation.label)))
+    return _growth(mass) - saved / f32(len(annotations)) + _BALANCE * log(mass + f32(5))
+
+
+@routine
+def _growth(t: float) -> float:
+    """Return (t + 1) ln(t + 1) - t ln t for a whole t, to within 0.02 and without cancellation."""
+    return f32(1) + log(t + f32(0.5)) if t else f32(0)
+
+
+@routine
+def _account(
+    state: _State, batch: Minibatch, row: Record, proposed: int, depth: int, work: int
+) -> None:
+    usage = state.usage[0]
+    usage.events += 1
+    usage.depth += depth
+    usage.work += work
+    for entry in state.mixture.packed[:proposed]:
+        usage.recalled += is_true(batch, item_of(entry))
+    for annotation in truths(batch, row):
+        usage.truths += 1
+        state.label_count[0] += not state.taught[annotation.label]
+        state.taught[annotation.label] = True

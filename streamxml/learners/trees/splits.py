@@ -1,0 +1,150 @@
+"""A sparse hyperplane that parts examples with different labels.
+
+As in CRAFTML (Siblini et al. 2018), a sample is first parted by its labels alone, starting from a
+random projection of them. The hyperplane then keeps the few features that best tell the sides
+apart, as the L1 penalty of FastXML (Prabhu and Varma 2014) does.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from streamxml.kernels.hashing import random_below, random_unit
+from streamxml.kernels.jit import routine
+from streamxml.kernels.selection import item_of, pack, select
+from streamxml.kernels.types import Floats, Keys, Longs, Record, Records, f32, i64, record, u64
+from streamxml.learners.base import Space
+from streamxml.learners.shared.examples import Examples, expect, features_of, labels_of, project
+
+TERMS = 32
+"""Features in a hyperplane."""
+PLANE = record(features=(np.uint32, TERMS), weights=(np.float32, TERMS), threshold=np.float32)
+
+_SUMS = record(pull=np.float32, mass=np.float32, amount=np.float32)
+_SAMPLE = 256
+_ROUNDS = 2
+_RIDGE = f32(1)
+_AHEAD = 4
+
+
+class Splitter(NamedTuple):
+    sides: Floats
+    """By sampled example."""
+    by_label: Floats
+    by_feature: Floats
+    sums: Records
+    packed: Longs
+    random: Keys
+
+
+def make_splitter(space: Space) -> Splitter:
+    return Splitter(
+        space.scratch(np.float32, _SAMPLE),
+        space.scratch(np.float32, per=space.labels),
+        space.scratch(np.float32, per=space.features),
+        space.scratch(_SUMS, per=space.features),
+        space.scratch(np.int64, 2, per=space.features).reshape(-1),
+        space.random(),
+    )
+
+
+@routine
+def is_above(plane: Record, by_feature: Floats) -> bool:
+    total = f32(0)
+    for j in range(TERMS):
+        total += plane.weights[j] * by_feature[plane.features[j]]
+    return total > plane.threshold
+
+
+@routine
+def split(splitter: Splitter, examples: Examples, tickets: Longs, plane: Record) -> int:
+    """Fit a hyperplane, and move the examples that are not above it to the front. Count them."""
+    size = min(len(tickets), _SAMPLE)
+    if size < len(tickets):
+        for j in range(size):
+            other = j + random_below(splitter.random, len(tickets) - j)
+            tickets[j], tickets[other] = tickets[other], tickets[j]
+    _take_sides(splitter, examples, tickets[:size])
+    _fit(splitter, examples, tickets[:size], plane)
+
+    for j in range(TERMS):
+        splitter.by_feature[plane.features[j]] += plane.weights[j]
+    below = i64(0)
+    for j in range(len(tickets)):
+        ticket = tickets[j]
+        expect(examples, tickets[min(j + _AHEAD, len(tickets) - 1)])
+        tickets[j] = tickets[u64(below)]
+        tickets[u64(below)] = ticket
+        below += project(examples, ticket, splitter.by_feature) <= plane.threshold
+    for j in range(TERMS):
+        splitter.by_feature[plane.features[j]] = 0
+    return below
+
+
+@routine
+def _take_sides(splitter: Splitter, examples: Examples, sample: Longs) -> None:
+    """Give each example a side, 0 or 1, by a few rounds of power iteration on the labels.
+
+    More rounds would reach the principal component, and make every tree the same.
+    """
+    sides, by_label = splitter.sides, splitter.by_label
+    mean = f32(0)
+    for j in range(len(sample)):
+        expect(examples, sample[j])
+        sides[j] = random_unit(splitter.random)
+        mean += sides[j] / f32(len(sample))
+    for _ in range(_ROUNDS):
+        for j in range(len(sample)):
+            labels = labels_of(examples, sample[j])
+            pull = (sides[j] - mean) / np.sqrt(f32(len(labels)))
+            for cell in labels:
+                by_label[cell.number] += pull * cell.value
+        mean = f32(0)
+        for j in range(len(sample)):
+            labels, total = labels_of(examples, sample[j]), f32(0)
+            for cell in labels:
+                total += by_label[cell.number] * cell.value
+            sides[j] = total / np.sqrt(f32(len(labels)))
+            mean += sides[j] / f32(len(sample))
+        for ticket in sample:
+            for cell in labels_of(examples, ticket):
+                by_label[cell.number] = 0
+    for j in range(len(sample)):
+        sides[j] = sides[j] > mean
+
+
+@routine
+def _fit(splitter: Splitter, examples: Examples, sample: Longs, plane: Record) -> None:
+    """Regress the side on each feature alone, keep the best, and cut at the sample's mean."""
+    mean = f32(0)
+    for side in splitter.sides[: len(sample)]:
+        mean += side
+    mean /= f32(len(sample))
+    count = u64(0)
+    for j in range(len(sample)):
+        side = splitter.sides[j] - mean
+        for cell in features_of(examples, sample[j]):
+            sums = splitter.sums[cell.number]
+            splitter.packed[count] = cell.number
+            count += u64(sums.mass == 0)
+            sums.pull += side * cell.value
+            sums.amount += cell.value
+            sums.mass += cell.value * cell.value + f32(1e-12)
+    for j in range(count):
+        sums = splitter.sums[u64(splitter.packed[j])]
+        gain = sums.pull * sums.pull / (sums.mass + _RIDGE)
+        splitter.packed[j] = pack(gain, splitter.packed[j])
+
+    kept = select(splitter.packed, i64(count), TERMS)
+    for j in range(TERMS):
+        feature = item_of(splitter.packed[j]) if j < kept else 0
+        sums = splitter.sums[feature]
+        plane.features[j] = feature
+        plane.weights[j] = sums.pull / (sums.mass + _RIDGE) if j < kept else f32(0)
+    total = f32(0)
+    for j in range(kept):
+        total += plane.weights[j] * splitter.sums[plane.features[j]].amount
+    plane.threshold = total / f32(len(sample))
+    for entry in splitter.packed[:count]:
+        sums = splitter.sums[item_of(entry)]
+        sums.pull = sums.mass = sums.amount = f32(0)

@@ -1,0 +1,152 @@
+"""A model's parts, built in one arena, and what goes when that is full."""
+
+from itertools import accumulate
+
+import msgspec
+import numpy as np
+
+from streamxml.errors import SettingsError, StateError
+from streamxml.features.vocabulary import FeatureSettings, make_vocabulary
+from streamxml.kernels import table
+from streamxml.kernels.arena import Arena
+from streamxml.kernels.types import Array, Flags, Records, f32
+from streamxml.labels.registry import Labels, text_room
+from streamxml.learners import base, registry
+from streamxml.learners.minibatch import NOTE, Minibatch
+from streamxml.model.featurise import MAX_ALLOWED, Intake
+from streamxml.model.heads import Blender, Calibrator
+from streamxml.model.ranking import RECENT, Ranker
+from streamxml.model.rehearsal import Replay
+from streamxml.model.settings import MAX_TOP_K, ModelSettings
+
+_EVICTED_SHARE = 8
+
+
+class TrainingSettings(base.Settings, frozen=True):
+    propensity: base.Share = 0.0
+    """A true label's errors count its propensity weight to this power."""
+    softness: base.Share = 0.0
+    """How far an unlisted label that scores high is taken as missing, and not as wrong."""
+
+
+class Pipeline:
+    def __init__(self, arena: Arena, settings: ModelSettings) -> None:
+        kinds = {name: registry.load(name) for name in settings.learners}
+        options = settings.parts(
+            {
+                "features": FeatureSettings,
+                "training": TrainingSettings,
+                "replay": Replay.Settings,
+                **{name: kind.Settings for name, kind in kinds.items()},
+                **({"blender": Blender.Settings} if len(kinds) > 1 else {}),
+            }
+        )
+        resolved = {
+            f"{part}.{field}": value
+            for part, values in options.items()
+            for field, value in msgspec.to_builtins(values).items()
+        }
+        self.settings = msgspec.structs.replace(settings, sources=tuple(kinds), options=resolved)
+        """The settings with every default spelled out, so that a saved model outlives them."""
+        seed = arena.array("counters.seed", np.uint64, 1)
+        if arena.fresh:
+            seed[0] = settings.seed % 2**64
+        elif seed[0] != settings.seed % 2**64:
+            raise StateError(f"the saved model has seed {seed[0]}, not {settings.seed}")
+        self._features = arena.extent("features", share=1)
+        self.labels = Labels(arena)
+        self.evicted = {
+            kind: arena.array(f"counters.evicted_{kind}", np.int64, 1)
+            for kind in ("features", "labels", "weights")
+        }
+        self.described = arena.array("counters.described", np.int64, 1)
+        self.intake = Intake(
+            make_vocabulary(arena, self._features, options["features"]),
+            self.labels.arrays,
+            arena.array("counters.learned", np.int64, 1),
+            self.evicted["labels"],
+            f32(options["training"].propensity),
+        )
+        self.softness = f32(options["training"].softness)
+        self.notes = arena.scratch(NOTE, per=self.labels.extent)
+
+        def space(name: str) -> base.Space:
+            known = self.labels.arrays
+            return base.Space(
+                *(arena, name, settings.seed, self._features, self.labels.extent),
+                *(known.table.keys, known.words, self.evicted["weights"]),
+            )
+
+        self.replay = Replay(options["replay"], space("replay"))
+        self.learners = [kind(options[name], space(name)) for name, kind in kinds.items()]
+        self._forgetful: list[Replay | base.Learner] = [self.replay, *self.learners]
+        *self._columns, self.signals = accumulate((k.signals for k in kinds.values()), initial=0)
+        anchors = [c for c, k in zip(self._columns, kinds.values(), strict=True) if k.anchors]
+        anchor = self.anchor = max(anchors, default=0)
+        if len(kinds) == 1 and not self.learners[0].proposals:
+            raise SettingsError(
+                f"{settings.learners[0]} proposes no labels, and is the only source"
+            )
+        self.head = (
+            Blender(options["blender"], space("blender"), anchor, self.signals)
+            if len(kinds) > 1
+            else Calibrator(space("calibrator"), anchor)
+        )
+        self.ranker = Ranker(
+            arena.array("labels.ranked_counts", np.float32, per=self.labels.extent),
+            arena.array("labels.recent", np.uint32, RECENT),
+            arena.array("labels.written", np.int64, 1),
+            arena.scratch(np.int64, self.most_candidates(MAX_TOP_K)),
+            f32(settings.tail),
+        )
+
+    def most_candidates(self, k: int) -> int:
+        return MAX_ALLOWED + k + sum(learner.proposals + k for learner in self.learners)
+
+    def score(self, batch: Minibatch) -> None:
+        """Pass a batch through the learners and the head."""
+        for learner, column in zip(self.learners, self._columns, strict=True):
+            learner.step(batch, column)
+        self.head.step(batch)
+
+    def evict_features(self) -> None:
+        vocabulary = self.intake.vocabulary
+        gone = self._least_useful(vocabulary.table, vocabulary.usage)
+        for part in self._forgetful:
+            part.forget_features(gone)
+        self._features.clear(gone)
+        table.reindex(vocabulary.table)
+        self.evicted["features"] += np.count_nonzero(gone)
+
+    def evict_labels(self) -> None:
+        labels = self.labels
+        gone = self._least_useful(labels.arrays.table, labels.arrays.entries)
+        # A label that was merged into another has no meaning without it.
+        targets = labels.entries["merged_into"]
+        gone[targets > 0] |= gone[targets[targets > 0] - 1]
+        for part in self._forgetful:
+            part.forget_labels(gone)
+        labels.extent.clear(gone)
+        table.reindex(labels.arrays.table)
+        labels.pack_names()
+        self.evicted["labels"] += np.count_nonzero(gone)
+
+    def make_room_for_name(self, name: str) -> None:
+        length = len(name.encode())
+        if length > len(self.labels.arrays.text):
+            raise SettingsError(f"memory is too small for a label of {length:,} bytes")
+        while text_room(self.labels.arrays) < length:
+            self.evict_labels()
+
+    def _least_useful(self, known: table.Table, usage: Records) -> Flags:
+        """Flag the members with the fewest examples for the time since their last one."""
+        usage = usage[: known.used[0]]
+        age = (self.intake.learned[0] + base.GRACE - usage["seen"]).astype(np.float32)
+        merit: Array = np.where(known.keys[: len(usage)], usage["count"] / age, np.inf)
+        count = -(-int(table.population(known)) // _EVICTED_SHARE)
+        gone = np.zeros(len(usage), np.bool_)
+        if count:
+            limit = np.partition(merit, count - 1)[count - 1]
+            gone = merit < limit
+            gone[np.flatnonzero(merit == limit)[: count - np.count_nonzero(gone)]] = True
+        return gone

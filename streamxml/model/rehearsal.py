@@ -1,0 +1,267 @@
+"""A bounded memory of past events, some of which are learned again between new ones.
+
+An import sorted by label teaches each label in one run and never returns to it, so later runs
+wear it away. Such runs are noticed, and old events are rehearsed for as long as they last.
+
+The runs would also teach the head that the latest label is always right. So a few of their events
+are put off until they come up for rehearsal, out of order and still unseen, and the head learns
+from those alone.
+"""
+
+from typing import Annotated, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.kernels.hashing import random_below, random_bits, random_unit
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.maths import log
+from streamxml.kernels.types import (
+    Flags,
+    Floats,
+    Keys,
+    Longs,
+    Record,
+    Records,
+    f32,
+    i64,
+    record,
+    u64,
+)
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import Minibatch
+
+_CELL = record(number=np.uint32, value=np.float32)
+_MEMORY = record(start=np.uint32, ends=(np.uint16, 4), unseen=np.bool_)
+_LABELS, _PLAIN, _FEATURES, _STEMS = range(4)
+"""The parts of a memory's cells, in order. `ends` has where each stops."""
+_RUN = record(last=np.int64, length=np.float32, count=np.float32)
+
+LONGEST = 2048
+"""Cells in the largest event that is remembered."""
+_MAX_CELLS = 1 << 22
+_SURPRISE = f32(6)
+"""A run of one label is no accident when its chance is under e to minus this."""
+_SMOOTHING = f32(0.02)
+_SORTED = f32(0.4)
+"""The stream counts as sorted while this share of recent events are in such runs."""
+_EARLY = 5000
+"""Until then a stream may be the first run of an import, which surprises nobody."""
+_SAMPLED = 8
+_PUT_OFF = f32(0.15)
+_LEAST_EXAMPLES = 4
+"""An event is put off only if each of its labels has had more examples than this."""
+
+Repeats = Annotated[float, msgspec.Meta(ge=0, le=16)]
+
+
+class _State(NamedTuple):
+    memories: Records
+    remembered: Longs
+    cells: Records
+    filled: Longs
+    runs: Records
+    in_runs: Floats
+    first_unseen: Longs
+    """No memory before this one is unseen."""
+    random: Keys
+    rate: float
+    sorted_rate: float
+
+
+class Replay:
+    class Settings(base.Settings, frozen=True):
+        rate: Repeats = 0.0
+        """Old events rehearsed for each new one."""
+        sorted_rate: Repeats = 3.0
+        """The same, while events arrive sorted by label."""
+
+    def __init__(self, settings: Settings, space: base.Space) -> None:
+        memories, cells = space.extent("memories", share=0.01), space.extent("cells", share=0.25)
+        self.most_rows = 2 + int(max(settings.rate, settings.sorted_rate))
+        """Rows that one event can become."""
+        self._state = _State(
+            space.array("memories", _MEMORY, per=memories),
+            memories.used,
+            space.array("cells", _CELL, per=cells),
+            cells.used,
+            space.array("runs", _RUN, per=space.labels),
+            space.array("in_runs", np.float32, 1),
+            space.array("first_unseen", np.int64, 1),
+            space.random(),
+            f32(settings.rate),
+            f32(max(settings.rate, settings.sorted_rate)),
+        )
+
+    def interleave(self, batch: Minibatch, rows: Records) -> int:
+        """Copy the batch's rows to `rows` with rehearsals between them. Return the new size."""
+        return _interleave(self._state, batch, rows)
+
+    def forget_labels(self, gone: Flags) -> None:
+        _forget(self._state, gone, _LABELS, _LABELS)
+
+    def forget_features(self, gone: Flags) -> None:
+        _forget(self._state, gone, _PLAIN, _FEATURES)
+
+    def clear(self) -> None:
+        self._state.remembered[0] = self._state.filled[0] = self._state.first_unseen[0] = 0
+
+
+@kernel
+def _interleave(state: _State, batch: Minibatch, rows: Records) -> int:
+    size, tail = 0, batch.rows[batch.size - 1]
+    for i in range(batch.size):
+        rows[size] = batch.rows[i]
+        row = rows[size]
+        size += 1
+        if row.mode != minibatch.LEARN:
+            continue
+        is_sorted = _is_sorted(state, batch, row)
+        row.trains_blender = not is_sorted
+        rate = state.sorted_rate if is_sorted else state.rate
+        owed = _skip_seen(state) and not is_sorted
+        repeats = max(i64(rate + random_unit(state.random)), i64(owed))
+        for repeat in range(repeats if state.remembered[0] else 0):
+            drawn = random_below(state.random, state.remembered[0])
+            rehearsal = rows[size]
+            rehearsal.start, rehearsal.first_stem = tail.stop, tail.last_stem
+            rehearsal.first, rehearsal.clock = tail.last, row.clock + 1
+            rehearsal.filtered = row.filtered
+            memory = state.memories[state.first_unseen[0] if owed and repeat == 0 else drawn]
+            _recall(state, memory, batch, rehearsal)
+            tail = rehearsal
+            size += 1
+        if _is_wanted(state, row) and _remember(state, batch, row) and is_sorted:
+            _maybe_put_off(state, batch, row)
+    return size
+
+
+@routine
+def _is_wanted(state: _State, row: Record) -> bool:
+    """Return whether to remember an event. A sample will do while nothing is being rehearsed."""
+    likely_needed = state.rate > 0 or state.in_runs[0] > _SORTED / 4 or row.clock < _EARLY
+    return state.sorted_rate > 0 and (likely_needed or row.clock % _SAMPLED == 0)
+
+
+@routine
+def _skip_seen(state: _State) -> bool:
+    """Advance `first_unseen`, and return whether an event that was put off is still waiting."""
+    while state.first_unseen[0] < state.remembered[0]:
+        if state.memories[state.first_unseen[0]].unseen:
+            return True
+        state.first_unseen[0] += 1
+    return False
+
+
+@routine
+def _maybe_put_off(state: _State, batch: Minibatch, row: Record) -> None:
+    familiar = True
+    for annotation in minibatch.truths(batch, row):
+        familiar &= state.runs[annotation.label].count > _LEAST_EXAMPLES
+    if familiar and random_unit(state.random) < _PUT_OFF:
+        state.memories[state.remembered[0] - 1].unseen = True
+        row.mode = minibatch.PREDICT
+
+
+@routine
+def _is_sorted(state: _State, batch: Minibatch, row: Record) -> bool:
+    """Return whether labels have lately repeated far more than their frequency explains."""
+    surprise = f32(0)
+    for annotation in minibatch.truths(batch, row):
+        run = state.runs[annotation.label]
+        run.length = run.length + f32(1) if run.count and run.last == row.clock - 1 else f32(0)
+        share = (run.count - run.length + f32(1)) / (f32(row.clock) - run.length + f32(2))
+        surprise = max(surprise, -run.length * log(share))
+        run.last = row.clock
+        run.count += f32(1)
+    state.in_runs[0] += _SMOOTHING * (f32(surprise > _SURPRISE) - state.in_runs[0])
+    return state.in_runs[0] > _SORTED
+
+
+@routine
+def _remember(state: _State, batch: Minibatch, row: Record) -> bool:
+    labels, features = i64(row.truths - row.first), i64(row.stop - row.start)
+    size = labels + features + i64(row.last_stem - row.first_stem)
+    capacity = min(len(state.cells), _MAX_CELLS)
+    if row.partial or row.last > row.truths or not 0 < size <= min(LONGEST, capacity // 4):
+        return False
+    spare_unseen = True
+    while state.remembered[0] == len(state.memories) or state.filled[0] + size > capacity:
+        _thin(state, spare_unseen)
+        spare_unseen = False
+    memory = state.memories[state.remembered[0]]
+    memory.start, memory.unseen = state.filled[0], False
+    memory.ends[_LABELS], memory.ends[_PLAIN] = labels, labels + i64(row.plain - row.start)
+    memory.ends[_FEATURES], memory.ends[_STEMS] = labels + features, size
+    at = u64(memory.start)
+    for annotation in minibatch.truths(batch, row):
+        at = _write(state, at, annotation.label, annotation.weight)
+    for j in range(row.start, row.stop):
+        at = _write(state, at, batch.features[j], batch.values[j])
+    for stem in batch.stems[row.first_stem : row.last_stem]:
+        at = _write(state, at, stem, f32(0))
+    state.filled[0] = at
+    state.remembered[0] += 1
+    return True
+
+
+@routine
+def _write(state: _State, at: int, number: int, value: float) -> int:
+    state.cells[at].number, state.cells[at].value = number, value
+    return at + u64(1)
+
+
+@routine
+def _recall(state: _State, memory: Record, batch: Minibatch, row: Record) -> None:
+    cells, ends = state.cells[memory.start :], memory.ends
+    row.mode, row.size, row.trains_blender = minibatch.REHEARSE, 0, memory.unseen
+    memory.unseen = False
+    row.partial = row.restricted = row.blank = False
+    row.truths = row.last = row.first + u64(ends[_LABELS])
+    row.plain = row.start + u64(ends[_PLAIN] - ends[_LABELS])
+    row.stop = row.start + u64(ends[_FEATURES] - ends[_LABELS])
+    row.uniform_value = f32(1) / np.sqrt(f32(row.plain - row.start) + f32(1))
+    row.last_stem = row.first_stem + u64(ends[_STEMS] - ends[_FEATURES])
+    at = u64(0)
+    for annotation in minibatch.truths(batch, row):
+        annotation.label, annotation.weight, annotation.kind = (
+            cells[at].number,
+            cells[at].value,
+            minibatch.TRUE,
+        )
+        at += u64(1)
+    for j in range(row.start, row.stop):
+        batch.features[j], batch.values[j] = cells[at].number, cells[at].value
+        at += u64(1)
+    for j in range(row.first_stem, row.last_stem):
+        batch.stems[j] = cells[at].number
+        at += u64(1)
+
+
+@routine
+def _thin(state: _State, spare_unseen: bool) -> None:
+    """Drop a random quarter of the memories, so that older ones are ever rarer."""
+    kept, end = 0, u64(0)
+    for m in range(state.remembered[0]):
+        if random_bits(state.random) & u64(3) or (spare_unseen and state.memories[m].unseen):
+            state.memories[kept] = state.memories[m]
+            memory = state.memories[kept]
+            cells = state.cells[memory.start : memory.start + memory.ends[_STEMS]]
+            memory.start = end
+            for cell in cells:
+                end = _write(state, end, cell.number, cell.value)
+            kept += 1
+    state.remembered[0], state.filled[0], state.first_unseen[0] = kept, end, 0
+
+
+@kernel
+def _forget(state: _State, gone: Flags, first_part: int, last_part: int) -> None:
+    """Drop the cells of these parts whose numbers are flagged."""
+    for memory in state.memories[: state.remembered[0]]:
+        cells, start, end = state.cells[memory.start :], 0, 0
+        for part in range(_STEMS + 1):
+            for j in range(start, memory.ends[part]):
+                if not (first_part <= part <= last_part and gone[cells[j].number]):
+                    cells[end] = cells[j]
+                    end += 1
+            start, memory.ends[part] = i64(memory.ends[part]), end

@@ -1,0 +1,1 @@
+"""Kafka as a transport, on either of two client libraries."""

@@ -1,0 +1,109 @@
+"""The part of a Kafka client that streamxml uses. Partitions are named `topic/number`."""
+
+import pkgutil
+from collections.abc import Callable, Collection, Iterable, Mapping
+from typing import NamedTuple, Protocol
+
+from streamxml.errors import SettingsError
+from streamxml.transport.base import BrokerError, Headers, RecordBatch
+
+POLL_RECORDS = 2000
+FETCH_WAIT_MS = 100
+RETRY_BACKOFF_MS = 5
+RECONNECT_BACKOFF_MAX_MS = 1000
+MAX_REQUEST_BYTES = 1 << 24
+"""Above any topic's usual limit, so that the topic decides what is too large."""
+DELIVERY_TIMEOUT_MS = 30_000
+SESSION_TIMEOUT_MS = 10_000
+HEARTBEAT_MS = 1000
+
+Message = tuple[bytes | None, bytes | None, Headers | None]
+"""Key, value and headers."""
+
+
+class LoginRefused(BrokerError):
+    def __init__(self) -> None:
+        super().__init__("the broker refused the login: check the SASL user, password or token")
+
+
+class Topic(NamedTuple):
+    id: str
+    partitions: int
+
+
+class Commit(NamedTuple):
+    offset: int
+    owner: str
+    """Which process committed it, kept in the offset's metadata."""
+
+
+class Client(Protocol):
+    """Every call raises Interrupted for what may pass, and BrokerError for what will not."""
+
+    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
+        """Return those of the topics that exist."""
+
+    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+        """Create a topic, unless it exists."""
+
+    def beginnings(self, partitions: Collection[str]) -> dict[str, int]: ...
+
+    def ends(self, partitions: Collection[str]) -> dict[str, int]:
+        """Return the offsets up to which every transaction is decided."""
+
+    def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
+        """Return the group's offsets, without waiting for open transactions."""
+
+    def assign(self, group: str, positions: Mapping[str, int]) -> None:
+        """Read these partitions too, without joining the group."""
+
+    def subscribe(self, group: str, topics: Collection[str]) -> None:
+        """Join the group, and read the partitions it hands out from its offsets."""
+
+    def pause(self, partitions: Collection[str]) -> None: ...
+
+    def resume(self, partitions: Collection[str]) -> None: ...
+
+    def poll(self, timeout: float) -> list[RecordBatch]:
+        """Return committed records as soon as there are any."""
+
+    def positions(self) -> dict[str, int]:
+        """Return where reading stands, which may be past markers and aborted records."""
+
+    def start_producer(self, transactional_id: str | None, linger_ms: int) -> None:
+        """With an id, fence its earlier producers and settle their open transaction."""
+
+    def begin(self) -> None: ...
+
+    def send(self, topic: str, partition: int | None, messages: Iterable[Message]) -> None: ...
+
+    def flush(self) -> None:
+        """Wait until all that was sent is stored, and raise if any of it was not."""
+
+    def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
+        """Add the group's offsets to the open transaction."""
+
+    def commit_transaction(self) -> None: ...
+
+    def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
+        """Commit the group's offsets outside any transaction."""
+
+    def close(self) -> None:
+        """Let go of everything, without waiting for what was not flushed. Never raises."""
+
+
+def split(partition: str) -> tuple[str, int]:
+    topic, _, number = partition.rpartition("/")
+    return topic, int(number)
+
+
+def partitions_of(topics: Mapping[str, Topic]) -> dict[str, str]:
+    """Return each partition's name, with its topic's id."""
+    return {f"{name}/{n}": t.id for name, t in topics.items() for n in range(t.partitions)}
+
+
+def oauth_hook(name: str) -> Callable[[], tuple[str, float]]:
+    try:
+        return pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError) as error:
+        raise SettingsError(f"cannot load the OAuth hook {name!r}: {error}") from error

@@ -1,0 +1,67 @@
+"""A plain producer, for sending events and label commands."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from typing import Self
+
+from streamxml.transport.base import Headers
+from streamxml.transport.kafka.client import Message
+from streamxml.transport.kafka.connection import KEEP_FOR_EVER, connect, ensure_topic
+from streamxml.transport.kafka.settings import KafkaSettings
+
+LINGER_MS = 5
+FLUSH_BYTES = 1 << 22
+
+
+class Sender:
+    """Sends to one topic, which it creates if need be. Leaving the `with` block flushes."""
+
+    def __init__(
+        self,
+        settings: KafkaSettings,
+        topic: str,
+        partitions: int = 1,
+        config: Mapping[str, str] = {},
+    ) -> None:
+        self._topic = topic
+        self._unflushed = 0
+        self._client = connect(settings)
+        with ExitStack() as on_failure:
+            on_failure.callback(self._client.close)
+            ensure_topic(self._client, topic, partitions, config)
+            self._client.start_producer(None, LINGER_MS)
+            on_failure.pop_all()
+
+    def send(
+        self,
+        value: bytes | None,
+        key: bytes | None = None,
+        headers: Headers | None = None,
+        partition: int | None = None,
+    ) -> None:
+        message: Message = (key, value, headers)
+        self._client.send(self._topic, partition, [message])
+        self._unflushed += len(value or b"")
+        if self._unflushed > FLUSH_BYTES:
+            self.flush()
+
+    def flush(self) -> None:
+        self._client.flush()
+        self._unflushed = 0
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
+        try:
+            if error_type is None:
+                self.flush()
+        finally:
+            self._client.close()
+
+
+def send_commands(settings: KafkaSettings, topic: str, commands: Iterable[bytes]) -> None:
+    """Append to a control topic. One partition keeps the commands in order."""
+    with Sender(settings, topic, config=KEEP_FOR_EVER) as sender:
+        for command in commands:
+            sender.send(command, partition=0)

@@ -1,0 +1,152 @@
+"""Decide in which order the partitions' records reach the model."""
+
+import math
+import time
+from bisect import bisect_left
+from collections import deque
+from collections.abc import Iterator, Mapping
+from operator import attrgetter
+
+from streamxml.transport.base import Kind, RecordBatch
+from streamxml.transport.kafka.client import POLL_RECORDS, Client
+
+BUFFER_BYTES = 1 << 25
+SKEW_SECONDS = 60.0
+"""How far in record time a partition may run ahead of one that has a backlog."""
+PATIENCE_SECONDS = 5.0
+"""How long the others wait for a partition that has a backlog and delivers nothing."""
+FETCH_SECONDS = 0.1
+
+
+class _Lane:
+    """One partition's fetched records, waiting their turn."""
+
+    def __init__(self, kind: Kind, start: int) -> None:
+        self.kind = kind
+        self.queue: deque[RecordBatch] = deque()
+        self.position = start  # after what was handed out
+        self.fetched = start
+        self.end = start
+        self.clock = 0.0  # the timestamp of the last record fetched
+        self.awaited_since: float | None = None
+
+    def due(self) -> float:
+        """Return the record time of the next batch. Label commands are due before all else."""
+        records = self.queue[0].records
+        if self.kind is Kind.CONTROL or not records:
+            return -math.inf
+        return records[0].timestamp or 0.0
+
+    def horizon(self) -> float:
+        """Return the record time up to which other partitions may go without this one."""
+        if self.queue or self.fetched >= self.end:
+            return math.inf
+        if self.kind is Kind.CONTROL:
+            return -math.inf
+        self.awaited_since = self.awaited_since or time.monotonic()
+        waited = time.monotonic() - self.awaited_since
+        return math.inf if waited > PATIENCE_SECONDS else self.clock + SKEW_SECONDS
+
+
+class Reader:
+    """Merges partitions by record time, so that feedback stays near its items in a backlog.
+
+    It can also repeat a recorded order. Its buffer is bounded by pausing partitions.
+    """
+
+    def __init__(self, client: Client, group: str) -> None:
+        self._client = client
+        self._group = group
+        self._lanes: dict[str, _Lane] = {}
+        self._paused: set[str] = set()
+
+    def add(self, starts: Mapping[str, int], kinds: Mapping[str, Kind]) -> None:
+        self._client.assign(self._group, starts)
+        self._lanes |= {name: _Lane(kinds[name], start) for name, start in starts.items()}
+
+    def positions(self) -> dict[str, int]:
+        return {name: lane.position for name, lane in self._lanes.items()}
+
+    def lag(self) -> dict[str, int]:
+        return {name: max(lane.end - lane.position, 0) for name, lane in self._lanes.items()}
+
+    def note_ends(self, ends: Mapping[str, int]) -> None:
+        for name, end in ends.items():
+            self._lanes[name].end = end
+        self._pass_markers()
+
+    def poll(self, timeout: float) -> list[RecordBatch]:
+        if batches := self._release():
+            return batches
+        self._fetch(timeout)
+        return self._release()
+
+    def read_to(self, partition: str, end: int) -> Iterator[RecordBatch]:
+        """Yield one partition's records up to `end`. While waiting, yield empty batches."""
+        lane = self._lanes[partition]
+        while lane.position < end:
+            if not lane.queue:
+                self._fetch(FETCH_SECONDS)
+            if not lane.queue:
+                yield RecordBatch(partition, [], lane.position, lane.kind)
+                continue
+            batch = lane.queue[0]
+            if batch.end > end:
+                cut = bisect_left(batch.records, end, key=attrgetter("offset"))
+                lane.queue.appendleft(RecordBatch(partition, batch.records[:cut], end, lane.kind))
+                del batch.records[:cut]
+            yield self._take(lane)
+
+    def _release(self) -> list[RecordBatch]:
+        batches: list[RecordBatch] = []
+        count = 0
+        while count < POLL_RECORDS and (ready := [x for x in self._lanes.values() if x.queue]):
+            lane = min(ready, key=_Lane.due)
+            if lane.due() > min(other.horizon() for other in self._lanes.values()):
+                break
+            batches.append(self._take(lane))
+            count += len(batches[-1].records)
+        return batches
+
+    def _take(self, lane: _Lane) -> RecordBatch:
+        batch = lane.queue.popleft()
+        lane.position = batch.end
+        return batch
+
+    def _fetch(self, timeout: float) -> None:
+        self._regulate()
+        batches = self._client.poll(timeout)
+        for batch in batches:
+            self._enqueue(batch)
+        if not batches:
+            self._pass_markers()
+
+    def _pass_markers(self) -> None:
+        for name, position in self._client.positions().items():
+            if position > self._lanes[name].fetched:
+                self._enqueue(RecordBatch(name, [], position))
+
+    def _enqueue(self, batch: RecordBatch) -> None:
+        lane = self._lanes[batch.partition]
+        if batch.records and batch.records[0].offset < lane.fetched:
+            # A client may fetch again what it delivered just before a pause.
+            batch.records = [record for record in batch.records if record.offset >= lane.fetched]
+        if batch.records:
+            lane.clock = batch.records[-1].timestamp or lane.clock
+        batch.kind = lane.kind
+        batch.end = lane.fetched = max(batch.end, lane.fetched)
+        lane.queue.append(batch)
+        lane.awaited_since = None
+
+    def _regulate(self) -> None:
+        """Once the buffer is full, fetch a partition again only when its queue has drained."""
+        holding = {name for name, lane in self._lanes.items() if lane.queue}
+        if drained := self._paused - holding:
+            self._client.resume(drained)
+            self._paused -= drained
+        if (full := holding - self._paused) and self._buffered_bytes() > BUFFER_BYTES:
+            self._client.pause(full)
+            self._paused |= full
+
+    def _buffered_bytes(self) -> int:
+        return sum(batch.size() for lane in self._lanes.values() for batch in lane.queue)
