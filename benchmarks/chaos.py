@@ -21,7 +21,9 @@ from benchmarks.datasets import DATA
 from benchmarks.report import publish
 from benchmarks.servers import broker_in_folder, committed, resident_mib, run_parts
 from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.predictions import to_json
 from streamxml.engine.engine import Engine
+from streamxml.events.event import EventBatch
 from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import DEADLINE_SECONDS, HOST, Broker, free_port, until
 from tests.daemons import fingerprint, saved_engine, spawned
@@ -84,7 +86,9 @@ class Job:
         again = [
             decode(json.dumps(by_id[p["id"]]).encode(), source=p["source"]) for p in predictions
         ]
-        assert list(map(json.loads, undisturbed.process(again))) == predictions
+        assert (
+            list(map(json.loads, to_json(undisturbed.process(EventBatch.of(again))))) == predictions
+        )
         assert fingerprint(undisturbed) == fingerprint(survivor), "the models differ"
         return len(predictions)
 

@@ -11,7 +11,8 @@ from benchmarks import datasets
 from benchmarks.report import publish
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.predictions import LabelCommand
+from streamxml.events.commands import LabelCommand
+from streamxml.events.event import EventBatch
 
 WITHHELD = 50
 MIN_TEST_EXAMPLES = 3
@@ -25,7 +26,9 @@ def choose(data: datasets.DataSet) -> list[str]:
 
 def measure(engine: Engine, data: datasets.DataSet, chosen: Sequence[str]) -> tuple[float, float]:
     """Return recall@5 over the chosen labels' occurrences, and P@1 over all, in percent."""
-    rankings = [[x.label for x in p.predictions] for p in engine.predict(data.questions)]
+    rankings = [
+        [x.label for x in top] for top in engine.predict(EventBatch.of(data.questions)).labels()
+    ]
     found = [
         label in ranking
         for event, ranking in zip(data.test, rankings, strict=True)
@@ -39,11 +42,11 @@ def results() -> dict[str, tuple[float, float]]:
     data = datasets.load("se-cooking")
     chosen = choose(data)
     engine, informed = Engine(EngineSettings()), Engine(EngineSettings())
-    engine.process([event for event in data.train if set(chosen).isdisjoint(event.labels or ())])
+    engine.process(EventBatch.of(e for e in data.train if set(chosen).isdisjoint(e.labels or ())))
     figures = {"Withheld": measure(engine, data, chosen)}
-    engine.process([LabelCommand("describe", y, text=y.replace("-", " ")) for y in chosen])
+    engine.apply([LabelCommand("describe", y, text=y.replace("-", " ")) for y in chosen])
     figures["Withheld, then described"] = measure(engine, data, chosen)
-    informed.process(data.train)
+    informed.process(EventBatch.of(data.train))
     figures["Learned from their examples"] = measure(informed, data, chosen)
     return figures
 

@@ -15,12 +15,14 @@ import msgspec
 from benchmarks.datasets import Accuracy, DataSet, K
 from streamxml.codecs.decoder import Decoder
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
+from streamxml.events.record import Record
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
+from streamxml.model.tokenised import Tokenised, tokenise
 from streamxml.service.intake import decode
 from streamxml.service.process import quiet_collector
-from streamxml.transport.base import Record, RecordBatch
+from streamxml.transport.base import RecordBatch
 
 T = TypeVar("T")
 
@@ -42,11 +44,15 @@ class Usage(NamedTuple):
     peak_bytes: int
 
 
+def _tokenised(events: Sequence[Event]) -> Tokenised:
+    return tokenise(EventBatch.of(events))
+
+
 def make(name: str = "ensemble", memory: int = 1024 * MIB, **settings: Any) -> Model:
     """Return the model that `--memory` gives, with its kernels loaded."""
     engine = EngineSettings(model=ModelSettings(name, **settings), memory=memory)
     (chosen,) = engine.models().values()
-    Model(chosen).step([Event(text="warm", labels=["up"])] * 2, K)
+    Model(chosen).step(_tokenised([Event(text="warm", labels=["up"])] * 2), K)
     return Model(chosen)
 
 
@@ -54,7 +60,7 @@ def train(model: Model, events: Sequence[Event]) -> float:
     """Predict and learn each event. Return the CPU microseconds that one took."""
     start = time.process_time()
     for at in range(0, len(events), BATCH):
-        model.step(events[at : at + BATCH], K)
+        model.step(_tokenised(events[at : at + BATCH]), K)
     return 1e6 * (time.process_time() - start) / len(events)
 
 
@@ -69,7 +75,7 @@ def train_in_turns(lessons: Sequence[tuple[Model, Sequence[Event]]]) -> list[flo
 
 
 def examine(model: Model, data: DataSet, microseconds: float = 0.0) -> Outcome:
-    ranking = model.step(data.questions, K)
+    ranking = model.step(_tokenised(data.questions), K)
     names = ranking.names()
     labels = [names[K * i : K * i + count] for i, count in enumerate(ranking.counts)]
     scored = [list(zip(*pair, strict=False)) for pair in zip(labels, ranking.scores, strict=True)]
@@ -132,5 +138,5 @@ def predict_and_learn(lines: Sequence[bytes], name: str) -> float:
     with quiet_collector():
         start = time.process_time()
         for batch in batches:
-            model.step(decode(batch, decoder)[1], K).names()
+            model.step(_tokenised(decode(batch, decoder)[1]), K).names()
         return 1e6 * (time.process_time() - start) / len(records)

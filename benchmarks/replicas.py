@@ -16,6 +16,7 @@ from benchmarks.report import publish
 from benchmarks.servers import broker_in_folder, committed
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
+from streamxml.events.event import EventBatch
 from streamxml.state.store import Store
 from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import Broker, until
@@ -53,7 +54,7 @@ def main() -> None:
     rows = []
     with broker_in_folder() as (broker, folder):
         engine = Engine(EngineSettings())
-        engine.process(load("se-physics").train)
+        engine.process(EventBatch.of(load("se-physics").train))
         Store(folder / "state").save(engine)
         for client in CLIENTS:
             sent = items * COPIES[client]

@@ -33,7 +33,7 @@ def filled(labels: int) -> list[tuple[Model, list[Event]]]:
 def label_counts() -> None:
     lessons = [lesson for labels in LABEL_COUNTS for lesson in filled(labels)]
     times = ours.train_in_turns(lessons)
-    results = iter(zip(times, [model.label_count for model, _ in lessons], strict=True))
+    results = iter(zip(times, [len(model.labels) for model, _ in lessons], strict=True))
     costs = {labels: {preset: next(results) for preset in PRESETS} for labels in LABEL_COUNTS}
     publish(
         "labels",

@@ -22,8 +22,8 @@ __all__ = [
 # Loaded on first use, so that the command line starts without the compiler.
 _LAZY = {
     "Classifier": "api.classifier",
-    "Reason": "engine.messages",
-    "ScoredLabel": "engine.messages",
+    "Reason": "events.predictions",
+    "ScoredLabel": "events.predictions",
 }
 
 

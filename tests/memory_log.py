@@ -7,7 +7,8 @@ from collections.abc import Collection, Iterable, Mapping
 
 import msgspec
 
-from streamxml.transport.base import Interrupted, Record, RecordBatch
+from streamxml.events.record import Record
+from streamxml.transport.base import Interrupted, RecordBatch
 from streamxml.transport.kafka.client import Commit, Message, Topic, partitions_of
 
 

@@ -6,10 +6,11 @@ python compile_kernels.py [MODEL ...]
 import sys
 import tempfile
 
+from streamxml.codecs.predictions import to_json
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.event import Event
-from streamxml.events.predictions import LabelCommand
+from streamxml.events.commands import LabelCommand
+from streamxml.events.event import Event, EventBatch
 from streamxml.learners.registry import MODELS
 from streamxml.metrics.settings import LabelCounts
 from streamxml.model.settings import ModelSettings
@@ -23,13 +24,13 @@ def exercise(name: str) -> None:
     engine = Engine(EngineSettings(model=ModelSettings(name), memory=MEMORY))
     sent = 0
     while not all(engine.report().published.evictions[kind] for kind in ("features", "labels")):
-        engine.process([novel(number) for number in range(sent, sent + BATCH)])
+        engine.process(EventBatch.of(map(novel, range(sent, sent + BATCH))))
         sent += BATCH
     item = Event("item", "Crème brûlée", {"size": 1.0}, known=["a"], allow=["b"], deny=["c"])
-    engine.process(
+    feedback = Event("item", labels=["b"], rejected=["c"], partial=True)
+    engine.process(EventBatch.of([item, feedback]))
+    engine.apply(
         [
-            item,
-            Event("item", labels=["b"], rejected=["c"], partial=True),
             LabelCommand("describe", "d", text="a new label"),
             LabelCommand("rename", "d", to="e"),
             LabelCommand("merge", "e", to="b"),
@@ -41,8 +42,8 @@ def exercise(name: str) -> None:
         store.save(engine)
         for frozen in (False, True):
             loaded, _ = store.load(frozen=frozen)
-            loaded.process([novel(0)])
-            loaded.predict([novel(0), item], explain=True)
+            loaded.process(EventBatch.of([novel(0)]))
+            to_json(loaded.predict(EventBatch.of([novel(0), item]), explain=True))
     engine.freeze(LabelCounts(1, {"a": 1}))
 
 

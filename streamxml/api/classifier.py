@@ -12,7 +12,9 @@ from streamxml.api.inputs import BATCH, checked_k, column_names, matrix_events, 
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import MIB, EngineSettings
 from streamxml.errors import InputError
-from streamxml.events.predictions import LabelCommand, ScoredLabel
+from streamxml.events.commands import LabelCommand
+from streamxml.events.event import EventBatch
+from streamxml.events.predictions import ScoredLabel
 from streamxml.model.settings import ModelSettings
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.store import Store
@@ -69,13 +71,14 @@ class Classifier:
                         raise InputError("the event has no labels to learn")
                     batch.append(event)
             finally:
-                self._engine.process(batch)
+                self._engine.process(EventBatch.of(batch))
 
     def predict(
         self, event: str | Mapping[str, Any], k: int = 5, *, explain: bool = False
     ) -> list[ScoredLabel]:
         """Return the best k labels for text or an event. This never changes the model."""
-        return self._engine.predict([to_event(event)], explain, checked_k(k))[0].predictions
+        events = EventBatch.of([to_event(event)])
+        return self._engine.predict(events, k=checked_k(k), explain=explain).labels()[0]
 
     def learn_matrix(self, X: Any, Y: Any, labels: Sequence[str | int] | None = None) -> None:
         """Learn the rows of X. A row of Y is above zero in the columns of its true labels.
@@ -88,7 +91,7 @@ class Classifier:
         if y.shape != (x.shape[0], len(names)):
             raise InputError(f"Y has the shape {y.shape}, not {(x.shape[0], len(names))}")
         for events in matrix_events(x, y, names):
-            self._engine.process(events)
+            self._engine.process(EventBatch.of(events))
 
     def predict_matrix(
         self, X: Any, labels: int | Sequence[str | int], k: int = 5
@@ -100,8 +103,8 @@ class Classifier:
         columns = {name: column for column, name in enumerate(column_names(labels))}
         scores, indices, starts = [], [], [0]
         for events in matrix_events(to_matrix("X", X)):
-            for prediction in self._engine.predict(events, k=checked_k(k)):
-                found = [x for x in prediction.predictions if x.label in columns]
+            for ranking in self._engine.predict(EventBatch.of(events), k=checked_k(k)).labels():
+                found = [x for x in ranking if x.label in columns]
                 scores += [x.score for x in found]
                 indices += [columns[x.label] for x in found]
                 starts.append(len(scores))
@@ -132,7 +135,7 @@ class Classifier:
         self._curate(LabelCommand("describe", label, text=text))
 
     def _curate(self, command: LabelCommand) -> None:
-        self._engine.process([command])
+        self._engine.apply([command])
         history = [*self._checkpoint.commands, msgspec.to_builtins(command)]
         self._checkpoint = msgspec.structs.replace(self._checkpoint, commands=history)
 

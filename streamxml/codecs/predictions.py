@@ -1,52 +1,50 @@
-"""Predictions as JSON, with their labels written straight from arrays.
+"""Write a batch of predictions as JSON.
 
-An object for each label, made only to be encoded and freed, costs a tenth of what the model does.
+The lists of labels are written straight from arrays: an object for each label, made only to be
+encoded and freed, would cost a tenth of what the model does.
 """
 
-from collections.abc import Iterable, Sequence
-from itertools import repeat
+from itertools import chain, repeat
 from typing import Any
 
 import msgspec
 import numpy as np
 
-from streamxml.events.event import Event
-from streamxml.events.predictions import Prediction
+from streamxml.events.predictions import SCORE_DECIMALS, Prediction, PredictionBatch, Rankings
 from streamxml.kernels.hashing import end_of_string
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.types import Array, Bytes, Longs, i64, u64
+from streamxml.kernels.types import Bytes, Longs, i64, u64
 
-SCORE_DECIMALS = 6
-
-_encode_lines = msgspec.json.Encoder().encode_lines
-_BLANK: Any = msgspec.Raw(b"\0")
-"""JSON escapes the NULs and line breaks in its strings, so neither can be mistaken."""
+_encode = msgspec.json.Encoder().encode
 _ONE = 10**SCORE_DECIMALS
 _BEFORE_NAME, _BEFORE_SCORE = tuple(b'{"label":"'), tuple(b'","score":')
 _BEFORE_CONTROL, _HEX = tuple(b"\\u00"), tuple(b"0123456789abcdef")
 _QUOTE, _BACKSLASH, _SPACE, _POINT, _ZERO, _COMMA, _END_LABEL, _OPEN, _CLOSE = b'"\\ .0,}[]'
-_FRAME_BYTES = len(b'[{"label":"","score":0.}]') + SCORE_DECIMALS
+_FRAME_BYTES = len(b'[{"label":"","score":0.}]\0') + SCORE_DECIMALS
 
 
-def blanks(events: Sequence[Event], model: str, versions: Iterable[int]) -> bytes:
-    """Return a line for each event: its `Prediction`, with a NUL in place of the labels."""
-    ids, sources = [event.id for event in events], [event.source for event in events]
-    return _encode_lines(map(Prediction, ids, repeat(_BLANK), repeat(model), versions, sources))
+def to_json(batch: PredictionBatch) -> list[bytes]:
+    """Return the published form of each prediction."""
+    reasons = chain.from_iterable(batch.reasons or ())
+    members = b"".join(b',"because":%s\0' % _encode(because) for because in reasons)
+    labels: Any = map(msgspec.Raw, label_lists(batch.rankings, members))
+    fields = batch.ids, labels, repeat(batch.model), batch.versions, batch.sources
+    return list(map(_encode, map(Prediction, *fields)))
 
 
-def fill(lines: bytes, names: bytes, places: Array, scores: Array, counts: Array) -> list[bytes]:
-    """Return the lines, with the first `counts[i]` places and scores of row i in line i's blank.
+def label_lists(rankings: Rankings, members: bytes = b"") -> list[bytes]:
+    """Return each event's labels as a JSON array.
 
-    `names` is UTF-8 with a NUL after each name. `places` are numbers of names, each used once at
-    most, and `scores` are probabilities.
+    `members` is empty, or has more JSON for each label's object in turn, each followed by a NUL.
     """
-    text = np.frombuffer(names, np.uint8)
-    starts = np.concatenate([[0], np.flatnonzero(text == 0) + 1])[places]
-    units = np.rint(scores * _ONE).astype(np.int64).clip(0, _ONE)
-    escaped = 2 * len(text) + len(_BEFORE_CONTROL) * np.count_nonzero(text < _SPACE)
-    out = np.empty(len(lines) + escaped + _FRAME_BYTES * places.size, np.uint8)
-    size = _fill(np.frombuffer(lines, np.uint8), text, starts, units, counts.astype(np.int64), out)
-    return out[: size - 1].tobytes().split(b"\n") if size else []
+    names = np.frombuffer(rankings.spelled, np.uint8)
+    starts = np.concatenate([[0], np.flatnonzero(names == 0) + 1])[rankings.places]
+    units = np.rint(rankings.scores * _ONE).astype(np.int64).clip(0, _ONE)
+    escaped = 2 * len(names) + len(_BEFORE_CONTROL) * np.count_nonzero(names < _SPACE)
+    out = np.empty(escaped + len(members) + _FRAME_BYTES * starts.size, np.uint8)
+    counts = rankings.counts.astype(np.int64)
+    size = _write_lists(names, starts, units, counts, np.frombuffer(members, np.uint8), out)
+    return out[:size].tobytes().split(b"\0")[:-1]
 
 
 @routine
@@ -84,20 +82,27 @@ def _put_score(out: Bytes, at: int, units: int) -> int:
 
 
 @kernel
-def _fill(lines: Bytes, text: Bytes, starts: Longs, units: Longs, counts: Longs, out: Bytes) -> int:
-    at = row = 0
-    for byte in lines:
-        if byte:
-            out[u64(at)] = byte
-            at += 1
-            continue
+def _write_lists(
+    names: Bytes, starts: Longs, units: Longs, counts: Longs, members: Bytes, out: Bytes
+) -> int:
+    """Write each event's array and then a NUL to `out`. Return the number of bytes.
+
+    starts: [n, k], where each label's name begins in `names`.
+    units: [n, k], the scores in millionths.
+    counts: [n], how many labels each event has.
+    """
+    at = member = 0
+    for row in range(len(counts)):
         at = _put(out, at, (_OPEN,))
         for rank in range(counts[row]):
             if rank:
                 at = _put(out, at, (_COMMA,))
-            at = _put_name(out, _put(out, at, _BEFORE_NAME), text, starts[row, rank])
+            at = _put_name(out, _put(out, at, _BEFORE_NAME), names, starts[row, rank])
             at = _put_score(out, _put(out, at, _BEFORE_SCORE), units[row, rank])
+            while member < len(members) and members[member]:
+                at = _put(out, at, (members[member],))
+                member += 1
+            member += 1
             at = _put(out, at, (_END_LABEL,))
-        at = _put(out, at, (_CLOSE,))
-        row += 1
+        at = _put(out, at, (_CLOSE, 0))
     return at

@@ -1,7 +1,6 @@
 """Event time, as the items tell it. A few wrong times do not move it."""
 
 import math
-from collections.abc import Sequence
 from typing import Any
 
 LEAP_SECONDS = 3600.0
@@ -37,13 +36,6 @@ class EventClock:
             self._latest, self.elapsed = ts, ts - self.origin
         elif math.isnan(ahead):
             self.origin = self._latest = ts
-
-    def see_all(self, times: Sequence[float]) -> None:
-        """Do as `see` would for each."""
-        if times and self.elapsed and max(times) - self._latest < LEAP_SECONDS:
-            times = [max(times)]
-        for ts in times:
-            self.see(ts)
 
     def _leap(self) -> None:
         self._latest, *self._doubted = sorted(self._doubted)[DOUBTED_RUN // 2 :]

@@ -1,32 +1,35 @@
-"""The engine: inputs in, predictions out, and always test before train."""
+"""The engine: events in, predictions out, and always test before train."""
 
 import math
-from collections.abc import Mapping, Sequence
-from itertools import count
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import compress
 from typing import Any, Self
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from streamxml.codecs import predictions as wire
-from streamxml.engine.explain import add_reasons
+from streamxml.engine.explain import find_reasons
+from streamxml.engine.held import Held
 from streamxml.engine.joiner import Joiner
-from streamxml.engine.plan import Plan, labels_to_find
-from streamxml.engine.rankings import Ranked, rekey
+from streamxml.engine.plan import Plan
+from streamxml.engine.rankings import rekey, stack
 from streamxml.engine.report import EVENT_OUTCOMES, ModelReport, Report
 from streamxml.engine.saved import load_models
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StateError
-from streamxml.events.event import Event
-from streamxml.events.predictions import Input, LabelCommand, Prediction, Served, Tombstone
+from streamxml.events.commands import LabelCommand
+from streamxml.events.event import EventBatch
+from streamxml.events.predictions import PredictionBatch, Served
 from streamxml.kernels.types import Array, Records
+from streamxml.labels.sets import hash_labels
 from streamxml.labels.taxonomy import Taxonomy
-from streamxml.metrics.batch import RANKED, pack_truth
+from streamxml.metrics.batch import RANKED, Truth
 from streamxml.metrics.quality import LabelQuality
 from streamxml.metrics.scoreboard import Scoreboard, with_prefix
 from streamxml.metrics.settings import LabelCounts
 from streamxml.model.model import Model
+from streamxml.model.tokenised import tokenise
 
 
 class Engine:
@@ -36,7 +39,12 @@ class Engine:
     method takes `now`, that only ages the rolling window and dates the last label.
     """
 
-    def __init__(self, settings: EngineSettings, saved: Mapping[str, Model] | None = None) -> None:
+    def __init__(
+        self,
+        settings: EngineSettings,
+        saved: Mapping[str, Model] | None = None,
+        taxonomy: Taxonomy | None = None,
+    ) -> None:
         self.settings = settings
         self.learned = 0
         self._models = {
@@ -45,7 +53,7 @@ class Engine:
         }
         self._name = next(iter(self._models))
         self._frozen = False
-        self._taxonomy = Taxonomy()
+        self._taxonomy = taxonomy or Taxonomy()
         self._joiner = Joiner(settings, self._taxonomy)
         self._scores = Scoreboard(settings.metrics, list(self._models), settings.metrics_budget)
         self._events = dict.fromkeys(EVENT_OUTCOMES, 0)
@@ -54,154 +62,110 @@ class Engine:
         self.first_report = self.report()
         """The figures that this object started from: zeros, or those of the saved state."""
 
-    def process(self, inputs: Sequence[Input], now: float = math.nan) -> list[bytes | None]:
-        """Take inputs in order, and return for each the JSON of its `Prediction`, if any."""
-        if events := self._all_plain(inputs):
-            return self._process_plain(events, now)
-        outputs: list[bytes | None] = [None] * len(inputs)
-        plan = Plan(self.learned, not self._frozen)
-        for position, item in enumerate(inputs):
-            if type(item) is Event:
-                if item.labels is None and item.rejected:
-                    item = replace(item, labels=[], partial=True)
-                if item.text is not None or item.features is not None:
-                    self._plan_item(item, position, plan)
-                else:
-                    self._plan_feedback(item, plan)
-            elif isinstance(item, LabelCommand):
-                self._run(plan, outputs, now)
-                plan = Plan(self.learned, not self._frozen)
-                self._curate(item)
-            elif isinstance(item, Served):
-                self._events["served"] += 1
-                if self.settings.replicas:
-                    self._joiner.served(item, plan)
-            elif isinstance(item, Tombstone):
-                self._events["tombstone"] += 1
-                if item.id is not None:
-                    self._joiner.forget(item.id)
-        self._run(plan, outputs, now)
-        return outputs
+    def process(self, events: EventBatch, now: float = math.nan) -> PredictionBatch:
+        """Predict each item, and then score and learn whatever labels the events bring."""
+        events = self._taxonomy.translate(_with_rejections_as_verdicts(events))
+        self._count(events)
+        plan = Plan.of_items(events) if self._frozen else self._joiner.plan(events)
+        steps = plan.steps()
+        tokens = tokenise(steps, learn=not self._frozen)
+        k, threshold = self.settings.top_k, self.settings.threshold
+        by_model = [model.step(tokens, k).above(threshold) for model in self._models.values()]
 
-    def _all_plain(self, inputs: Sequence[Input]) -> list[Event]:
-        """Return the inputs if all are fully labelled items and nothing needs a look-up."""
-        if self._frozen or self.settings.replicas or self._taxonomy or self._joiner.held.entries:
-            return []
-        events = [
-            x
-            for x in inputs
-            if type(x) is Event
-            and x.labels is not None
-            and (x.text is not None or x.features is not None)
-            and not (x.known or x.partial)
-        ]
-        return events if len(events) == len(inputs) else []
-
-    def _process_plain(self, events: list[Event], now: float) -> list[bytes | None]:
-        """Do what `process` does, for the common batch that needs no plan."""
-        self._joiner.held.clock.see_all([event.ts for event in events if event.ts is not None])
-        # These come first, while the events are still in the processor's cache.
-        blanks = wire.blanks(events, self._name, count(self.learned))
-        truth, names = pack_truth([event.labels or [] for event in events], [False] * len(events))
-        rankings, answer = self._rank(events)
-        self._scores.score(truth, names, rankings, now)
-        self._events["labelled"] += len(events)
-        self.learned += len(events)
-        self._note_labels(now)
-        self._abstained += answer.abstentions(slice(None))
-        return [*answer.as_json(slice(None), blanks)]
-
-    def _plan_item(self, event: Event, position: int, plan: Plan) -> None:
-        held, taxonomy, replicas = self._joiner.held, self._taxonomy, self.settings.replicas
-        if event.ts is not None:
-            held.advance(event.ts)
-        if taxonomy.retired or taxonomy.aliases:
-            event = taxonomy.translate(event)
-        step = plan.step(event, None if replicas else position)
-        unlabelled = event.labels is None
-        self._events["unlabelled" if unlabelled else "labelled"] += 1
-        waits = unlabelled or replicas or (held.entries and str(event.id) in held.entries)
-        if waits and event.id is not None and not self._frozen:
-            self._joiner.item(event, step, plan)
-        elif (labels := labels_to_find(event)) is not None:
-            plan.score(labels, event.partial, step)
-
-    def _plan_feedback(self, event: Event, plan: Plan) -> None:
-        if event.labels is None or event.id is None:
-            self._events["empty"] += 1
-            return
-        self._events["feedback"] += 1
-        if not self._frozen:
-            self._joiner.feedback(event, plan)
-
-    def _curate(self, command: LabelCommand) -> None:
-        self._events["command"] += 1
-        label, new_name = self._taxonomy.apply(command, self._models.values())
-        if new_name is not None:
-            self._scores.rename(label, new_name)
-        elif command.action == "retire":
-            self._scores.labels.forget(label)
-
-    def _run(self, plan: Plan, outputs: list[bytes | None], now: float) -> None:
-        rankings, answer = self._rank(plan.steps)
-        if plan.published:
-            positions, steps, versions = map(list, zip(*plan.published, strict=True))
-            blanks = wire.blanks([plan.steps[at] for at in steps], self._name, versions)
-            self._abstained += answer.abstentions(steps)
-            for position, prediction in zip(positions, answer.as_json(steps, blanks), strict=True):
-                outputs[position] = prediction
+        rankings = stack(by_model)
         for step, entry in plan.kept:
             entry.rankings = rankings[step].tobytes()
-        if plan.labels:
-            truth, names = pack_truth(plan.labels, plan.partial)
-            self._scores.score(truth, names, self._to_score(plan, rankings), now)
-        if plan.labels or plan.learned > self.learned:
-            self._note_labels(now)
-        self.learned = plan.learned
+        rankings[list(plan.late)] = self._held_rankings(plan.late.values())
+        scored, truth = plan.truth(steps, tokens.labels)
+        self._scores.score(truth, rankings[scored], now)
 
-    def _rank(self, events: Sequence[Event]) -> tuple[Records, Ranked]:
-        """Step every model. Return all their rankings, and the published model's answer."""
-        k, threshold = self.settings.top_k, self.settings.threshold
-        answers = [Ranked(model, events, k, threshold) for model in self._models.values()]
-        rankings = np.empty((len(events), len(answers), k), RANKED)
-        for column, answer in enumerate(answers):
-            answer.copy_to(rankings[:, column])
-        return rankings, answers[0]
+        versions = self.learned + tokens.learn.cumsum() - tokens.learn
+        self.learned += int(tokens.learn.sum())
+        if len(scored) or tokens.learn.any():
+            self._note_labels(now)
+
+        rows = np.array(plan.rows, np.int64)
+        published = np.flatnonzero((rows < len(events)) & (not self.settings.replicas))
+        answers, answered = by_model[0].take(published), rows[published].tolist()
+        self._abstained += int(np.count_nonzero(answers.counts == 0))
+        ids, sources = ([column[row] for row in answered] for column in (events.id, events.source))
+        versions = versions[published].tolist()
+        return PredictionBatch(answered, ids, sources, self._name, versions, answers)
+
+    def predict(
+        self,
+        events: EventBatch,
+        *,
+        k: int | None = None,
+        threshold: float | None = None,
+        explain: bool = False,
+    ) -> PredictionBatch:
+        """Return the published model's predictions. Labels are ignored, and nothing changes."""
+        model, events = self._models[self._name], self._taxonomy.translate(events)
+        rankings = model.step(tokenise(events, learn=False), k or self.settings.top_k)
+        rankings = rankings.above(self.settings.threshold if threshold is None else threshold)
+        reasons = None
+        if explain:
+            names = ([x.label for x in labels] for labels in rankings.labels())
+            reasons = [find_reasons(model, *pair) for pair in zip(events, names, strict=True)]
+        rows, versions = range(len(events)), [self.learned] * len(events)
+        return PredictionBatch(
+            rows, events.id, events.source, self._name, versions, rankings, reasons
+        )
+
+    def apply(self, commands: Iterable[LabelCommand]) -> None:
+        """Change the taxonomy."""
+        taxonomy, registries = self._taxonomy, [model.labels for model in self._models.values()]
+        moves = []
+        for command in commands:
+            self._events["command"] += 1
+            label = taxonomy.present_name(command.label)
+            if command.to is not None:
+                new = taxonomy.move(label, command.to, command.action == "rename", registries)
+                moves += [(label, new)] if new != label else []
+            elif command.text is not None:
+                for model in self._models.values():
+                    model.describe(label, command.text)
+                if label in taxonomy.retired:  # The description may have just registered it.
+                    taxonomy.retire(label, registries)
+            elif command.action == "retire":
+                taxonomy.retire(label, registries)
+                self._scores.labels.forget(label)
+            else:
+                taxonomy.restore(label, registries)
+        if moves:
+            self._scores.rename(moves)
+
+    def score_served(self, served: Sequence[Served], now: float = math.nan) -> None:
+        """Take what replicas published, to be scored in place of this engine's own rankings."""
+        self._events["served"] += len(served)
+        if self.settings.replicas and (due := list(filter(None, map(self._joiner.served, served)))):
+            labels = hash_labels([event.labels or () for event, _ in due])
+            truth = Truth(labels, np.array([event.partial for event, _ in due]))
+            self._scores.score(truth, self._held_rankings((x, x.served) for _, x in due), now)
+            self._note_labels(now)
+
+    def _count(self, events: EventBatch) -> None:
+        is_item = np.array(events.has_content(), np.bool_)
+        has_labels = np.array([labels is not None for labels in events.labels], np.bool_)
+        for outcome, flags in ("labelled", has_labels), ("unlabelled", ~has_labels):
+            self._events[outcome] += int(np.count_nonzero(is_item & flags))
+        for row in np.flatnonzero(~is_item).tolist():
+            is_feedback = has_labels[row] and events.id[row] is not None
+            outcome = "feedback" if is_feedback else "empty"
+            self._events["tombstone" if events.tombstone[row] else outcome] += 1
+
+    def _held_rankings(self, entries: Iterable[tuple[Held, bytes]]) -> Records:
+        """Return what was predicted for held items, with what a replica served as the first."""
+        packed = bytearray().join(served + x.rankings[len(served) :] for x, served in entries)
+        rankings = np.frombuffer(packed, RANKED).reshape(-1, len(self._models), self.settings.top_k)
+        if self._taxonomy:
+            rekey(rankings, self._taxonomy.key_changes())
+        return rankings
 
     def _note_labels(self, now: float) -> None:
         if not math.isnan(now):
             self._last_label_time = now
-
-    def _to_score(self, plan: Plan, rankings: Records) -> Records:
-        """Return the rankings that were published for the events that the plan scores."""
-        scored = np.empty((len(plan.labels), *rankings.shape[1:]), RANKED)
-        if plan.steps:
-            rankings.take(plan.scored_steps, axis=0, out=scored)
-        if plan.late:
-            packed = bytearray().join(
-                served + entry.rankings[len(served) :] for _, entry, served in plan.late
-            )
-            late = np.frombuffer(packed, RANKED).reshape(-1, *rankings.shape[1:])
-            if self._taxonomy:
-                rekey(late, self._taxonomy.key_changes)
-            scored[[place for place, _, _ in plan.late]] = late
-        return scored
-
-    def predict(
-        self, events: Sequence[Event], explain: bool = False, k: int | None = None
-    ) -> list[Prediction]:
-        """Return the published model's predictions. Labels are ignored, and nothing changes."""
-        if not events:
-            return []
-        model = self._models[self._name]
-        questions = [self._taxonomy.translate(replace(event, labels=None)) for event in events]
-        answers = Ranked(model, questions, k or self.settings.top_k, self.settings.threshold)
-        predictions = []
-        for event, labels in zip(questions, answers.labels(), strict=True):
-            if explain:
-                add_reasons(model, event, labels)
-            predictions.append(Prediction(event.id, labels, self._name, self.learned, event.source))
-        return predictions
 
     def freeze(self, counts: LabelCounts) -> None:
         """Begin a held-out test: stop learning, clear the figures and fix the propensities."""
@@ -219,7 +183,7 @@ class Engine:
                 name=name,
                 window=self._scores.recent(name, now),
                 total=self._scores.total(name),
-                labels=model.label_count,
+                labels=len(model.labels),
                 memory=model.memory(),
                 evictions=model.evictions(),
             )
@@ -290,11 +254,10 @@ class Engine:
             settings = settings or saved
             if frozen:
                 settings = replace(settings, challengers=(), replicas=False)
-            engine = cls(settings, load_models(meta["models"], saved, settings, arrays, frozen))
+            models = load_models(meta["models"], saved, settings, arrays, frozen)
+            engine = cls(settings, models, Taxonomy(meta["retired"], meta["aliases"]))
             engine._frozen = frozen
             engine.learned = meta["learned"]
-            engine._taxonomy.retired.update(meta["retired"])
-            engine._taxonomy.aliases.update(meta["aliases"])
             if not frozen:
                 engine._resume(meta, arrays, saved)
             engine.first_report = engine.report()
@@ -312,3 +275,12 @@ class Engine:
         before, after = list(saved.models()), list(self._models)
         if (before, saved.top_k) != (after, self.settings.top_k):
             self._joiner.reshape(before, after)
+
+
+def _with_rejections_as_verdicts(events: EventBatch) -> EventBatch:
+    """Rejected labels with no `labels` beside them say that no other label is known yet."""
+    labels, partial = list(events.labels), list(events.partial)
+    for row in compress(range(len(events)), events.rejected):
+        if labels[row] is None:
+            labels[row], partial[row] = [], True
+    return replace(events, labels=labels, partial=partial)

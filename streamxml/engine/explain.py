@@ -7,10 +7,11 @@ from itertools import islice
 
 from msgspec.structs import replace
 
-from streamxml.engine.rankings import Ranked
-from streamxml.events.event import Event
-from streamxml.events.predictions import Reason, ScoredLabel
+from streamxml.events.event import Event, EventBatch
+from streamxml.events.predictions import Reason
+from streamxml.features.text import UNSPACED
 from streamxml.model.model import Model
+from streamxml.model.tokenised import tokenise
 
 MAX_REASONS = 5
 MAX_VARIANTS = 256
@@ -20,31 +21,32 @@ MAX_CHARACTERS = 2_000_000
 _CHARACTERS_PER_ENTRY = 16
 """What a feature or a known label costs beside its name."""
 _DECIMALS = 4
-_UNSPACED = "\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3040-\u30ff\u3400-\u9fff"
+_UNSPACED = "".join(f"{chr(first)}-{chr(last)}" for first, last in UNSPACED)
 """Scripts that put no space between words. They are left out two characters at a time."""
 _PUNCTUATION = r"""\s.,;:!?"()\[\]{}<>/|“”«»、。，！？"""
 _WORD = re.compile(f"[{_UNSPACED}]{{1,2}}|[^{_UNSPACED}{_PUNCTUATION}]+")
 
 
-def add_reasons(model: Model, event: Event, labels: list[ScoredLabel]) -> None:
-    """Fill in `because` for the labels that this model predicted for an unlabelled event."""
+def find_reasons(model: Model, event: Event, labels: list[str]) -> list[list[Reason]]:
+    """Return the reasons for each label that this model predicted for an event."""
     if not labels:
-        return
-    whole = replace(event, allow=[x.label for x in labels])
+        return []
+    whole = replace(event, allow=labels)
     most = min(MAX_VARIANTS, MAX_CHARACTERS // _size(whole))
     variants = [("", whole)]
     for kind in (_without_words, _without_features, _without_known):
         variants += islice(kind(whole), most)
-    answers = Ranked(model, [variant for _, variant in variants], len(labels), 0.0).labels()
+    questions = tokenise(EventBatch.of(variant for _, variant in variants), learn=False)
+    answers = model.step(questions, len(labels)).above(0).labels()
     scores = [{x.label: x.score for x in answer} for answer in answers]
-    for label in labels:
-        full, *partial = (score.get(label.label, 0.0) for score in scores)
-        reasons = [
-            Reason(name, round(full - score, _DECIMALS))
-            for (name, _), score in zip(variants[1:], partial, strict=True)
-        ]
-        reasons.sort(key=lambda reason: -reason.weight)
-        label.because = [reason for reason in reasons[:MAX_REASONS] if reason.weight > 0]
+    names = [name for name, _ in variants[1:]]
+    return [_strongest(names, *(score.get(label, 0.0) for score in scores)) for label in labels]
+
+
+def _strongest(names: list[str], whole: float, *without: float) -> list[Reason]:
+    falls = (round(whole - score, _DECIMALS) for score in without)
+    reasons = sorted(map(Reason, names, falls), key=lambda reason: -reason.weight)
+    return [reason for reason in reasons[:MAX_REASONS] if reason.weight > 0]
 
 
 def _size(event: Event) -> int:

@@ -1,6 +1,7 @@
 """Items and feedback that wait for each other, bounded in bytes and in event time."""
 
 from collections import Counter, OrderedDict
+from collections.abc import Iterable
 from itertools import islice, takewhile
 from typing import Any
 
@@ -52,17 +53,19 @@ class HeldItems:
         self._ranking_bytes = ranking_bytes
         self._joins = joins
 
-    def advance(self, ts: float) -> None:
-        """Take an item's event time, and drop what has waited too long by then."""
-        before = self.clock.elapsed
-        self.clock.see(ts)
-        if self.clock.elapsed - before >= LEAP_SECONDS:
-            self._redate(before)
-        if self.clock.elapsed > before:
-            self._expire()
+    def advance(self, times: Iterable[float | None]) -> None:
+        """Take items' event times in order, and drop what has waited too long by then."""
+        clock = self.clock
+        for ts in times:
+            if ts is not None:
+                before = clock.elapsed
+                clock.see(ts)
+                if clock.elapsed - before >= LEAP_SECONDS:
+                    self._redate(before)
+        self._expire()
 
     def _redate(self, before: float) -> None:
-        """After a leap, date what came while it was doubted, as if it had been believed."""
+        """Give their own times to the entries that came while a leap in time was unconfirmed."""
         recent = takewhile(lambda entry: entry.touched == before, reversed(self.entries.values()))
         touched = before
         for entry in reversed(list(islice(recent, _MAX_REDATED))):

@@ -1,60 +1,64 @@
-"""The work that a batch of inputs comes to.
+"""The steps that a batch of events comes to. A model ranks each step, and learns its labels.
 
-The engine decides everything about an input, in order, before any model runs. The models then take
-the whole plan in one call. No decision depends on a ranking, so results do not depend on batching.
+Everything is decided here, in order, before any model runs. No decision depends on a ranking, so
+results do not depend on batching. A batch of labelled items is its own plan.
 """
 
-import msgspec
+from collections.abc import Iterable
+from itertools import compress
+
+import numpy as np
 
 from streamxml.engine.held import Held
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
+from streamxml.labels.sets import LabelSets
+from streamxml.metrics.batch import Truth
 
 
 class Plan:
-    def __init__(self, learned: int, learning: bool) -> None:
-        self.learned = learned
-        self._learning = learning
-        self.steps: list[Event] = []
-        """What the models predict and, where it has labels, learn."""
-        self.published: list[tuple[int, int, int]] = []
-        """The position among the inputs, the step and the model version of each prediction."""
+    def __init__(self, events: EventBatch) -> None:
+        self._events = events
+        self._recalled: list[Event] = []
+        self.rows: list[int] = []
+        """Each step's row in the batch, or past its end for an item recalled from the hold."""
         self.kept: list[tuple[int, Held]] = []
         """The steps whose rankings are held for feedback."""
-        self.labels: list[list[str]] = []
-        """The true labels of each event to score."""
-        self.partial: list[bool] = []
-        self.scored_steps: list[int] = []
-        """The step that each is scored on, or 0 for one that is in `late`."""
-        self.late: list[tuple[int, Held, bytes]] = []
-        """The place in `labels`, the entry and the served ranking of those scored from the hold."""
+        self.unscored: list[int] = []
+        """The steps with labels that are not scored now."""
+        self.late: dict[int, tuple[Held, bytes]] = {}
+        """For steps that score a held ranking: its entry, and what a replica served by then."""
 
-    def step(self, event: Event, position: int | None = None) -> int:
-        """Add a step and return its number. With a position, its prediction is published."""
-        number = len(self.steps)
-        if position is not None:
-            self.published.append((position, number, self.learned))
-        if event.labels is not None:
-            if self._learning:
-                self.learned += 1
-            else:
-                event = msgspec.structs.replace(event, labels=None)
-        self.steps.append(event)
-        return number
+    @classmethod
+    def of_items(cls, events: EventBatch) -> "Plan":
+        """Return the plan that takes each item as it is, and joins nothing."""
+        plan = cls(events)
+        plan.add_items(compress(range(len(events)), events.has_content()))
+        return plan
 
-    def score(self, labels: list[str], partial: bool, step: int) -> None:
-        self.labels.append(labels)
-        self.partial.append(partial)
-        self.scored_steps.append(step)
+    def add_items(self, rows: Iterable[int]) -> int:
+        """Add a step for each of these items of the batch. Return the number of the last."""
+        self.rows += rows
+        return len(self.rows) - 1
 
-    def score_held(self, labels: list[str], partial: bool, entry: Held) -> None:
-        self.late.append((len(self.labels), entry, entry.served))
-        self.score(labels, partial, 0)
+    def add_recalled(self, event: Event) -> int:
+        """Add a step that learns a held item, and return its number."""
+        self._recalled.append(event)
+        return self.add_items([len(self._events) + len(self._recalled) - 1])
 
+    def steps(self) -> EventBatch:
+        if not self._recalled and len(self.rows) == len(self._events):
+            return self._events
+        return (self._events + EventBatch.of(self._recalled)).take(self.rows)
 
-def labels_to_find(event: Event) -> list[str] | None:
-    """Return the labels that a prediction is scored on, or None if the event gives no verdict."""
-    labels = event.labels
-    if labels and event.known:
-        known = set(event.known)
-        labels = [label for label in labels if label not in known]
-    return None if event.partial and not labels else labels
+    def truth(self, steps: EventBatch, labels: LabelSets) -> tuple[np.ndarray, Truth]:
+        """Return the steps to score, and the labels that each prediction should have found."""
+        scored = np.array([true is not None for true in steps.labels], np.bool_)
+        scored[self.unscored] = False
+        wanted, partial = np.ones(len(labels.keys), np.bool_), np.array(steps.partial, np.bool_)
+        for step in compress(range(len(steps)), steps.known):
+            known, true = set(steps.known[step] or ()), dict.fromkeys(steps.labels[step] or ())
+            wanted[labels.starts[step] : labels.starts[step + 1]] = [y not in known for y in true]
+        # A partial event that confirms no label says nothing about a prediction.
+        confirmed = np.bincount(labels.event_numbers(), wanted, len(steps))
+        scored &= ~partial | (confirmed > 0)
+        return np.flatnonzero(scored), Truth(labels.select(scored, wanted), partial[scored])

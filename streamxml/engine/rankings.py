@@ -1,54 +1,22 @@
-"""Rankings as they are published, held and scored."""
+"""Rankings as they are held for feedback and scored: the labels' hashes, and their scores."""
 
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamxml.codecs.predictions import SCORE_DECIMALS, fill
-from streamxml.events.event import Event
-from streamxml.events.predictions import ScoredLabel
+from streamxml.events.predictions import Rankings, ScoredLabel
 from streamxml.kernels.hashing import label_keys
-from streamxml.kernels.types import Array, Records
+from streamxml.kernels.types import Records
 from streamxml.metrics.batch import RANKED, UNRANKED
-from streamxml.model.model import Model
-
-Rows = slice | list[int]
 
 
-class Ranked:
-    """One model's answers to some events, less the labels under the threshold."""
-
-    def __init__(self, model: Model, events: Sequence[Event], k: int, threshold: float) -> None:
-        self._ranking = model.step(events, k)
-        self._keys, self._counts = self._ranking.keys, self._ranking.counts
-        self._scores = self._ranking.scores.astype(np.float64).round(SCORE_DECIMALS)
-        self._places: Array = np.arange(self._keys.size).reshape(-1, k)
-        if threshold:
-            # With the tail dial a ranking is not in order of score, so what stays is no prefix.
-            stays = (self._scores >= threshold) & (self._keys != 0)
-            self._places = self._places[:, :1] + np.argsort(~stays, axis=1, kind="stable")
-            self._keys = (self._keys * stays).take(self._places)
-            self._scores = self._scores.take(self._places)
-            self._counts = stays.sum(axis=1)
-
-    def copy_to(self, rankings: Records) -> None:
-        rankings["key"] = self._keys
-        rankings["score"] = self._scores * (self._keys != 0)
-
-    def labels(self) -> list[list[ScoredLabel]]:
-        names = self._ranking.names()
-        names = [names[at] for at in self._places.ravel().tolist()]
-        flat = list(map(ScoredLabel, names, self._scores.ravel().tolist()))
-        starts = range(0, len(flat), self._keys.shape[1])
-        return [flat[at : at + n] for at, n in zip(starts, self._counts.tolist(), strict=True)]
-
-    def abstentions(self, rows: Rows) -> int:
-        return int(np.count_nonzero(self._counts[rows] == 0))
-
-    def as_json(self, rows: Rows, blanks: bytes) -> list[bytes]:
-        """Return what `wire.blanks` gave for these rows, with their labels filled in."""
-        names = b"\0".join([*self._ranking.spelled, b""])
-        return fill(blanks, names, self._places[rows], self._scores[rows], self._counts[rows])
+def stack(by_model: Sequence[Rankings]) -> Records:
+    """Return several models' rankings as one array, of shape [events, models, k]."""
+    events, k = by_model[0].keys.shape
+    stacked = np.empty((events, len(by_model), k), RANKED)
+    for model, rankings in enumerate(by_model):
+        stacked["key"][:, model], stacked["score"][:, model] = rankings.keys, rankings.scores
+    return stacked
 
 
 def ranking_bytes(models: int, k: int) -> int:

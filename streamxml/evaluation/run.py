@@ -9,7 +9,7 @@ import msgspec
 
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
 from streamxml.metrics.settings import LabelCounts
 
 FIRST_STRIDE = 20
@@ -62,7 +62,7 @@ class Evaluation:
 
     def _process(self, events: list[Event]) -> None:
         start = time.process_time()
-        self.engine.process(events)
+        self.engine.process(EventBatch.of(events))
         self.seconds += time.process_time() - start
         self.events += len(events)
 

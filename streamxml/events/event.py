@@ -1,13 +1,17 @@
-"""The event, as everything past the decoder sees it."""
+"""The event, as one row and as a batch of columns."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, Self
 
 import msgspec
+from msgspec.structs import astuple
 
 
 class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """An item, its labels, or both.
 
-    The decoder guarantees that strings encode as UTF-8, that labels and feature names hold no NUL,
-    that labels are not empty, and that feature values are finite. A list may repeat a label.
+    The projector guarantees that strings encode as UTF-8, that labels and feature names hold no
+    NUL, that labels are not empty, and that feature values are finite. A list may repeat a label.
     """
 
     id: str | int | None = None
@@ -27,7 +31,62 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """Event time, in seconds since the epoch."""
     source: str = ""
     """Where the event was read, such as `events/0/48950`."""
+    tombstone: bool = False
+    """Whether the record had no value, which deletes the item with this id."""
 
     @property
     def has_content(self) -> bool:
         return self.text is not None or self.features is not None
+
+
+class EventBatch(msgspec.Struct, frozen=True):
+    """Events in order, with a column for each field of `Event`. Columns are never changed."""
+
+    id: Sequence[str | int | None]
+    text: Sequence[str | None]
+    features: Sequence[dict[str, float] | None]
+    labels: Sequence[list[str] | None]
+    rejected: Sequence[list[str] | None]
+    partial: Sequence[bool]
+    known: Sequence[list[str] | None]
+    allow: Sequence[list[str] | None]
+    deny: Sequence[list[str] | None]
+    ts: Sequence[float | None]
+    source: Sequence[str]
+    tombstone: Sequence[bool]
+
+    @classmethod
+    def of(cls, events: Iterable[Event]) -> Self:
+        columns = list(zip(*map(astuple, events), strict=True))
+        return cls(*columns) if columns else cls.from_columns(0)
+
+    @classmethod
+    def from_columns(cls, size: int, **columns: Sequence[Any]) -> Self:
+        """Return a batch of `size` events, whose other columns hold the defaults."""
+        return cls(**{name: [default] * size for name, default in _DEFAULTS.items()} | columns)
+
+    def __len__(self) -> int:
+        return len(self.id)
+
+    def __getitem__(self, row: int) -> Event:
+        return Event(*[column[row] for column in astuple(self)])
+
+    def __iter__(self) -> Iterator[Event]:
+        return map(Event, *astuple(self))
+
+    def __add__(self, other: "EventBatch") -> "EventBatch":
+        return EventBatch(*([*a, *b] for a, b in zip(astuple(self), astuple(other), strict=True)))
+
+    def slice(self, start: int, stop: int | None = None) -> "EventBatch":
+        return EventBatch(*(column[start:stop] for column in astuple(self)))
+
+    def take(self, rows: Sequence[int]) -> "EventBatch":
+        return EventBatch(*([column[row] for row in rows] for column in astuple(self)))
+
+    def has_content(self) -> list[bool]:
+        """Return for each event whether it is an item."""
+        pairs = zip(self.text, self.features, strict=True)
+        return [text is not None or features is not None for text, features in pairs]
+
+
+_DEFAULTS = msgspec.structs.asdict(Event())

@@ -1,15 +1,14 @@
-"""What goes into the engine beside events, and what comes out."""
+"""What the engine answers: as one object for an item, and as arrays for a batch."""
 
-import re
-from typing import Literal
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import msgspec
+import numpy as np
 
-from streamxml.errors import InputError
-from streamxml.events import limits
-from streamxml.events.event import Event
+from streamxml.kernels.types import Array, Keys, Longs
 
-_UNSTORABLE = re.compile(r"[\0\ud800-\udfff]")
+SCORE_DECIMALS = 6
 
 
 class Reason(msgspec.Struct, gc=False):
@@ -44,38 +43,65 @@ class Served(msgspec.Struct, gc=False):
     predictions: list[ScoredLabel]
 
 
-class Tombstone(msgspec.Struct, gc=False):
-    """A record without a value: forget the held item with this id."""
+class Rankings(NamedTuple):
+    """Up to k labels for each of n events, best first."""
 
-    id: str | int | None
+    counts: Array
+    """[n]: how many labels each event has."""
+    scores: Array
+    """[n, k]: probabilities, and 0 past the count."""
+    keys: Keys
+    """[n, k]: the hashes of the labels' names, and 0 past the count."""
+    places: Longs
+    """[n, k]: which of the names in `spelled` each label has."""
+    spelled: bytes
+    """Names in UTF-8, each followed by a NUL."""
+
+    def names(self) -> list[str]:
+        """Return the n × k names in one list. Those past an event's count mean nothing."""
+        names = self.spelled.decode().split("\0")
+        return [names[place] for place in self.places.ravel().tolist()]
+
+    def labels(self) -> list[list[ScoredLabel]]:
+        flat = list(map(ScoredLabel, self.names(), self.scores.ravel().tolist()))
+        starts = range(0, len(flat), self.keys.shape[1])
+        return [flat[at : at + n] for at, n in zip(starts, self.counts.tolist(), strict=True)]
+
+    def take(self, rows: Array) -> "Rankings":
+        columns = self.counts[rows], self.scores[rows], self.keys[rows], self.places[rows]
+        return Rankings(*columns, self.spelled)
+
+    def above(self, threshold: float) -> "Rankings":
+        """Return the labels that reach the threshold, with their scores rounded for publishing."""
+        scores = self.scores.astype(np.float64).round(SCORE_DECIMALS)
+        # With the tail dial a ranking is not in order of score, so what stays is no prefix.
+        stays = (scores >= threshold) & (self.keys != 0)
+        order = np.argsort(~stays, axis=1, kind="stable")
+        order += np.arange(0, stays.size, stays.shape[1])[:, np.newaxis]
+        kept = (scores * stays).take(order), (self.keys * stays).take(order)
+        return Rankings(stays.sum(axis=1), *kept, self.places.take(order), self.spelled)
 
 
-class LabelCommand(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unknown_fields=True):
-    """A change to the taxonomy. It decodes from the JSON on the control topic."""
+class PredictionBatch(msgspec.Struct, frozen=True):
+    """The predictions for the items of an `EventBatch`, in order."""
 
-    action: Literal["retire", "restore", "rename", "merge", "describe"]
-    label: str
-    to: str | None = None
-    """The new name for `rename`, and the label that stays for `merge`."""
-    text: str | None = None
-    """The description for `describe`."""
+    rows: Sequence[int]
+    """Which event of that batch each answers."""
+    ids: Sequence[str | int | None]
+    sources: Sequence[str]
+    model: str
+    versions: Sequence[int]
+    rankings: Rankings
+    reasons: list[list[list[Reason]]] | None = None
+    """By prediction and label, if they were asked for."""
 
-    def __post_init__(self) -> None:
-        self._check("label", True, limits.MAX_NAME_CHARS)
-        self._check("to", self.action in ("rename", "merge"), limits.MAX_NAME_CHARS)
-        self._check("text", self.action == "describe", limits.MAX_TEXT_CHARS)
+    def __len__(self) -> int:
+        return len(self.rows)
 
-    def _check(self, field: str, needed: bool, limit: int) -> None:
-        value = getattr(self, field)
-        if not needed:
-            if value is not None:
-                raise InputError(f"{self.action} takes no {field!r}")
-            return
-        if not isinstance(value, str) or not value:
-            raise InputError(f"{self.action} needs {field!r}, as a string that is not empty")
-        limits.check_size(repr(field), len(value), limit, "characters")
-        if _UNSTORABLE.search(value):
-            raise InputError(f"{field!r} holds a NUL or is not valid Unicode")
-
-
-Input = Event | Tombstone | LabelCommand | Served
+    def labels(self) -> list[list[ScoredLabel]]:
+        """Return each prediction's labels as objects, for callers in Python."""
+        predictions = self.rankings.labels()
+        for labels, reasons in zip(predictions, self.reasons or (), strict=False):
+            for label, because in zip(labels, reasons, strict=True):
+                label.because = because
+        return predictions

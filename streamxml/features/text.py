@@ -22,7 +22,7 @@ PREFIX_BYTES = 5
 _END, _SPACE, _SYMBOL, _DIGIT, _LETTER, _UNSPACED_MARK = range(6)
 _MARK = "\x01"
 """Put by `fold` before each character of a script without spaces."""
-_UNSPACED = (
+UNSPACED = (
     (0x0E00, 0x0FFF),  # Thai, Lao, Tibetan
     (0x1000, 0x109F),  # Myanmar
     (0x1780, 0x17FF),  # Khmer
@@ -31,6 +31,7 @@ _UNSPACED = (
     (0xAC00, 0xD7AF),  # Hangul, where particles join the word
     (0x20000, 0x3FFFF),  # rarer Han
 )
+"""The code points of scripts that put no space between words."""
 _NOT_ASCII = re.compile(r"[^\0-\x7f][^\0-\x7f]{0,255}")
 """A bounded run, since normalising a long one of combining marks takes quadratic time."""
 _ACCENTS = dict.fromkeys(range(0x0300, 0x0370))
@@ -69,7 +70,7 @@ class _Folding(dict[int, str]):
             folded = f" {char} "
         elif category[0] in "CPZ":
             folded = " "
-        elif any(low <= point <= high for low, high in _UNSPACED):
+        elif any(low <= point <= high for low, high in UNSPACED):
             folded = f"{_MARK}{char} "
         else:
             bare = unicodedata.normalize("NFD", char.casefold()).translate(_ACCENTS)

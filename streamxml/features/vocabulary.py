@@ -8,11 +8,11 @@ import numpy as np
 from streamxml.features.text import WORD
 from streamxml.kernels import table
 from streamxml.kernels.arena import Arena, Extent, lazy_zeros
-from streamxml.kernels.hashing import combine, end_of_string, hash_bytes, mix
+from streamxml.kernels.hashing import combine, mix
 from streamxml.kernels.jit import routine
 from streamxml.kernels.maths import log
 from streamxml.kernels.simd import prefetch
-from streamxml.kernels.types import Array, Bytes, Floats, Ids, Ints, Records, f32, record, u64
+from streamxml.kernels.types import Array, Floats, Ids, Ints, Keys, Records, f32, record, u64
 
 USAGE = record(count=np.float32, typical=np.float32, seen=np.int64)
 """How many learned events had a feature, the mean log of its magnitude, and when it last came."""
@@ -50,7 +50,8 @@ class Vocabulary(NamedTuple):
 class Workbench(NamedTuple):
     """Space for one event's terms: its distinct words, features, pairs and the like."""
 
-    words: Records
+    name_words: Records
+    """For the words of a new label's name."""
     terms: Records
     lookup: Ints
     """A hash table of positions in `terms`, plus one."""
@@ -67,46 +68,45 @@ def make_vocabulary(arena: Arena, extent: Extent, settings: FeatureSettings) -> 
     )
 
 
-def make_workbench(size: int) -> Workbench:
+def make_workbench(size: int, name_words: int) -> Workbench:
     """Return space for an event of at most this many words and named features."""
     terms = size * _TERMS_PER_WORD + _MAX_SIGNATURES
     return Workbench(
-        lazy_zeros((size,), WORD), lazy_zeros((terms,), _TERM), lazy_zeros((4 * terms,), np.int32)
+        lazy_zeros((name_words,), WORD),
+        lazy_zeros((terms,), _TERM),
+        lazy_zeros((4 * terms,), np.int32),
     )
 
 
 @routine
 def gather(
-    vocabulary: Vocabulary, bench: Workbench, words: int, names: Bytes, at: int, values: Array
-) -> tuple[int, int, int, int]:
-    """List the terms of `bench.words[:words]` and of the features named from `names[at]` on.
+    vocabulary: Vocabulary, bench: Workbench, words: Records, names: Keys, values: Array
+) -> tuple[int, int, int]:
+    """List the terms of an event's words and named features, in `bench.terms`.
 
-    Return where in `bench.terms` the named features end, where the words end and where the rest
-    ends, and where the next event's names start.
+    Return where the named features end, where the single words end, and where the rest ends.
     """
     mask = 1
-    while mask < 2 * (vocabulary.signatures + words * _TERMS_PER_WORD + len(values)):
+    while mask < 2 * (vocabulary.signatures + len(words) * _TERMS_PER_WORD + len(values)):
         mask *= 2
     for slot in range(mask):
         bench.lookup[slot] = 0
     mask -= 1
 
     named = 0
-    for value in values:
-        stop = end_of_string(names, at)
+    for i, value in enumerate(values):
         if value != 0:
             # A negative value is a feature of its own, so every learner sees positive numbers.
-            key = combine(hash_bytes(names, at, stop), _NAMED if value > 0 else _NEGATIVE)
+            key = combine(names[i], _NAMED if value > 0 else _NEGATIVE)
             named = _note(vocabulary, bench, mask, named, key, abs(value), f32(1))
-        at = stop + 1
     plain = named
-    for i in range(words):
+    for i in range(len(words)):
         # A text tends to name its subject early.
         weight = f32(1) / (f32(1) + f32(0.5) * log(f32(1) + f32(i) / f32(8)))
-        plain = _note(vocabulary, bench, mask, plain, bench.words[i].key, 1.0, weight)
+        plain = _note(vocabulary, bench, mask, plain, words[i].key, 1.0, weight)
     size = plain
-    for i in range(words):
-        word, previous = bench.words[i], bench.words[max(i - 1, 0)]
+    for i in range(len(words)):
+        word, previous = words[i], words[max(i - 1, 0)]
         leading = i < vocabulary.lead
         if leading and word.prefix and vocabulary.prefixes:
             size = _note(vocabulary, bench, mask, size, word.prefix, 1.0, vocabulary.prefixes)
@@ -119,7 +119,7 @@ def gather(
     for band in range(vocabulary.signatures if plain > 1 else 0):
         key = _signature(bench.terms[:plain], band)
         size = _note(vocabulary, bench, mask, size, key, 1.0, _SIGNATURE_WEIGHT)
-    return named, plain, size, at
+    return named, plain, size
 
 
 @routine

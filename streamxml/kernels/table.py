@@ -126,6 +126,23 @@ def reindex(table: Table) -> None:
 
 
 @kernel
+def rekey(table: Table, number: int, key: int) -> None:
+    """Give a number another key, which is not in the table, in constant time."""
+    hole, size = _home(table, table.keys[number]), table.sizes[_SIZE]
+    while i64(table.slots[hole] & _NUMBER_MASK) != number + 1:
+        hole = _next(table, hole)
+    # Keys that probed past the emptied slot move back, so that a search still reaches them.
+    slot = _next(table, hole)
+    while table.slots[slot]:
+        home = _home(table, table.keys[i64(table.slots[slot] & _NUMBER_MASK) - 1])
+        if (i64(slot) - i64(home)) % size >= (i64(slot) - i64(hole)) % size:
+            table.slots[hole], hole = table.slots[slot], slot
+        slot = _next(table, slot)
+    table.slots[hole], table.keys[number] = 0, key
+    _place(table, number)
+
+
+@kernel
 def find_all(table: Table, keys: Keys, numbers: Array) -> None:
     for i in range(len(keys)):
         numbers[i] = find(table, keys[i])

@@ -1,16 +1,19 @@
-"""The labels that a model knows: their numbers, names and standing."""
+"""The labels that a model knows: their numbers and names, and which are retired or merged."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
+from streamxml.errors import SettingsError
 from streamxml.kernels import table
 from streamxml.kernels.arena import Arena
 from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.maths import exp, log
-from streamxml.kernels.types import Array, Bytes, Ids, Longs, Records, f32, record, u64
-from streamxml.learners.minibatch import NAME_WORDS
+from streamxml.kernels.types import Array, Bytes, Flags, Ids, Longs, Records, i64, record, u64
+
+NAME_WORDS = 8
+"""How many words of a label's name are kept, for the learners that match names to text."""
 
 _ENTRY = record(
     count=np.float32,
@@ -19,9 +22,6 @@ _ENTRY = record(
     start=np.uint32,
     length=np.uint32,
 )
-
-# The propensity model of Jain, Prabhu and Varma (2016), with its usual constants.
-_A, _B = f32(0.55), f32(1.5)
 
 
 class LabelTable(NamedTuple):
@@ -34,8 +34,11 @@ class LabelTable(NamedTuple):
     text_used: Longs
 
 
-class Labels:
-    def __init__(self, arena: Arena) -> None:
+class LabelRegistry:
+    """`evict` is called when a new name needs room, and must `drop` some labels."""
+
+    def __init__(self, arena: Arena, evict: Callable[[], None]) -> None:
+        self._evict = evict
         self.extent = arena.extent("labels", share=1)
         text = arena.extent("labels.text", share=0.15)
         self.arrays = LabelTable(
@@ -46,35 +49,88 @@ class Labels:
             arena.array("labels.text", np.uint8, per=text),
             text.used,
         )
+        self._retired = int(np.count_nonzero(self.arrays.retired[: len(self.entries)]))
+        self._merged = bool(self.entries["merged_into"].any())
 
     def __len__(self) -> int:
         return int(table.population(self.arrays.table))
+
+    def __contains__(self, name: str) -> bool:
+        return self._number(name) is not None
 
     @property
     def entries(self) -> Records:
         return self.arrays.entries[: self.extent.used[0]]
 
-    def number(self, name: str) -> int | None:
+    @property
+    def hides_any(self) -> bool:
+        """Whether some label must be kept out of rankings."""
+        return self._retired > 0 or self._merged
+
+    def names_of(self, numbers: Array) -> bytes:
+        """Return these labels' names, each followed by a NUL. `MISSING` has an empty one."""
+        names = np.empty(_names_length(self.arrays.entries, numbers), np.uint8)
+        _copy_names(self.arrays.entries, self.arrays.text, numbers, names)
+        return names.tobytes()
+
+    def retire(self, name: str) -> None:
+        """Hide a label from every ranking. What was learned of it stays."""
+        self._set_retired(name, True)
+
+    def restore(self, name: str) -> None:
+        self._set_retired(name, False)
+
+    def move(self, old: str, new: str) -> None:
+        """Carry what was learned of a label over to a new name, or merge it into a known label."""
+        if new not in self:
+            self._make_room(len(new.encode()))
+        source, target = self._number(old), self._number(new)
+        if source is None or source == target:
+            return
+        if target is None:
+            write_name(self.arrays, source, np.frombuffer(new.encode(), np.uint8))
+            table.rekey(self.arrays.table, source, label_keys([new])[0])
+        else:
+            merged_into = self.arrays.entries["merged_into"]
+            merged_into[source], merged_into[target] = target + 1, 0
+            self._merged = True
+
+    def with_merged(self, gone: Flags) -> Flags:
+        """Also flag the labels that were merged into flagged ones, and mean nothing without."""
+        _flag_merged(self.entries, gone)
+        return gone
+
+    def drop(self, gone: Flags) -> None:
+        """Free the numbers and the names of the flagged labels."""
+        self._retired -= int(np.count_nonzero(self.arrays.retired[: len(gone)][gone]))
+        self.extent.clear(gone)
+        table.reindex(self.arrays.table)
+        _pack_names(self.arrays, np.argsort(self.entries["start"], kind="stable"))
+
+    def _number(self, name: str) -> int | None:
         numbers = np.empty(1, np.int64)
         table.find_all(self.arrays.table, label_keys([name]), numbers)
         return None if numbers[0] == table.MISSING else int(numbers[0])
 
-    def spell(self, numbers: Array) -> bytes:
-        """Return these labels' names with a NUL between each two. `MISSING` has an empty one."""
-        spelled = np.empty(_spelled_length(self.arrays.entries, numbers), np.uint8)
-        _spell(self.arrays.entries, self.arrays.text, numbers, spelled)
-        return spelled[:-1].tobytes()
+    def _set_retired(self, name: str, retired: bool) -> None:
+        if (number := self._number(name)) is not None:
+            self._retired += retired - int(self.arrays.retired[number])
+            self.arrays.retired[number] = retired
 
-    def rename(self, number: int, name: str) -> None:
-        """Give a label a name that no other has. The caller has made room for it."""
-        spelled = np.frombuffer(name.encode(), np.uint8)
-        write_name(self.arrays, number, spelled)
-        self.arrays.table.keys[number] = label_keys([name])[0]
-        table.reindex(self.arrays.table)
+    def _make_room(self, length: int) -> None:
+        if length > len(self.arrays.text):
+            raise SettingsError(f"memory is too small for a label of {length:,} bytes")
+        while text_room(self.arrays) < length:
+            self._evict()
 
-    def pack_names(self) -> None:
-        """Reclaim the space of names that are no longer used."""
-        _pack_names(self.arrays, np.argsort(self.entries["start"], kind="stable"))
+
+@routine
+def merge_target(entries: Records, label: int) -> int:
+    """Return the label that stands for this one after any merges: itself if there were none."""
+    number = i64(label)
+    while entries[number].merged_into:
+        number = i64(entries[number].merged_into) - 1
+    return number
 
 
 @routine
@@ -91,15 +147,19 @@ def write_name(labels: LabelTable, number: int, name: Bytes) -> None:
     labels.text_used[0] += len(name)
 
 
-@routine
-def propensity_weight(count: float, events: int, power: float) -> float:
-    """Return a power of the inverse chance that a label with this count is reported when true."""
-    rarity = exp(_A * (log(_B + f32(1)) - log(count + _B)))
-    return exp(power * log(f32(1) + max(log(f32(events + 1)) - f32(1), f32(0)) * rarity))
+@kernel
+def _flag_merged(entries: Records, gone: Flags) -> None:
+    """Set `gone`, of shape [labels], for each label whose chain of merges meets a flagged one."""
+    for label in range(len(entries)):
+        number = label
+        while entries[number].merged_into and not gone[label]:
+            number = i64(entries[number].merged_into) - 1
+            gone[label] = gone[number]
 
 
 @kernel
-def _spelled_length(entries: Records, numbers: Array) -> int:
+def _names_length(entries: Records, numbers: Array) -> int:
+    """Return the bytes that `_copy_names` needs for these label numbers, of shape [n]."""
     length = len(numbers)
     for number in numbers:
         if number != table.MISSING:
@@ -108,20 +168,22 @@ def _spelled_length(entries: Records, numbers: Array) -> int:
 
 
 @kernel
-def _spell(entries: Records, text: Bytes, numbers: Array, spelled: Bytes) -> None:
+def _copy_names(entries: Records, text: Bytes, numbers: Array, names: Bytes) -> None:
+    """Copy the name of each of `numbers`, of shape [n], to `names`, with a NUL after it."""
     at = 0
     for number in numbers:
         if number != table.MISSING:
             entry = entries[number]
             for byte in text[entry.start : entry.start + entry.length]:
-                spelled[u64(at)] = byte
+                names[u64(at)] = byte
                 at += 1
-        spelled[at] = 0
+        names[at] = 0
         at += 1
 
 
 @kernel
 def _pack_names(labels: LabelTable, order: Longs) -> None:
+    """Move the names in use to the front. `order` is the labels, sorted by their names' start."""
     used = labels.text_used[0]
     labels.text_used[0] = 0
     for number in order:

@@ -1,61 +1,63 @@
 """Which labels are retired, and which go by another name."""
 
-from collections.abc import Collection
-from functools import cached_property
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Mapping
 
 from msgspec.structs import replace
 
-from streamxml.events.event import Event
-from streamxml.events.predictions import LabelCommand
+from streamxml.events.commands import LabelCommand
+from streamxml.events.event import EventBatch
 from streamxml.kernels.hashing import label_keys
-from streamxml.model.model import Model
+from streamxml.labels.registry import LabelRegistry
 
 
 class Taxonomy:
-    def __init__(self) -> None:
-        self.retired: set[str] = set()
-        self.aliases: dict[str, str] = {}
+    """The outcome of the label commands, by name. It keeps each model's registry in step."""
+
+    def __init__(self, retired: Iterable[str] = (), aliases: Mapping[str, str] = {}) -> None:
+        self.retired = set(retired)
+        self.aliases = dict(aliases)
         """Former name to present name. A present name is never itself a former one."""
+        self._former_names: defaultdict[str, set[str]] = defaultdict(set)
+        for old, new in aliases.items():
+            self._former_names[new].add(old)
+        self._key_changes: dict[int, int] | None = None
 
     def __bool__(self) -> bool:
         return bool(self.retired or self.aliases)
 
-    def apply(self, command: LabelCommand, models: Collection[Model]) -> tuple[str, str | None]:
-        """Carry out a command. Return the label that it affected, and its new name if it moved."""
-        self.__dict__.pop("key_changes", None)
-        label = self.aliases.get(command.label, command.label)
-        if command.to is not None:
-            return label, self._move(label, command.to, command.action == "rename", models)
-        if command.action == "retire":
-            self.retired.add(label)
-        elif command.action == "restore":
-            self.retired.discard(label)
-        for model in models:
-            if command.text is not None:
-                model.describe(label, command.text)
-            if label in self.retired:
-                model.retire(label)
-            elif command.action == "restore":
-                model.restore(label)
-        return label, None
+    def present_name(self, label: str) -> str:
+        return self.aliases.get(label, label)
 
-    def _move(self, old: str, new: str, rename: bool, models: Collection[Model]) -> str | None:
-        if rename and self.aliases.get(new) == old:
-            del self.aliases[new]
-        new = self.aliases.get(new, new)
+    def retire(self, label: str, registries: Collection[LabelRegistry]) -> None:
+        self._key_changes = None
+        self.retired.add(label)
+        for registry in registries:
+            registry.retire(label)
+
+    def restore(self, label: str, registries: Collection[LabelRegistry]) -> None:
+        self._key_changes = None
+        self.retired.discard(label)
+        for registry in registries:
+            registry.restore(label)
+
+    def move(self, old: str, new: str, rename: bool, registries: Collection[LabelRegistry]) -> str:
+        """Rename or merge the label whose present name is `old`. Return its name afterwards."""
+        if rename and self.aliases.get(new) == old:  # An earlier rename is undone.
+            self._former_names[self.aliases.pop(new)].remove(new)
+        new = self.present_name(new)
         if new == old:
-            return None
-        if old in self.retired:
-            self.retired.remove(old)
-            if rename and not any(new in model for model in models):
-                self.retired.add(new)
-        for model in models:
-            model.restore(old)
-            (model.merge if new in model else model.rename)(old, new)
-            if new in self.retired:
-                model.retire(new)
-        self.aliases = {name: new if to == old else to for name, to in self.aliases.items()}
-        self.aliases[old] = new
+            return old
+        is_new = not any(new in registry for registry in registries)
+        stays_retired = new in self.retired or (old in self.retired and rename and is_new)
+        self.restore(old, registries)
+        for registry in registries:
+            registry.move(old, new)
+        if stays_retired:
+            self.retire(new, registries)
+        former = self._former_names.pop(old, set()) | {old}
+        self._former_names[new] |= former
+        self.aliases |= dict.fromkeys(former, new)
         return new
 
     def commands(self) -> list[LabelCommand]:
@@ -64,27 +66,25 @@ class Taxonomy:
             *(LabelCommand("retire", label) for label in sorted(self.retired)),
         ]
 
-    def current(self, labels: list[str]) -> list[str]:
+    def current(self, labels: Iterable[str]) -> list[str]:
         """Return these labels by their present names, less the retired ones."""
-        renamed = (self.aliases.get(label, label) for label in labels)
-        return [label for label in renamed if label not in self.retired]
+        return [label for label in map(self.present_name, labels) if label not in self.retired]
 
-    def translate(self, event: Event) -> Event:
+    def translate(self, events: EventBatch) -> EventBatch:
+        """Return the events with every list of labels made current."""
         if not self:
-            return event
-        return replace(
-            event,
-            labels=event.labels and self.current(event.labels),
-            rejected=event.rejected and self.current(event.rejected),
-            known=event.known and self.current(event.known),
-            allow=event.allow and [self.aliases.get(label, label) for label in event.allow],
-            deny=event.deny and self.current(event.deny),
-        )
+            return events
+        columns = {
+            name: [labels and self.current(labels) for labels in getattr(events, name)]
+            for name in ("labels", "rejected", "known", "allow", "deny")
+        }
+        return replace(events, **columns)
 
-    @cached_property
     def key_changes(self) -> dict[int, int]:
-        """What `current` does to names, for keys: a retired label's becomes 0."""
-        moved = {old: new for old, new in self.aliases.items() if new not in self.retired}
-        changes = dict.fromkeys(label_keys([*self.retired, *self.aliases]).tolist(), 0)
-        old, new = label_keys(list(moved)).tolist(), label_keys(list(moved.values())).tolist()
-        return changes | dict(zip(old, new, strict=True))
+        """Return what `current` does to names, for their hashes: a retired label's becomes 0."""
+        if self._key_changes is None:
+            moved = {old: new for old, new in self.aliases.items() if new not in self.retired}
+            old, new = label_keys(list(moved)).tolist(), label_keys(list(moved.values())).tolist()
+            gone = dict.fromkeys(label_keys([*self.retired, *self.aliases]).tolist(), 0)
+            self._key_changes = gone | dict(zip(old, new, strict=True))
+        return self._key_changes

@@ -27,7 +27,6 @@ TRUE, REJECTED, KNOWN, ALLOWED, DENIED = (1 << bit for bit in range(5))
 """What an event says about a label."""
 
 NOWHERE = -1
-NAME_WORDS = 8
 _UNSCORED = f32(-6)
 """The anchor's logit for a label that is proposed after its turn."""
 

@@ -6,7 +6,8 @@ import numpy as np
 from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.types import Array, Longs, Records, i64, u64
-from streamxml.metrics.batch import NOT_FOUND, UNRANKED, Truth, find_true
+from streamxml.labels.sets import NOT_FOUND, find_label
+from streamxml.metrics.batch import UNRANKED, Truth
 from streamxml.metrics.quality import DEPTH, LabelQuality
 
 MAX_TRACKED = 8192
@@ -34,14 +35,16 @@ class LabelTracker:
     def nbytes(self) -> int:
         return len(self._rows) * _BYTES_PER_LABEL
 
-    def update(self, truth: Truth, names: list[str], rankings: Records) -> None:
-        taken = np.empty(len(names), np.int64)
+    def update(self, truth: Truth, rankings: Records) -> None:
+        taken = np.empty(len(truth.labels.keys), np.int64)
         _track(self._rows, truth, rankings, taken)
         for at in np.flatnonzero(taken != NOT_FOUND).tolist():
-            self._names[taken[at]] = names[at][:MAX_NAME]
+            self._names[taken[at]] = truth.labels.name(at)[:MAX_NAME]
 
     def forget(self, name: str) -> None:
-        for row in np.flatnonzero(self._rows[:, _KEY] == label_keys([name]).view(np.int64)):
+        [key] = label_keys([name]).view(np.int64)
+        first = _first_way(self._rows, key)
+        for row in first + np.flatnonzero(self._rows[first : first + _WAYS, _KEY] == key):
             self._rows[row], self._names[row] = 0, ""
 
     def qualities(self) -> list[LabelQuality]:
@@ -98,16 +101,19 @@ def _admit(rows: Longs, key: int) -> int:
 
 @kernel
 def _track(rows: Longs, truth: Truth, rankings: Records, taken: Longs) -> None:
-    """Count the events. `taken` gets the row that each true label newly took, if any."""
+    """Count the first model's results, from `rankings` of shape [events, models, k].
+
+    rows: [labels, _FIELDS]. taken: for each true label, the row that it newly took, if any.
+    """
     for event in range(len(rankings)):
         ranking = rankings[event, 0]
-        for at in range(truth.starts[event], truth.starts[event + 1]):
+        for at in range(truth.labels.starts[event], truth.labels.starts[event + 1]):
             taken[at] = NOT_FOUND
             if ranking[0].score == UNRANKED:
                 continue
-            row = _find(rows, truth.keys[at])
+            row = _find(rows, truth.labels.keys[at])
             if row == NOT_FOUND:
-                row = taken[at] = _admit(rows, truth.keys[at])
+                row = taken[at] = _admit(rows, truth.labels.keys[at])
             if row != NOT_FOUND:
                 rows[row, _TRUE] += 1
                 rows[row, _CREDIT] = min(rows[row, _CREDIT] + 1, _MAX_CREDIT)
@@ -116,4 +122,4 @@ def _track(rows: Longs, truth: Truth, rankings: Records, taken: Longs) -> None:
             row = _find(rows, key)
             if key != 0 and row != NOT_FOUND:
                 rows[row, _PREDICTED] += 1
-                rows[row, _HITS] += find_true(truth, event, key) != NOT_FOUND
+                rows[row, _HITS] += find_label(truth.labels, event, key) != NOT_FOUND

@@ -1,6 +1,6 @@
 """Label counts over a fixed horizon, and the weights of Jain et al. (2016) that they give."""
 
-import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +9,7 @@ from streamxml.kernels.arena import lazy_zeros
 from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.types import Array, Flags, Ints, Keys, Longs, Records, i64, u64
+from streamxml.labels.propensity import inverse_propensity
 from streamxml.metrics.batch import Truth
 from streamxml.metrics.quality import DEPTH
 from streamxml.metrics.settings import MetricSettings
@@ -76,17 +77,22 @@ class Propensities:
     def weigh(self, truth: Truth, rankings: Records) -> Weights:
         """Weigh each event's labels by the events before it, and then count them."""
         weights = Weights(
-            np.empty(len(truth.keys)),
-            np.empty(len(truth.keys), np.bool_),
+            np.empty(len(truth.labels.keys)),
+            np.empty(len(truth.labels.keys), np.bool_),
             np.zeros((*rankings.shape[:2], DEPTH), np.bool_),
         )
         a, b = float(self._settings.propensity_a), float(self._settings.propensity_b)
         _weigh(self._counts, self._settings.horizon, a, b, truth, rankings, weights)
         return weights
 
-    def rename(self, old: str, new: str) -> None:
-        """Count one label's past as another's. A frozen table stays as it is."""
-        _rename(self._counts, *label_keys([old, new]))
+    def rename(self, moves: Sequence[tuple[str, str]]) -> None:
+        """Count each label's past as that of its new name. A frozen table stays as it is."""
+        finally_named: dict[str, str] = {}
+        for old, new in reversed(moves):
+            finally_named[old] = finally_named.get(new, new)
+        olds, news = label_keys(list(finally_named)), label_keys(list(finally_named.values()))
+        order = np.argsort(olds)
+        _rename(self._counts, olds[order], news[order])
 
     def state(self) -> dict[str, Array]:
         ring, sizes = self._counts.ring, self._counts.sizes
@@ -196,25 +202,28 @@ def _push(table: _Counts, horizon: int, labels: Keys) -> None:
 def _weigh(
     table: _Counts, horizon: int, a: float, b: float, truth: Truth, rankings: Records, out: Weights
 ) -> None:
-    factor = (b + 1) ** a
+    """Fill `out` for each event from the counts before it, and then count its labels.
+
+    rankings: [events, models, k].
+    """
     for event in range(len(rankings)):
-        scale = max(math.log(max(table.sizes[_EVENTS], 1)) - 1, 0.0) * factor
         head = table.sizes[_HEAD]
-        start, stop = truth.starts[event], truth.starts[event + 1]
+        start, stop = truth.labels.starts[event], truth.labels.starts[event + 1]
         for at in range(start, stop):
-            count = table.counts[_slot(table, truth.keys[at])]
-            out.true[at] = 1 + scale * (count + b) ** -a
+            count = table.counts[_slot(table, truth.labels.keys[at])]
+            out.true[at] = inverse_propensity(count, table.sizes[_EVENTS], a, b)
             out.true_tail[at] = count < head
         for model in range(rankings.shape[1]):
             for rank in range(min(rankings.shape[2], DEPTH)):
                 count = table.counts[_slot(table, rankings[event, model, rank].key)]
                 out.ranked_tail[event, model, rank] = count < head
         if len(table.ring):
-            _push(table, horizon, truth.keys[start:stop])
+            _push(table, horizon, truth.labels.keys[start:stop])
 
 
 @kernel
 def _fill(table: _Counts, keys: Keys, counts: Longs) -> None:
+    """Set up a frozen table, from labels' keys and their counts, both of shape [labels]."""
     for at in range(len(keys)):
         _add(table, keys[at], counts[at])
     _find_head(table)
@@ -222,6 +231,7 @@ def _fill(table: _Counts, keys: Keys, counts: Longs) -> None:
 
 @kernel
 def _replay(table: _Counts, horizon: int, history: Keys) -> None:
+    """Count the events in `history`: the keys of each one's labels, and then `_END`."""
     start = 0
     for at in range(len(history)):
         if history[at] == _END:
@@ -230,11 +240,14 @@ def _replay(table: _Counts, horizon: int, history: Keys) -> None:
 
 
 @kernel
-def _rename(table: _Counts, old: int, new: int) -> None:
-    count = table.counts[_slot(table, old)]
-    if count and len(table.ring):
-        _add(table, old, -count)
-        _add(table, new, count)
-        for at in range(table.sizes[_FIRST], table.sizes[_LAST]):
-            if table.ring[at % len(table.ring)] == old:
-                table.ring[at % len(table.ring)] = new
+def _rename(table: _Counts, olds: Keys, news: Keys) -> None:
+    """Replace each of `olds`, which is sorted, by the key at its place in `news`."""
+    for at in range(table.sizes[_FIRST], table.sizes[_LAST]):
+        key, low, high = table.ring[at % len(table.ring)], 0, len(olds)
+        while low < high:
+            middle = (low + high) // 2
+            low, high = (middle + 1, high) if olds[middle] < key else (low, middle)
+        if low < len(olds) and olds[low] == key:
+            _add(table, key, -1)
+            _add(table, news[low], 1)
+            table.ring[at % len(table.ring)] = news[low]

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from streamxml.kernels.types import Array, Records
-from streamxml.metrics.batch import UNRANKED, Truth, events_of
+from streamxml.metrics.batch import UNRANKED, Truth
 from streamxml.metrics.drift import MAX_HISTORY, DriftDetector
 from streamxml.metrics.per_label import LabelTracker
 from streamxml.metrics.propensities import Propensities
@@ -32,10 +32,8 @@ class Scoreboard:
     def nbytes(self) -> int:
         return self._fixed_bytes + self._propensities.nbytes
 
-    def score(
-        self, truth: Truth, names: list[str], rankings: Records, now: float = math.nan
-    ) -> None:
-        """Score rankings of shape (events, models, k) against what `pack_truth` returned."""
+    def score(self, truth: Truth, rankings: Records, now: float = math.nan) -> None:
+        """Score rankings of shape (events, models, k) against their true labels."""
         weights = self._propensities.weigh(truth, rankings)
         scratch = np.empty(DEPTH)
         for model, window in enumerate(self._windows.values()):
@@ -43,12 +41,14 @@ class Scoreboard:
             while done < len(rankings):
                 sums, room = window.open_bucket(now), window.bucket_size
                 done = add_scores(sums, room, done, truth, weights, rankings, model, scratch)
-        self.labels.update(truth, names, rankings)
+        self.labels.update(truth, rankings)
         self.drift.update(_top_hits(truth, rankings))
 
-    def rename(self, old: str, new: str) -> None:
-        self._propensities.rename(old, new)
-        self.labels.forget(old)
+    def rename(self, moves: Sequence[tuple[str, str]]) -> None:
+        """Count each label's past as that of its new name, in this order."""
+        self._propensities.rename(moves)
+        for old, _ in moves:
+            self.labels.forget(old)
 
     def recent(self, model: str, now: float = math.nan) -> Quality:
         return summarise(self._windows[model].recent(now))
@@ -87,7 +87,7 @@ def with_prefix(prefix: str, arrays: Mapping[str, Array]) -> dict[str, Array]:
 def _top_hits(truth: Truth, rankings: Records) -> bytes:
     """Return, for each event that the first model ranked, whether its best label is true."""
     best = rankings[:, 0, 0]
-    event_of = events_of(truth)
+    event_of = truth.labels.event_numbers()
     hits = np.zeros(len(best), np.uint8)
-    hits[event_of[truth.keys == best["key"][event_of]]] = 1
+    hits[event_of[truth.labels.keys == best["key"][event_of]]] = 1
     return hits[best["score"] != UNRANKED].tobytes()

@@ -4,8 +4,9 @@ import numpy as np
 
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.types import Array, Records, i64
+from streamxml.labels.sets import NOT_FOUND, find_label
 from streamxml.metrics import quality as q
-from streamxml.metrics.batch import NOT_FOUND, UNRANKED, Truth, find_true
+from streamxml.metrics.batch import UNRANKED, Truth
 from streamxml.metrics.propensities import Weights
 
 _DISCOUNTS = 1 / np.log2(np.arange(q.DEPTH) + 2)
@@ -25,7 +26,7 @@ def add_scores(
 ) -> int:
     """Score a model's events from `start` until `sums` has `room` in all. Return where it stopped.
 
-    `heaviest` is scratch space for `DEPTH` numbers.
+    sums: [COLUMNS]. rankings: [events, models, k]. heaviest: [DEPTH], scratch space.
     """
     event = start
     while event < len(rankings) and sums[q.EVENTS] < room:
@@ -33,7 +34,7 @@ def add_scores(
         if ranking[0].score != UNRANKED:
             sums[q.EVENTS] += 1
             _add_decisions(sums, truth, weights, event, ranking, model)
-            if truth.starts[event] < truth.starts[event + 1]:
+            if truth.labels.starts[event] < truth.labels.starts[event + 1]:
                 _find_heaviest(truth, weights, event, heaviest)
                 _add_ranking(sums, truth, weights, event, ranking, heaviest)
         event += 1
@@ -45,13 +46,13 @@ def _add_decisions(
     sums: Array, truth: Truth, weights: Weights, event: int, ranking: Records, model: int
 ) -> None:
     """Add what does not depend on the order: coverage, precision, bands and calibration."""
-    for at in range(truth.starts[event], truth.starts[event + 1]):
+    for at in range(truth.labels.starts[event], truth.labels.starts[event + 1]):
         sums[q.BAND_TRUE + i64(weights.true_tail[at])] += 1
     sums[q.ANSWERED] += ranking[0].key != 0
     for rank in range(len(ranking)):
         if ranking[rank].key == 0:
             break
-        hit = find_true(truth, event, ranking[rank].key) != NOT_FOUND
+        hit = find_label(truth.labels, event, ranking[rank].key) != NOT_FOUND
         sums[q.PUBLISHED] += 1
         sums[q.CORRECT] += hit
         if rank >= q.DEPTH:
@@ -73,7 +74,7 @@ def _find_heaviest(truth: Truth, weights: Weights, event: int, heaviest: Array) 
     """Fill `heaviest` with the largest true weights, falling, and then zeros."""
     for rank in range(q.DEPTH):
         heaviest[rank] = 0
-    for at in range(truth.starts[event], truth.starts[event + 1]):
+    for at in range(truth.labels.starts[event], truth.labels.starts[event + 1]):
         weight = weights.true[at]
         for rank in range(q.DEPTH):
             heaviest[rank], weight = max(heaviest[rank], weight), min(heaviest[rank], weight)
@@ -83,12 +84,14 @@ def _find_heaviest(truth: Truth, weights: Weights, event: int, heaviest: Array) 
 def _add_ranking(
     sums: Array, truth: Truth, weights: Weights, event: int, ranking: Records, heaviest: Array
 ) -> None:
-    size = truth.starts[event + 1] - truth.starts[event]
+    size = truth.labels.starts[event + 1] - truth.labels.starts[event]
     hits = gain = best_gain = ps_hits = ps_gain = ps_best_hits = ps_best_gain = 0.0
     column = 0
     for rank in range(q.DEPTH):
         discount = _DISCOUNTS[rank]
-        at = find_true(truth, event, ranking[rank].key) if rank < len(ranking) else NOT_FOUND
+        at = (
+            find_label(truth.labels, event, ranking[rank].key) if rank < len(ranking) else NOT_FOUND
+        )
         if at != NOT_FOUND:
             hits += 1
             gain += discount

@@ -1,4 +1,4 @@
-"""Packed events to rows of a batch, numbering new features and labels on the way."""
+"""Tokenised events to the rows of a minibatch, numbering new features and labels on the way."""
 
 from typing import NamedTuple
 
@@ -7,31 +7,23 @@ import numpy as np
 from streamxml.features.text import read_words
 from streamxml.features.vocabulary import Vocabulary, Workbench, gather, weigh
 from streamxml.kernels import table
-from streamxml.kernels.hashing import end_of_string, hash_bytes
+from streamxml.kernels.hashing import end_of_string
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.types import Bytes, Longs, Record, Records, f32, i64, record, u32, u64
-from streamxml.labels.registry import LabelTable, propensity_weight, text_room, write_name
+from streamxml.kernels.types import Longs, Record, f32, i64, u32, u64
+from streamxml.labels.propensity import propensity_weight
+from streamxml.labels.registry import LabelTable, text_room, write_name
 from streamxml.learners import minibatch
 from streamxml.learners.minibatch import Minibatch
-from streamxml.model import packing
-from streamxml.model.packing import Packed
-
-CURSOR = record(
-    **dict.fromkeys(
-        ("event", "text", "feature_name", "feature", "truth", "folded", "mark_name", "annotation"),
-        np.int64,
-    )
-)
-"""How far each array of a `Packed` has been read."""
+from streamxml.model.tokenised import Tokenised
 
 NO_SHORTAGE, FEW_FEATURES, FEW_LABELS = range(3)
 MAX_ALLOWED = 128
-"""Labels of an allow list that go straight on the sheet. The rest must be proposed."""
+"""Labels of an allow list that become candidates at once. The rest must be proposed."""
 HEADROOM = 32
 """An event is learned only when one part in this many of each table is free."""
 
 
-class Intake(NamedTuple):
+class Featuriser(NamedTuple):
     vocabulary: Vocabulary
     labels: LabelTable
     learned: Longs
@@ -42,41 +34,48 @@ class Intake(NamedTuple):
 
 @kernel
 def read_rows(
-    intake: Intake,
+    state: Featuriser,
     bench: Workbench,
-    packed: Packed,
-    cursors: Records,
+    events: Tokenised,
+    first: int,
     batch: Minibatch,
     hiding: bool,
 ) -> tuple[int, int]:
-    """Fill the batch with up to `batch.size` events. Return how many, and what ran short."""
-    cursor = cursors[0]
+    """Fill up to `batch.size` rows with the events from `first` on.
+
+    Return how many, and which table needs an eviction before the next. `hiding` says that some
+    label is retired or merged.
+    """
     features = stems = annotations = u64(0)
-    for i in range(min(batch.size, len(packed.counts) - cursor.event)):
-        counts, row = packed.counts[cursor.event], batch.rows[i]
+    size = min(batch.size, len(events.learn) - first)
+    for i in range(size):
+        event, row = first + i, batch.rows[i]
         if i and i64(max(features, annotations)) + len(bench.terms) > len(batch.annotations):
             return i, NO_SHORTAGE
-        learn = counts[packing.TRUTHS] != packing.UNLABELLED
-        if learn and _shortage(intake) != NO_SHORTAGE:
-            return i, _shortage(intake)
+        learn = events.learn[event]
+        if learn and _shortage(state) != NO_SHORTAGE:
+            return i, _shortage(state)
         row.start, row.first_stem, row.first = features, stems, annotations
         row.mode = minibatch.LEARN if learn else minibatch.PREDICT
-        row.clock, row.size, row.trains_blender = intake.learned[0], 0, False
-        row.partial, row.restricted = counts[packing.PARTIAL], counts[packing.RESTRICTED]
-        row.filtered = hiding or row.restricted or counts[packing.MARKS] > 0
-        _read_content(intake, bench, packed, cursor, batch, row)
-        _read_labels(intake, bench, packed, cursor, batch, i)
+        row.clock, row.size, row.trains_blender = state.learned[0], 0, False
+        row.partial, row.restricted = events.partial[event], events.restricted[event]
+        annotated = events.annotation_starts[event] < events.annotation_starts[event + 1]
+        row.filtered = hiding or row.restricted or annotated
+        _read_content(state, bench, events, event, batch, row)
+        row.last = row.first
+        if learn:
+            _read_true_labels(state, bench, events, event, batch, row)
+        row.truths = row.last
+        _read_annotations(state.labels, events, event, batch, row)
+        minibatch.close_row(batch, i)
         features, stems, annotations = row.stop, row.last_stem, row.last
-        intake.learned[0] += learn
-        cursor.event += 1
-        if cursor.event == len(packed.counts):
-            return i + 1, NO_SHORTAGE
-    return batch.size, NO_SHORTAGE
+        state.learned[0] += learn
+    return size, NO_SHORTAGE
 
 
 @kernel
 def propose_allowed(batch: Minibatch) -> None:
-    """Start each sheet with the labels that its event allows, so that all of them get scored."""
+    """Make the labels that each row allows its first candidates, so that all get scored."""
     for i in range(batch.size):
         if batch.rows[i].restricted:
             row = minibatch.open_row(batch, i)
@@ -87,8 +86,8 @@ def propose_allowed(batch: Minibatch) -> None:
 
 
 @routine
-def _shortage(intake: Intake) -> int:
-    features, labels = intake.vocabulary.table, intake.labels
+def _shortage(state: Featuriser) -> int:
+    features, labels = state.vocabulary.table, state.labels
     if table.room(features) * HEADROOM < len(features.keys):
         return FEW_FEATURES
     few_numbers = table.room(labels.table) * HEADROOM < len(labels.entries)
@@ -103,22 +102,24 @@ def _stem(word: Record) -> int:
 
 @routine
 def _read_content(
-    intake: Intake, bench: Workbench, packed: Packed, cursor: Record, batch: Minibatch, row: Record
+    state: Featuriser,
+    bench: Workbench,
+    events: Tokenised,
+    event: int,
+    batch: Minibatch,
+    row: Record,
 ) -> None:
-    words, cursor.text = read_words(packed.texts, cursor.text, bench.words)
-    for j in range(words):
-        batch.stems[row.first_stem + u64(j)] = _stem(bench.words[j])
-    row.last_stem = row.first_stem + u64(words)
+    words = events.words[events.word_starts[event] : events.word_starts[event + 1]]
+    for j in range(len(words)):
+        batch.stems[row.first_stem + u64(j)] = _stem(words[j])
+    row.last_stem = row.first_stem + u64(len(words))
 
-    count = packed.counts[cursor.event, packing.FEATURES]
-    values = packed.feature_values[cursor.feature : cursor.feature + count]
-    cursor.feature += count
-    named, plain, size, cursor.feature_name = gather(
-        intake.vocabulary, bench, words, packed.feature_names, cursor.feature_name, values
-    )
+    start, stop = events.feature_starts[event], events.feature_starts[event + 1]
+    names, values = events.feature_keys[start:stop], events.feature_values[start:stop]
+    named, plain, size = gather(state.vocabulary, bench, words, names, values)
     row.blank, row.uniform_value = size == 0, f32(1) / np.sqrt(f32(plain + 1))
     plain, size = weigh(
-        intake.vocabulary,
+        state.vocabulary,
         bench.terms[:size],
         named,
         plain,
@@ -131,39 +132,40 @@ def _read_content(
 
 
 @routine
-def _read_labels(
-    intake: Intake, bench: Workbench, packed: Packed, cursor: Record, batch: Minibatch, i: int
+def _read_true_labels(
+    state: Featuriser,
+    bench: Workbench,
+    events: Tokenised,
+    event: int,
+    batch: Minibatch,
+    row: Record,
 ) -> None:
-    """Mark the true labels, then the others."""
-    row, labels, counts = batch.rows[i], intake.labels, packed.counts[cursor.event]
-    row.last = row.first
-    for _ in range(counts[packing.TRUTHS]):
-        name = packed.truths[cursor.truth : end_of_string(packed.truths, cursor.truth)]
-        label = _number(labels, bench, name, packed.folded_truths, cursor.folded)
-        cursor.truth += len(name) + 1
-        cursor.folded = end_of_string(packed.folded_truths, cursor.folded) + 1
+    for at in range(events.labels.starts[event], events.labels.starts[event + 1]):
+        label = table.find(state.labels.table, events.labels.keys[at])
         if label == table.MISSING:
-            intake.dropped[0] += 1
-        elif not minibatch.is_true(batch, label):
-            entry = labels.entries[label]
-            weight = propensity_weight(entry.count, row.clock, intake.propensity)
-            _annotate(batch, row, label, minibatch.TRUE, weight)
-            entry.count += f32(1)
-            entry.seen = row.clock
-    row.truths = row.last
+            label = _add_label(state.labels, bench, events, at)
+        if label == table.MISSING:
+            state.dropped[0] += 1
+            continue
+        entry = state.labels.entries[label]
+        weight = propensity_weight(entry.count, row.clock, state.propensity)
+        _annotate(batch, row, label, minibatch.TRUE, weight)
+        entry.count += f32(1)
+        entry.seen = row.clock
 
-    for _ in range(counts[packing.MARKS]):
-        stop = end_of_string(packed.mark_names, cursor.mark_name)
-        label = table.find(labels.table, hash_bytes(packed.mark_names, cursor.mark_name, stop))
+
+@routine
+def _read_annotations(
+    labels: LabelTable, events: Tokenised, event: int, batch: Minibatch, row: Record
+) -> None:
+    for at in range(events.annotation_starts[event], events.annotation_starts[event + 1]):
+        label = table.find(labels.table, events.annotation_keys[at])
         if label != table.MISSING:
-            kind, true = packed.mark_kinds[cursor.annotation], minibatch.is_true(batch, label)
+            true = minibatch.is_true(batch, label)
             # A label that this very event brings is not known yet, so it cannot be allowed.
             new = true and labels.entries[label].count == 1
             void = true * minibatch.REJECTED | new * minibatch.ALLOWED
-            _annotate(batch, row, label, kind & ~void, f32(0))
-        cursor.mark_name = stop + 1
-        cursor.annotation += 1
-    minibatch.close_row(batch, i)
+            _annotate(batch, row, label, events.annotation_kinds[at] & ~void, f32(0))
 
 
 @routine
@@ -175,16 +177,16 @@ def _annotate(batch: Minibatch, row: Record, label: int, kind: int, weight: floa
 
 
 @routine
-def _number(labels: LabelTable, bench: Workbench, name: Bytes, folded: Bytes, at: int) -> int:
-    """Return the number of a label, which is added if it is new. `folded[at:]` is its name too."""
-    key = hash_bytes(name, 0, len(name))
-    label = table.find(labels.table, key)
-    if label != table.MISSING or len(name) > text_room(labels):
-        return label
-    label = table.add(labels.table, key)
+def _add_label(labels: LabelTable, bench: Workbench, events: Tokenised, at: int) -> int:
+    """Register the label `events.labels.keys[at]`. Return its number, or `MISSING` if full."""
+    start = events.labels.name_starts[at]
+    name = events.labels.names[start : end_of_string(events.labels.names, start)]
+    if len(name) > text_room(labels):
+        return table.MISSING
+    label = table.add(labels.table, events.labels.keys[at])
     if label != table.MISSING:
         write_name(labels, label, name)
-        words, _ = read_words(folded, at, bench.words[: minibatch.NAME_WORDS])
+        words, _ = read_words(events.folded_names, events.folded_starts[at], bench.name_words)
         for j in range(words):
-            labels.words[label, j] = _stem(bench.words[j])
+            labels.words[label, j] = _stem(bench.name_words[j])
     return label

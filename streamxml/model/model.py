@@ -1,19 +1,20 @@
 """The model: events in, rankings out, learning as it goes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
 
 from streamxml.errors import SettingsError, StateError
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
+from streamxml.events.predictions import Rankings
 from streamxml.kernels.arena import Arena
 from streamxml.kernels.types import Array
 from streamxml.model import featurise
-from streamxml.model.packing import RESTRICTED, TRUTHS, UNLABELLED, pack
 from streamxml.model.pipeline import Pipeline
-from streamxml.model.ranking import Ranking, rank
+from streamxml.model.ranking import rank
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
+from streamxml.model.tokenised import Tokenised, tokenise
 from streamxml.model.workspace import Workspace
 
 
@@ -30,13 +31,12 @@ class Model:
         frozen: bool = False,
     ) -> None:
         self._frozen = frozen
-        self._arena, self._parts = Arena.plan(
+        self._arena, self._pipeline = Arena.plan(
             lambda arena: Pipeline(arena, settings), settings.memory, arrays, adopt=frozen
         )
-        self.settings = self._parts.settings
-        self._labels = self._parts.labels
-        self._workspace = Workspace(self._parts)
-        self._hiding = self._hides_labels()
+        self.settings = self._pipeline.settings
+        self.labels = self._pipeline.labels
+        self._workspace = Workspace(self._pipeline)
 
     @classmethod
     def from_arrays(
@@ -49,115 +49,68 @@ class Model:
         """Return the whole state, as views that the next step changes."""
         return self._arena.state()
 
-    def step(self, events: Sequence[Event], k: int) -> Ranking:
-        """Rank the best `k` labels of each event, and then learn it if it has labels."""
+    def step(self, events: Tokenised, k: int) -> Rankings:
+        """Rank the best `k` labels of each event, and then learn it if it is to be learned."""
         if not 1 <= k <= MAX_TOP_K:
             raise SettingsError(f"top_k must be from 1 to {MAX_TOP_K}, not {k}")
-        shape = len(events), k
-        ranking = Ranking(
-            np.zeros(len(events), np.int32),
-            np.zeros(shape, np.float32),
-            np.zeros(shape, np.uint64),
-            [],
-        )
-        if not events:
-            return ranking
-        packed = pack(events)
-        if self._frozen and (packed.counts[:, TRUTHS] != UNLABELLED).any():
+        if self._frozen and events.learn.any():
             raise StateError("this model was opened to predict only, and cannot learn")
-
-        parts, workspace = self._parts, self._workspace
-        workspace.fit(packed, k)
-        numbers = np.empty(shape, np.int32)
-        cursor = np.zeros(1, featurise.CURSOR)
-        restricted = packed.counts[:, RESTRICTED].any()
-        done = spelled = 0
-        while done < len(events):
-            size, shortage = featurise.read_rows(
-                parts.intake, workspace.bench, packed, cursor, workspace.incoming, self._hiding
+        pipeline, workspace, size = self._pipeline, self._workspace, len(events.learn)
+        workspace.fit(events.longest, k)
+        counts, numbers = np.zeros(size, np.int32), np.empty((size, k), np.int32)
+        scores, keys = np.zeros((size, k), np.float32), np.zeros((size, k), np.uint64)
+        restricted, hiding = events.restricted.any(), self.labels.hides_any
+        names = []
+        done = 0
+        while done < size:
+            rows, shortage = featurise.read_rows(
+                pipeline.featuriser, workspace.bench, events, done, workspace.incoming, hiding
             )
-            if size:
-                batch = workspace.with_rehearsals(size)
+            if rows:
+                batch = workspace.with_rehearsals(rows)
                 if restricted:
                     featurise.propose_allowed(batch)
-                parts.score(batch)
-                results: tuple[Array, ...] = ranking.counts, numbers, ranking.scores, ranking.keys
-                rank(parts.ranker, self._labels.arrays, batch, *(r[done:] for r in results))
-                done += size
-            # Names are looked up before an eviction can give their numbers to other labels.
-            if done > spelled and (shortage or done == len(events)):
-                ranking.spelled.append(self._labels.spell(numbers[spelled:done].reshape(-1)))
-                spelled = done
+                pipeline.score(batch)
+                results = counts[done:], numbers[done:], scores[done:], keys[done:]
+                rank(pipeline.ranker, self.labels.arrays, batch, *results)
+                # Names are looked up before an eviction can give their numbers to other labels.
+                names.append(self.labels.names_of(numbers[done : done + rows].reshape(-1)))
+                done += rows
             if shortage == featurise.FEW_FEATURES:
-                parts.evict_features()
+                pipeline.evict_features()
             elif shortage == featurise.FEW_LABELS:
-                parts.evict_labels()
-        return ranking
+                pipeline.evict_labels()
+        return Rankings(counts, scores, keys, np.arange(size * k).reshape(size, k), b"".join(names))
 
     def compile_learners(self) -> None:
         """Put the learners' kernels in the cache, for a process that is taking its first step.
 
-        That one compiles its intake first. So the first learner, and then the rest from last to
+        That one compiles its featuriser first. So the first learner, and then the rest from last to
         first, leaves the two processes the least work in common.
         """
-        self._workspace.fit(pack([Event(text="")]), 1)
+        self._workspace.fit(1, 1)
         empty = self._workspace.incoming._replace(size=0)
-        first, *others = self._parts.learners
+        first, *others = self._pipeline.learners
         first.step(empty, 0)
-        self._parts.head.step(empty)
+        self._pipeline.head.step(empty)
         for learner in reversed(others):
             learner.step(empty, 0)
 
-    def __contains__(self, name: str) -> bool:
-        return self._labels.number(name) is not None
-
-    def retire(self, name: str) -> None:
-        """Hide a label from every ranking. What was learned of it stays."""
-        self._set_retired(name, True)
-
-    def restore(self, name: str) -> None:
-        self._set_retired(name, False)
-
-    def rename(self, old: str, new: str) -> None:
-        """Carry what was learned of a label over to a new name. An existing one is merged into."""
-        if new in self:
-            self.merge(old, new)
-            return
-        self._parts.make_room_for_name(new)
-        if (number := self._labels.number(old)) is not None:
-            self._labels.rename(number, new)
-
-    def merge(self, source: str, target: str) -> None:
-        """Predict `target` wherever `source` would have been."""
-        old, new = self._labels.number(source), self._labels.number(target)
-        if old is None or old == new:
-            return
-        if new is None:
-            self.rename(source, target)
-            return
-        merged_into = self._labels.entries["merged_into"]
-        merged_into[merged_into == old + 1] = new + 1
-        merged_into[old], merged_into[new] = new + 1, 0
-        self._hiding = True
-
     def describe(self, name: str, text: str) -> None:
         """Teach a label from its name and a description, so that it needs no first example."""
-        self.step([Event(text=f"{name} {text}", labels=[name], partial=True)], 1)
-        self._parts.described[0] += 1
+        example = Event(text=f"{name} {text}", labels=[name], partial=True)
+        self.step(tokenise(EventBatch.of([example])), 1)
+        self._pipeline.described[0] += 1
 
     def prune(self, threshold: float) -> None:
         """Drop small weights and the replay memory, to make a compact copy for predicting."""
-        self._parts.replay.clear()
-        for learner in self._parts.learners:
+        self._pipeline.replay.clear()
+        for learner in self._pipeline.learners:
             learner.prune(threshold)
 
     @property
     def learned(self) -> int:
-        return int(self._parts.intake.learned[0] - self._parts.described[0])
-
-    @property
-    def label_count(self) -> int:
-        return len(self._labels)
+        return int(self._pipeline.featuriser.learned[0] - self._pipeline.described[0])
 
     def memory(self) -> dict[str, int]:
         """Return the bytes of state in each part."""
@@ -169,15 +122,4 @@ class Model:
 
     def evictions(self) -> dict[str, int]:
         """Return how many things of each kind were dropped for lack of memory."""
-        return {kind: int(count[0]) for kind, count in self._parts.evicted.items()}
-
-    def _set_retired(self, name: str, retired: bool) -> None:
-        if (number := self._labels.number(name)) is not None:
-            self._labels.arrays.retired[number] = retired
-            self._hiding = retired or self._hides_labels()
-
-    def _hides_labels(self) -> bool:
-        entries = self._labels.entries
-        return bool(
-            self._labels.arrays.retired[: len(entries)].any() or entries["merged_into"].any()
-        )
+        return {kind: int(count[0]) for kind, count in self._pipeline.evicted.items()}

@@ -10,10 +10,10 @@ from streamxml.features.vocabulary import FeatureSettings, make_vocabulary
 from streamxml.kernels import table
 from streamxml.kernels.arena import Arena
 from streamxml.kernels.types import Array, Flags, Records, f32
-from streamxml.labels.registry import Labels, text_room
+from streamxml.labels.registry import LabelRegistry
 from streamxml.learners import base, registry
 from streamxml.learners.minibatch import NOTE, Minibatch
-from streamxml.model.featurise import MAX_ALLOWED, Intake
+from streamxml.model.featurise import MAX_ALLOWED, Featuriser
 from streamxml.model.heads import Blender, Calibrator
 from streamxml.model.ranking import RECENT, Ranker
 from streamxml.model.rehearsal import Replay
@@ -54,13 +54,13 @@ class Pipeline:
         elif seed[0] != settings.seed % 2**64:
             raise StateError(f"the saved model has seed {seed[0]}, not {settings.seed}")
         self._features = arena.extent("features", share=1)
-        self.labels = Labels(arena)
+        self.labels = LabelRegistry(arena, self.evict_labels)
         self.evicted = {
             kind: arena.array(f"counters.evicted_{kind}", np.int64, 1)
             for kind in ("features", "labels", "weights")
         }
         self.described = arena.array("counters.described", np.int64, 1)
-        self.intake = Intake(
+        self.featuriser = Featuriser(
             make_vocabulary(arena, self._features, options["features"]),
             self.labels.arrays,
             arena.array("counters.learned", np.int64, 1),
@@ -110,7 +110,7 @@ class Pipeline:
         self.head.step(batch)
 
     def evict_features(self) -> None:
-        vocabulary = self.intake.vocabulary
+        vocabulary = self.featuriser.vocabulary
         gone = self._least_useful(vocabulary.table, vocabulary.usage)
         for part in self._forgetful:
             part.forget_features(gone)
@@ -121,27 +121,16 @@ class Pipeline:
     def evict_labels(self) -> None:
         labels = self.labels
         gone = self._least_useful(labels.arrays.table, labels.arrays.entries)
-        # A label that was merged into another has no meaning without it.
-        targets = labels.entries["merged_into"]
-        gone[targets > 0] |= gone[targets[targets > 0] - 1]
+        gone = labels.with_merged(gone)
         for part in self._forgetful:
             part.forget_labels(gone)
-        labels.extent.clear(gone)
-        table.reindex(labels.arrays.table)
-        labels.pack_names()
+        labels.drop(gone)
         self.evicted["labels"] += np.count_nonzero(gone)
-
-    def make_room_for_name(self, name: str) -> None:
-        length = len(name.encode())
-        if length > len(self.labels.arrays.text):
-            raise SettingsError(f"memory is too small for a label of {length:,} bytes")
-        while text_room(self.labels.arrays) < length:
-            self.evict_labels()
 
     def _least_useful(self, known: table.Table, usage: Records) -> Flags:
         """Flag the members with the fewest examples for the time since their last one."""
         usage = usage[: known.used[0]]
-        age = (self.intake.learned[0] + base.GRACE - usage["seen"]).astype(np.float32)
+        age = (self.featuriser.learned[0] + base.GRACE - usage["seen"]).astype(np.float32)
         merit: Array = np.where(known.keys[: len(usage)], usage["count"] / age, np.inf)
         count = -(-int(table.population(known)) // _EVICTED_SHARE)
         gone = np.zeros(len(usage), np.bool_)

@@ -1,6 +1,5 @@
 """Scored candidates to each event's best labels."""
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -10,29 +9,13 @@ from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log, sigmoid
 from streamxml.kernels.selection import item_of, pack, select, sort
 from streamxml.kernels.types import Floats, Ids, Ints, Keys, Longs, f32
-from streamxml.labels.registry import LabelTable, propensity_weight
+from streamxml.labels.propensity import propensity_weight
+from streamxml.labels.registry import LabelTable, merge_target
 from streamxml.learners import minibatch
 from streamxml.learners.minibatch import Minibatch
 
 RECENT = 256
 _FILLER_LOGIT = f32(-12)
-
-
-@dataclass(slots=True)
-class Ranking:
-    """The best `k` labels of each of `n` events, best first."""
-
-    counts: Ints
-    """[n]: how many each event has."""
-    scores: Floats
-    """[n, k]: probabilities."""
-    keys: Keys
-    """[n, k]: as from `label_keys`, and 0 past the count."""
-    spelled: list[bytes]
-
-    def names(self) -> list[str]:
-        """Return the n × k names in one list, with an empty one past each count."""
-        return b"\0".join(self.spelled).decode().split("\0") if self.spelled else []
 
 
 class Ranker(NamedTuple):
@@ -55,7 +38,10 @@ def rank(
     scores: Floats,
     keys: Keys,
 ) -> None:
-    """Write the ranking of each row that is no rehearsal to the next row of the results."""
+    """Write the ranking of each row that is no rehearsal to the next row of the results.
+
+    counts: [events]. numbers, scores and keys: [events, batch.depth], best first.
+    """
     out = 0
     for i in range(batch.size):
         if batch.rows[i].mode == minibatch.REHEARSE:
@@ -88,10 +74,10 @@ def rank(
 def _follow_merges(labels: LabelTable, batch: Minibatch, i: int) -> None:
     """Give each label the best score among itself and the labels merged into it."""
     for position in range(batch.rows[i].size):
-        target = labels.entries[batch.candidates[i, position]].merged_into
-        if target:
+        target = merge_target(labels.entries, batch.candidates[i, position])
+        if target != batch.candidates[i, position]:
             logit, before = batch.signals[i, position, -1], batch.rows[i].size
-            place = minibatch.propose(batch, i, target - 1)
+            place = minibatch.propose(batch, i, target)
             if place != minibatch.NOWHERE and (
                 place >= before or batch.signals[i, place, -1] < logit
             ):

@@ -4,9 +4,9 @@ import numpy as np
 
 from streamxml.features.vocabulary import make_workbench
 from streamxml.kernels.arena import lazy_zeros
+from streamxml.labels.registry import NAME_WORDS
 from streamxml.learners.minibatch import ANNOTATION, ROW, Minibatch
 from streamxml.model import rehearsal
-from streamxml.model.packing import Packed
 from streamxml.model.pipeline import Pipeline
 
 _EVENTS = 128
@@ -16,26 +16,26 @@ _MAX_SLACK = 16
 
 
 class Workspace:
-    def __init__(self, parts: Pipeline) -> None:
-        self._parts = parts
+    def __init__(self, pipeline: Pipeline) -> None:
+        self._pipeline = pipeline
         self._longest = self._k = self._depth = 0
 
-    def fit(self, packed: Packed, k: int) -> None:
-        """Make room for these events and for `k` labels each."""
-        wanted = max(2 * packed.longest, _SMALLEST_BENCH)
+    def fit(self, longest: int, k: int) -> None:
+        """Make room for events of up to `longest` words, features and labels, and `k` results."""
+        wanted = max(2 * longest, _SMALLEST_BENCH)
         # Buffers that one huge event made large are given back.
-        if k > self._k or not packed.longest <= self._longest <= _MAX_SLACK * wanted:
+        if k > self._k or not longest <= self._longest <= _MAX_SLACK * wanted:
             self._longest, self._k = wanted, max(k, self._k)
             self._allocate()
         self._depth = k
 
     def _allocate(self) -> None:
-        parts = self._parts
-        self.bench = make_workbench(self._longest)
-        rows = _EVENTS * parts.replay.most_rows
+        pipeline = self._pipeline
+        self.bench = make_workbench(self._longest, NAME_WORDS)
+        rows = _EVENTS * pipeline.replay.most_rows
         fresh = 4 * len(self.bench.terms)
         cells = fresh + rows * rehearsal.LONGEST
-        sheet = rows, parts.most_candidates(self._k)
+        sheet = rows, pipeline.most_candidates(self._k)
         annotations = lazy_zeros((cells,), ANNOTATION)
         self._batch = Minibatch(
             0,
@@ -45,22 +45,22 @@ class Workspace:
             lazy_zeros((_EVENTS * self._longest + cells,), np.uint32),
             annotations,
             lazy_zeros(sheet, np.uint32),
-            lazy_zeros((*sheet, parts.signals + 1), np.float32),
-            parts.notes,
-            parts.labels.arrays.retired,
+            lazy_zeros((*sheet, pipeline.signals + 1), np.float32),
+            pipeline.notes,
+            pipeline.labels.arrays.retired,
             self._k,
-            parts.anchor,
-            parts.softness,
+            pipeline.anchor,
+            pipeline.softness,
         )
         self.incoming = self._batch._replace(
             size=_EVENTS, rows=lazy_zeros((_EVENTS,), ROW), annotations=annotations[:fresh]
         )
-        """The batch that intake fills. It leaves the end of each buffer to rehearsals."""
+        """The batch that the featuriser fills. It leaves the end of each buffer to rehearsals."""
 
     def with_rehearsals(self, size: int) -> Minibatch:
         """Return the first `size` incoming rows with rehearsals between them, ready to score."""
         batch = self._batch
-        size = self._parts.replay.interleave(
+        size = self._pipeline.replay.interleave(
             Minibatch(size, self.incoming.rows, *batch[2:]), batch.rows
         )
         return batch._replace(size=size, depth=self._depth)

@@ -2,13 +2,19 @@
 
 import logging
 from collections import Counter
+from typing import Any
 
 import msgspec
 
 from streamxml.codecs.decoder import Decoder, key_id
+from streamxml.codecs.predictions import to_json
+from streamxml.engine.engine import Engine
 from streamxml.errors import InputError
-from streamxml.events.predictions import Input, LabelCommand, Served, Tombstone
-from streamxml.transport.base import MAX_KEY_BYTES, Kind, Record, RecordBatch
+from streamxml.events.commands import LabelCommand
+from streamxml.events.event import Event, EventBatch
+from streamxml.events.predictions import Served
+from streamxml.events.record import Record
+from streamxml.transport.base import MAX_KEY_BYTES, Kind, RecordBatch
 
 log = logging.getLogger(__name__)
 
@@ -26,9 +32,9 @@ _MESSAGES: dict[Kind, tuple[str, msgspec.json.Decoder]] = {
 }
 
 
-def decode(batch: RecordBatch, decoder: Decoder) -> tuple[RecordBatch, list[Input], list[Refusal]]:
+def decode(batch: RecordBatch, decoder: Decoder) -> tuple[RecordBatch, list[Any], list[Refusal]]:
     """Return the batch without its refused records, an input for each, and the refusals."""
-    inputs: list[Input] = []
+    inputs: list[Any] = []
     refusals = []
     event, is_event = decoder.decode, batch.kind is Kind.EVENTS
     longest_key = max([len(record.key) for record in batch.records if record.key], default=0)
@@ -41,7 +47,7 @@ def decode(batch: RecordBatch, decoder: Decoder) -> tuple[RecordBatch, list[Inpu
             if not is_event:
                 inputs.append(_message(record, batch.kind))
             elif record.value is None:
-                inputs.append(Tombstone(key_id(record.key) if record.key else None))
+                inputs.append(Event(key_id(record.key) if record.key else None, tombstone=True))
             else:
                 inputs.append(event(record.value, record.key, record.timestamp, record.source))
         except InputError as error:
@@ -53,7 +59,21 @@ def decode(batch: RecordBatch, decoder: Decoder) -> tuple[RecordBatch, list[Inpu
     return batch, inputs, refusals
 
 
-def _message(record: Record, kind: Kind) -> Input:
+def answer(engine: Engine, kind: Kind, inputs: list[Any], now: float) -> list[bytes | None]:
+    """Give inputs to the engine, and return for each the JSON of its prediction, if any."""
+    answers: list[bytes | None] = [None] * len(inputs)
+    if kind is Kind.CONTROL:
+        engine.apply(inputs)
+    elif kind is Kind.SERVED:
+        engine.score_served(inputs, now)
+    elif inputs:
+        predictions = engine.process(EventBatch.of(inputs), now)
+        for row, value in zip(predictions.rows, to_json(predictions), strict=True):
+            answers[row] = value
+    return answers
+
+
+def _message(record: Record, kind: Kind) -> Any:
     what, decoder = _MESSAGES[kind]
     try:
         return decoder.decode(record.value or b"")

@@ -14,11 +14,12 @@ import msgspec
 import numpy as np
 
 from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.predictions import to_json
 from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.event import Event
-from streamxml.events.predictions import Input
+from streamxml.events.commands import LabelCommand
+from streamxml.events.event import Event, EventBatch
 from streamxml.service import intake
 from streamxml.service.reconnect import keep_connecting
 from streamxml.service.settings import LearnerSettings
@@ -102,7 +103,8 @@ class Learner:
             )
         else:
             self._engine = Engine(self._engine_settings)
-        self._engine.predict([Event(text="")])  # Loads the kernels, so that ready means prompt.
+        # This loads the kernels, so that ready means prompt.
+        to_json(self._engine.predict(EventBatch.of([Event(text="")])))
         self._restore_decoder(checkpoint)
         self._commands = list(checkpoint.commands)
         self._runs, self._arrivals = [], array("d")
@@ -161,14 +163,14 @@ class Learner:
     ) -> tuple[RecordBatch, list[bytes | None], list[intake.Refusal]]:
         with self.status.lock:
             accepted, inputs, refusals = intake.decode(batch, self._decoder)
-            predictions = self._engine.process(inputs, time.time()) if inputs else []
+            predictions = intake.answer(self._engine, batch.kind, inputs, time.time())
         if batch.kind is Kind.CONTROL and inputs:
             self._remember_commands(inputs)
         if batch.records:
             self.status.beat()
         return accepted, predictions, refusals
 
-    def _remember_commands(self, commands: list[Input]) -> None:
+    def _remember_commands(self, commands: list[LabelCommand]) -> None:
         self._commands = self._commands + msgspec.to_builtins(commands)
         if self._snapshots and self._engine_settings.replicas:
             self._snapshots.hurry()

@@ -131,7 +131,7 @@ class Replica:
             with status.lock:
                 assert status.engine and status.decoder
                 accepted, inputs, refusals = intake.decode(batch, status.decoder)
-                predictions = status.engine.process(inputs, now)
+                predictions = intake.answer(status.engine, batch.kind, inputs, now)
             transport.publish(accepted, predictions)
             status.moved(batch.partition)
             status.counters.records += len(batch.records)

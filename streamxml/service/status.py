@@ -9,13 +9,13 @@ import msgspec
 import numpy as np
 
 from streamxml.errors import StreamxmlError
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
 
 if TYPE_CHECKING:
     from streamxml.codecs.decoder import Decoder
     from streamxml.engine.engine import Engine
     from streamxml.engine.report import Report
-    from streamxml.events.predictions import Prediction
+    from streamxml.events.predictions import PredictionBatch
 
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 SILENCE_SECONDS = 15.0
@@ -88,12 +88,12 @@ class Status:
         with self.lock:
             return self.engine.report(time.time()) if self.engine else None
 
-    def predict(self, events: Sequence[Event], explain: bool = False) -> "list[Prediction]":
+    def predict(self, events: Sequence[Event], explain: bool = False) -> "PredictionBatch":
         """Return predictions without changing the model."""
         with self.lock:
             if self.engine is None:
                 raise NotReady(f"no model is loaded: {self.waiting}")
-            return self.engine.predict(events, explain=explain)
+            return self.engine.predict(EventBatch.of(events), explain=explain)
 
     def why_not_live(self) -> str | None:
         """Return what has stalled, or None. An idle topic is not a stall."""

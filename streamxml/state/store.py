@@ -21,7 +21,7 @@ from streamxml.state.checkpoint import Checkpoint
 if TYPE_CHECKING:
     from streamxml.engine.engine import Engine
     from streamxml.engine.settings import EngineSettings
-    from streamxml.events.predictions import LabelCommand
+    from streamxml.events.commands import LabelCommand
 
 log = logging.getLogger(__name__)
 
@@ -181,7 +181,7 @@ class Store:
         """Apply label commands to a state that no learner is using, as a new snapshot."""
         with self.lock():
             engine, newest = self.load()
-            engine.process(commands)
+            engine.apply(commands)
             history = newest.checkpoint.commands + msgspec.to_builtins(list(commands))
             return self.save(engine, msgspec.structs.replace(newest.checkpoint, commands=history))
 
@@ -190,13 +190,13 @@ class Store:
 
         The result is a new snapshot with the old model and the newest positions.
         """
-        from streamxml.events.predictions import LabelCommand
+        from streamxml.events.commands import LabelCommand
 
         with self.lock():
             engine, old = self.load(number=number)
             newest = self.snapshots()[-1].checkpoint
             since = newest.commands[len(old.checkpoint.commands) :]
-            engine.process(msgspec.convert(since, list[LabelCommand]))
+            engine.apply(msgspec.convert(since, list[LabelCommand]))
             return self.save(engine, msgspec.structs.replace(newest, rolled_back=True))
 
     def export(self, target: "Store", threshold: float) -> tuple[Snapshot, Snapshot]:

@@ -7,24 +7,12 @@ from typing import Protocol
 import msgspec
 
 from streamxml.errors import StreamxmlError
+from streamxml.events.record import Record
 from streamxml.state.checkpoint import Checkpoint, Position
 
 MAX_KEY_BYTES = 16_000
 """A key is sent again with the prediction or the dead letter, and must leave room for them."""
 RECORD_OVERHEAD_BYTES = 300
-
-Headers = Sequence[tuple[str, bytes | None]]
-
-
-class Record(msgspec.Struct, gc=False):
-    offset: int
-    source: str
-    """Where it was read, such as `events/0/48950` or `tickets.csv:17`."""
-    value: bytes | None
-    key: bytes | None = None
-    timestamp: float | None = None
-    """Seconds since the epoch."""
-    headers: Headers | None = None
 
 
 class Kind(enum.Enum):

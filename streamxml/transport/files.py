@@ -14,9 +14,10 @@ from crc32c import crc32c
 
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import SettingsError, StreamxmlError
+from streamxml.events.record import Record
 from streamxml.files.reading import display_name, read_records
 from streamxml.state.checkpoint import Checkpoint, Position
-from streamxml.transport.base import Gap, Record, RecordBatch
+from streamxml.transport.base import Gap, RecordBatch
 
 log = logging.getLogger(__name__)
 

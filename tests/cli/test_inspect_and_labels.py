@@ -7,7 +7,7 @@ from streamxml.cli import main
 from streamxml.events.event import Event
 from streamxml.state.checkpoint import Checkpoint, Position
 from streamxml.state.store import Store
-from tests.engine.helpers import item, names, trained
+from tests.engine.helpers import ask, feed, item, names, trained
 
 AWKWARD = "[bold]x[/oops]\x1b[2J"
 
@@ -25,7 +25,7 @@ def facts(state, *arguments):
 @pytest.fixture
 def state(tmp_path):
     engine = trained(challengers=["popularity"])
-    engine.process([Event(i, f"word{i}", labels=[AWKWARD], deny=[AWKWARD]) for i in range(12)])
+    feed(engine, [Event(i, f"word{i}", labels=[AWKWARD], deny=[AWKWARD]) for i in range(12)])
     Store(tmp_path).save(engine, Checkpoint({"events/0": Position(412)}))
     return tmp_path
 
@@ -69,7 +69,7 @@ def test_commands_change_a_stopped_state_and_keep_its_offsets(state):
     found = facts(state)
     assert (found["retired"], found["offsets"]) == (["soup"], {"events/0": 412})
     assert found["renamed"] == {"fish": "seafood", "cake": "bread", "pasta": "bread"}
-    answers = Store(state).load()[0].predict([item(1, "fish"), Event(text="oolong leaves")])
+    answers = ask(Store(state).load()[0], [item(1, "fish"), Event(text="oolong leaves")])
     assert [names(answer)[0] for answer in answers] == ["seafood", "tea"]
 
 
@@ -77,8 +77,8 @@ def test_a_retirement_outlasts_a_rollback(state):
     streamxml("labels", "retire", "bread", "--state", state)
     streamxml("rollback", "--state", state, "--to", 1)
     engine, _ = Store(state).load()
-    engine.process([item(1), Event(1, labels=["bread"])])
-    [prediction] = engine.predict([Event(text="w0x0 w0x1 noise1 noise2 noise3 noise4")])
+    feed(engine, [item(1), Event(1, labels=["bread"])])
+    [prediction] = ask(engine, [Event(text="w0x0 w0x1 noise1 noise2 noise3 noise4")])
     assert len(names(prediction)) == 5 and "bread" not in names(prediction)
 
 

@@ -23,6 +23,7 @@ from streamxml.transport.kafka.group import GroupTransport
 from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import HOST, free_port, until
 from tests.daemons import SMALL, events, feedback, learner, running, spawned
+from tests.engine.helpers import feed
 
 _BUCKETS = itertools.count()
 
@@ -47,12 +48,12 @@ def bucket(s3):
 
 
 def teach(store, engine, count=100):
-    engine.process(msgspec.convert(list(events(count, engine.learned)), list[Event]))
+    feed(engine, msgspec.convert(list(events(count, engine.learned)), list[Event]))
     return store.save(engine).path
 
 
 def version(status):
-    return status.predict([Event(text="word1")])[0].model_version
+    return status.predict([Event(text="word1")]).versions[0]
 
 
 def test_a_follower_takes_the_newest_whole_snapshot(tmp_path):

@@ -1,12 +1,16 @@
 import json
+import math
 import random
+from itertools import groupby
 
 import msgspec
 
+from streamxml.codecs.predictions import to_json
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.event import Event
-from streamxml.events.predictions import Prediction
+from streamxml.events.commands import LabelCommand
+from streamxml.events.event import Event, EventBatch
+from streamxml.events.predictions import Prediction, Served
 from streamxml.model.settings import ModelSettings
 
 TOPICS = ["bread", "fish", "cheese", "coffee", "pasta", "beans", "cake", "soup"]
@@ -37,7 +41,7 @@ def labelled(count, seed=0):
 
 def trained(**fields):
     engine = Engine(settings(**fields))
-    engine.process(labelled(400))
+    feed(engine, labelled(400))
     return engine
 
 
@@ -49,9 +53,37 @@ def feedback(id, *labels, **fields):
     return Event(id, labels=list(labels), **fields)
 
 
+def tombstone(id):
+    return Event(id, tombstone=True)
+
+
+def feed(engine, inputs, now=math.nan):
+    """Give the engine events, commands and served predictions. Return each one's JSON, if any."""
+    published = []
+    for kind, run in groupby(inputs, type):
+        run = list(run)
+        values = [None] * len(run)
+        if kind is LabelCommand:
+            engine.apply(run)
+        elif kind is Served:
+            engine.score_served(run, now)
+        else:
+            predictions = engine.process(EventBatch.of(run), now)
+            for row, value in zip(predictions.rows, to_json(predictions), strict=True):
+                values[row] = value
+        published += values
+    return published
+
+
+def ask(engine, events, **options):
+    """Return the engine's predictions as they would be read from JSON."""
+    values = to_json(engine.predict(EventBatch.of(events), **options))
+    return [msgspec.json.decode(value, type=Prediction) for value in values]
+
+
 def answers(engine, inputs):
     """Process the inputs, and read back what was published for each."""
-    return [x and msgspec.json.decode(x, type=Prediction) for x in engine.process(inputs)]
+    return [x and msgspec.json.decode(x, type=Prediction) for x in feed(engine, inputs)]
 
 
 def names(prediction):

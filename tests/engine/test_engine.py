@@ -5,17 +5,21 @@ import msgspec
 import pytest
 from msgspec.structs import replace
 
+from streamxml.engine import explain
 from streamxml.engine.engine import Engine
 from streamxml.engine.explain import MAX_CHARACTERS
 from streamxml.errors import SettingsError, StateError
+from streamxml.events.commands import LabelCommand
 from streamxml.events.event import Event
-from streamxml.events.predictions import LabelCommand, ScoredLabel, Served, Tombstone
+from streamxml.events.predictions import ScoredLabel, Served
 from streamxml.metrics.settings import LabelCounts, MetricSettings
-from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
+from streamxml.model.tokenised import tokenise
 from tests.engine.helpers import (
     TOPICS,
     answers,
+    ask,
+    feed,
     feedback,
     fingerprint,
     hits,
@@ -24,6 +28,7 @@ from tests.engine.helpers import (
     names,
     restarted,
     settings,
+    tombstone,
     trained,
 )
 
@@ -55,7 +60,7 @@ def mixed_stream(rng, replicas):
             "item": (30, replace(event, id=id, labels=None, ts=ts)),
             "feedback": (30, feedback(id, label, ts=ts, partial=rng.random() < 0.2)),
             "served": (30 * replicas, Served(id, [ScoredLabel(label, 0.5)])),
-            "tombstone": (3, Tombstone(id)),
+            "tombstone": (3, tombstone(id)),
             "command": (1, LabelCommand(action, label, to)),
         }
         weights, choices = zip(*kinds.values(), strict=True)
@@ -76,9 +81,9 @@ def test_batch_sizes_and_restarts_change_nothing(seed):
     )
     inputs = mixed_stream(rng, chosen.replicas)
     straight, cut = Engine(chosen), Engine(chosen)
-    expected, outputs = straight.process(inputs), []
+    expected, outputs = feed(straight, inputs), []
     while len(outputs) < len(inputs):
-        outputs += cut.process(inputs[len(outputs) :][: rng.choice([1, 1, 2, 7, 60])])
+        outputs += feed(cut, inputs[len(outputs) :][: rng.choice([1, 1, 2, 7, 60])])
         if rng.random() < 0.1:
             cut = restarted(cut)
     assert outputs == expected
@@ -91,16 +96,16 @@ def test_batch_sizes_and_restarts_change_nothing(seed):
 def test_a_batch_of_plain_events_fares_as_it_does_among_other_inputs(time):
     events = [replace(event, ts=time(at)) for at, event in enumerate(labelled(100))]
     plain, mixed = Engine(settings()), Engine(settings())
-    outputs = [p for at in range(0, 100, 4) for p in plain.process(events[at : at + 4])]
-    outputs += plain.process([Tombstone(1)])
-    assert outputs == mixed.process([*events, Tombstone(1)])
+    outputs = [p for at in range(0, 100, 4) for p in feed(plain, events[at : at + 4])]
+    outputs += feed(plain, [tombstone(1)])
+    assert outputs == feed(mixed, [*events, tombstone(1)])
     assert fingerprint(plain) == fingerprint(mixed)
 
 
 def test_predicting_explaining_and_reporting_change_nothing():
     engine = trained()
     before = fingerprint(engine)
-    engine.predict(labelled(20, seed=1), explain=True)
+    ask(engine, labelled(20, seed=1), explain=True)
     engine.report(1e9)
     assert fingerprint(engine) == before
 
@@ -142,8 +147,8 @@ def test_explanations_name_the_words_and_features_that_matter():
     def event(word, features):
         return Event(text=f"how do I keep {word} fresh", features={"shop=a": 1.0, **features})
 
-    engine.process([replace(event(w, f), labels=[y]) for w, f, y in rng.choices(causes, k=300)])
-    answers = engine.predict([event(word, features) for word, features, _ in causes], explain=True)
+    feed(engine, [replace(event(w, f), labels=[y]) for w, f, y in rng.choices(causes, k=300)])
+    answers = ask(engine, [event(word, features) for word, features, _ in causes], explain=True)
     best = [answer.predictions[0] for answer in answers[:3]]
     assert [(x.label, x.because[0].name) for x in best] == [
         ("bread", "Sourdough"),
@@ -155,25 +160,25 @@ def test_explanations_name_the_words_and_features_that_matter():
 
 @pytest.mark.parametrize(("words", "features"), [(100_000, 300), (300, 30_000)])
 def test_explaining_a_huge_event_takes_bounded_work(words, features, monkeypatch):
-    engine, step, sizes = trained(), Model.step, []
+    engine, sizes = trained(), []
 
-    def measured(model, events, k):
+    def measured(events, learn):
         sizes.append(sum(len(e.text) + sum(map(len, e.features)) for e in events))
         assert sizes[-1] < 3 * MAX_CHARACTERS
-        return step(model, events, k)
+        return tokenise(events, learn)
 
-    monkeypatch.setattr(Model, "step", measured)
+    monkeypatch.setattr(explain, "tokenise", measured)
     text = " ".join(f"w0x{n}" for n in range(words))
     event = Event(1, text, {f"feature{n}": 1.0 for n in range(features)})
-    assert engine.predict([event], explain=True)[0].predictions[0].because is not None
-    assert sizes[1] > 2 * sizes[0]
+    assert ask(engine, [event], explain=True)[0].predictions[0].because is not None
+    assert sizes[0] > 2 * len(text)
 
 
 def test_challengers_are_scored_as_if_alone_and_never_published():
     events = labelled(300)
     together = Engine(settings(challengers=["popularity", "sparse-index"]))
     alone = Engine(settings("popularity"))
-    alone.process(events)
+    feed(alone, events)
     assert {p.model for p in answers(together, events)} == {"sparse-index"}
     main, popularity, twin = together.report().models
     assert (popularity.name, twin.name) == ("popularity", "sparse-index-2")
@@ -184,15 +189,15 @@ def test_challengers_are_scored_as_if_alone_and_never_published():
 
 def test_a_new_challenger_is_not_blamed_for_items_from_before_its_time():
     engine = trained()
-    engine.process([item(1)])
+    feed(engine, [item(1)])
     engine = restarted(engine, settings(challengers=["popularity"], top_k=3))
-    engine.process([feedback(1, "bread")])
+    feed(engine, [feedback(1, "bread")])
     assert (hits(engine)[1], hits(engine, model=1)[1]) == (401, 0)
 
 
 def test_a_challenger_can_become_the_published_model():
     engine = trained(model="popularity", challengers=["sparse-index"])
-    engine.process([item(1, "soup")])
+    feed(engine, [item(1, "soup")])
     right, _ = hits(engine, model=1)
     engine = restarted(engine, settings("sparse-index"))
     _, prediction = answers(engine, [feedback(1, "soup"), item(2, "fish")])
@@ -220,13 +225,13 @@ def test_figures_survive_a_change_of_memory():
 def test_a_frozen_engine_predicts_alike_and_keeps_nothing():
     engine = trained(challengers=["popularity"], replicas=True)
     frozen, events = restarted(engine, frozen=True), labelled(30, seed=1)
-    assert answers(frozen, [*events, item(1), feedback(1, "x")])[:30] == engine.predict(events)
+    assert answers(frozen, [*events, item(1), feedback(1, "x")])[:30] == ask(engine, events)
     assert (frozen.learned, frozen.report().held) == (400, 0)
 
 
 def test_freezing_begins_a_held_out_test():
     engine, events = trained(), labelled(50, seed=1)
-    expected = engine.predict(events)
+    expected = ask(engine, events)
     engine.freeze(LabelCounts(400, dict.fromkeys(TOPICS, 50)))
     assert answers(engine, events) == expected
     assert (engine.learned, hits(engine)) == (400, (50, 50))
@@ -234,10 +239,10 @@ def test_freezing_begins_a_held_out_test():
 
 def test_drift_is_signalled_when_the_labels_change_their_meaning():
     engine = Engine(settings())
-    engine.process(labelled(2000))
+    feed(engine, labelled(2000))
     assert engine.report().drifts == 0
     swap = dict(zip(TOPICS, reversed(TOPICS), strict=True))
-    engine.process([replace(e, labels=[swap[e.labels[0]]]) for e in labelled(1000, seed=1)])
+    feed(engine, [replace(e, labels=[swap[e.labels[0]]]) for e in labelled(1000, seed=1)])
     assert engine.report().drifts >= 1
 
 

@@ -8,9 +8,11 @@ import pytest
 from streamxml.engine.clock import DOUBTED_RUN
 from streamxml.engine.engine import Engine
 from streamxml.events.event import Event
-from streamxml.events.predictions import ScoredLabel, Served, Tombstone
+from streamxml.events.predictions import ScoredLabel, Served
 from tests.engine.helpers import (
     answers,
+    ask,
+    feed,
     feedback,
     hits,
     item,
@@ -19,6 +21,7 @@ from tests.engine.helpers import (
     names,
     restarted,
     settings,
+    tombstone,
     trained,
 )
 
@@ -26,7 +29,7 @@ from tests.engine.helpers import (
 def gains(engine, inputs):
     """The events that these inputs make the engine learn, get right and score."""
     before = engine.learned, *hits(engine)
-    engine.process(inputs)
+    feed(engine, inputs)
     return tuple(b - a for a, b in zip(before, (engine.learned, *hits(engine)), strict=True))
 
 
@@ -36,25 +39,25 @@ def test_item_and_feedback_join_in_either_order(order):
     outputs = answers(engine, [item(7), feedback("7", "new")][::order])[::order]
     assert (outputs[0].id, names(outputs[0]), outputs[1]) == (7, [], None)
     assert (engine.learned, hits(engine), joins(engine)) == (1, (0, 1), {"joined": 1})
-    assert names(engine.predict([item(8)])[0]) == ["new"]
+    assert names(ask(engine, [item(8)])[0]) == ["new"]
 
 
 def test_feedback_after_a_thousand_updates_and_a_restart_scores_what_was_published():
     engine = Engine(settings())
-    engine.process([item("a", "fish", labels=["bread"]), item("early", "fish")])
-    engine.process(labelled(1000))
+    feed(engine, [item("a", "fish", labels=["bread"]), item("early", "fish")])
+    feed(engine, labelled(1000))
     engine = restarted(engine)
-    assert names(engine.predict([item("early", "fish")])[0])[0] == "fish"
+    assert names(ask(engine, [item("early", "fish")])[0])[0] == "fish"
     assert gains(engine, [feedback("early", "fish")]) == (1, 0, 1)
 
 
 def test_an_item_without_feedback_expires_by_event_time_and_teaches_nothing():
     engine = trained(hold_seconds=100)
-    engine.process([item(1, ts=1000), item(2, ts=1050), item(3, ts=1101)])
+    feed(engine, [item(1, ts=1000), item(2, ts=1050), item(3, ts=1101)])
     assert joins(engine) == {"expired": 1}
     assert gains(engine, [feedback(1, "bread", ts=1102)]) == (0, 0, 0)
     assert gains(engine, [feedback(2, "bread", ts=1102)]) == (1, 1, 1)
-    engine.process([item(4, ts=2000)])
+    feed(engine, [item(4, ts=2000)])
     assert joins(engine) == {"expired": 2, "joined": 1, "unmatched": 1}
     assert engine.report().held == 1
 
@@ -76,7 +79,7 @@ def test_a_repeat_is_ignored_a_correction_is_learned_and_the_id_is_scored_once(i
     inputs.insert(item_at, item(1))
     assert gains(engine, inputs) == (2, 1, 1)
     assert joins(engine) == {"joined": 1, "repeated": 1, "corrected": 1}
-    assert names(engine.predict([item(2, allow=["rye"])])[0]) == ["rye"]
+    assert names(ask(engine, [item(2, allow=["rye"])])[0]) == ["rye"]
 
 
 def test_a_redelivered_pair_counts_once_and_new_content_under_an_old_id_counts_again():
@@ -96,28 +99,28 @@ def test_a_rejection_alone_teaches_and_leaves_the_scoring_to_fuller_feedback():
     engine = trained()
     [before] = answers(engine, [item(1)])
     assert gains(engine, [Event(1, rejected=["bread"])]) == (1, 0, 0)
-    [after] = engine.predict([item(1, allow=["bread"])])
+    [after] = ask(engine, [item(1, allow=["bread"])])
     assert after.predictions[0].score < before.predictions[0].score
     assert gains(engine, [feedback(1, "cake")]) == (1, 0, 1)
 
 
 def test_a_tombstone_is_counted_and_forgets_the_item():
     engine = trained()
-    inputs = [item(1), Tombstone("1"), Tombstone("absent"), Tombstone(None), feedback(1, "bread")]
+    inputs = [item(1), tombstone("1"), tombstone("absent"), tombstone(None), feedback(1, "bread")]
     assert gains(engine, inputs) == (0, 0, 0)
     assert (engine.report().events["tombstone"], joins(engine)) == (3, {"forgotten": 1})
 
 
 def test_the_delay_of_feedback_is_measured_in_event_time():
     engine = trained()
-    engine.process([item(1, ts=100), feedback(1, "bread", ts=130), feedback(1, "cake", ts=900)])
+    feed(engine, [item(1, ts=100), feedback(1, "bread", ts=130), feedback(1, "cake", ts=900)])
     report = engine.report()
     assert (report.delay_seconds, report.delay_counts[:4]) == (30, [0, 0, 1, 0])
 
 
 def test_an_item_larger_than_the_budget_displaces_no_other():
     engine = trained(hold_memory=5000)
-    engine.process([item(1), Event(2, "word " * 2000)])
+    feed(engine, [item(1), Event(2, "word " * 2000)])
     assert (engine.report().held, joins(engine)) == (1, {"evicted": 1})
 
 
@@ -134,11 +137,11 @@ def test_held_items_really_fit_their_budget(make):
     budget = 1 << 19
     engine = Engine(settings("popularity", hold_memory=budget))
     # The model's scratch space grows to the batch first, so that only held items are traced.
-    engine.process([item(-1, labels=["x"]), *(x for i in range(-202, -2) for x in make(i))])
+    feed(engine, [item(-1, labels=["x"]), *(x for i in range(-202, -2) for x in make(i))])
     tracemalloc.start()
     try:
         for first in range(0, 4000, 200):
-            engine.process([x for i in range(first, first + 200) for x in make(i)])
+            feed(engine, [x for i in range(first, first + 200) for x in make(i)])
         gc.collect()
         sys._clear_type_cache()  # Calls to kernels fill it with attribute names.
         allocated, _ = tracemalloc.get_traced_memory()
@@ -164,7 +167,7 @@ def test_with_replicas_the_learner_scores_what_they_served_in_any_order(inputs):
     challenger_right, _ = hits(engine, model=1)
     for one in [*inputs, SERVED]:
         engine = restarted(engine, settings(challengers=["popularity"], replicas=True))
-        assert engine.process([one]) == [None]
+        assert feed(engine, [one]) == [None]
     assert (engine.learned, hits(engine)) == (401, (right + 1, 401))
     assert hits(engine, model=1) == (challenger_right, 401)
 
@@ -188,7 +191,7 @@ def test_a_wrong_time_neither_expires_what_is_held_nor_stops_the_clock(wrong, pl
     inputs.insert(place, item("wrong", ts=wrong))
     inputs += [feedback(id, "bread") for id in range(39)]
     assert gains(engine, inputs)[0] == 39
-    engine.process([item("later", ts=NOW + 200)])
+    feed(engine, [item("later", ts=NOW + 200)])
     assert (joins(engine), engine.report().held) == ({"joined": 39, "expired": 2}, 1)
 
 
@@ -196,7 +199,7 @@ def test_a_true_leap_expires_the_items_before_it_and_keeps_those_that_showed_it(
     engine = Engine(settings(hold_seconds=100))
     for one in [*items("abc", NOW), *items(range(DOUBTED_RUN), NOW + YEAR)]:
         engine = restarted(engine)
-        engine.process([one])
+        feed(engine, [one])
     assert (joins(engine), engine.report().held) == ({"expired": 3}, DOUBTED_RUN)
 
 
@@ -210,5 +213,5 @@ def test_items_that_are_days_apart_expire_late_and_never_early():
     day = 86_400
     engine = Engine(settings(hold_seconds=20 * day))
     for id, one in enumerate(items(range(100), NOW, day)):
-        engine.process([one])
+        feed(engine, [one])
         assert min(id, 20) < engine.report().held <= 21 + DOUBTED_RUN

@@ -3,11 +3,13 @@ import random
 import msgspec
 import pytest
 
+from streamxml.events.commands import LabelCommand
 from streamxml.events.event import Event
-from streamxml.events.predictions import LabelCommand
 from tests.engine.helpers import (
     TOPICS,
     answers,
+    ask,
+    feed,
     feedback,
     hits,
     item,
@@ -19,7 +21,7 @@ from tests.engine.helpers import (
 
 
 def best(engine, topic):
-    return names(engine.predict([item(0, topic)])[0])[0]
+    return names(ask(engine, [item(0, topic)])[0])[0]
 
 
 def ever_predicted(engine):
@@ -30,11 +32,11 @@ def ever_predicted(engine):
 def test_a_retired_label_stays_out_through_feedback_a_restart_and_a_rollback(model):
     engine = trained(model=model)
     older = restarted(engine)
-    engine.process([item(1), LabelCommand("retire", "bread"), feedback(1, "bread")])
-    older.process(engine.label_commands())
+    feed(engine, [item(1), LabelCommand("retire", "bread"), feedback(1, "bread")])
+    feed(older, engine.label_commands())
     for later in (engine, restarted(engine), older):
         assert "bread" not in ever_predicted(later)
-        [prediction] = later.predict([Event(text="w0x0 w0x1 noise1 noise2 noise3 noise4")])
+        [prediction] = ask(later, [Event(text="w0x0 w0x1 noise1 noise2 noise3 noise4")])
         assert len(prediction.predictions) == 5
 
 
@@ -46,7 +48,7 @@ def test_a_command_takes_effect_at_its_place_in_the_stream():
 
 def test_a_label_can_be_retired_before_it_appears_and_describing_does_not_revive_it():
     engine = trained()
-    engine.process([LabelCommand("retire", "spam"), LabelCommand("describe", "spam", text="ham")])
+    feed(engine, [LabelCommand("retire", "spam"), LabelCommand("describe", "spam", text="ham")])
     outputs = answers(engine, [Event(i, "spam ham", labels=["spam"]) for i in range(20)])
     assert not any("spam" in names(p) for p in outputs)
 
@@ -55,29 +57,29 @@ def test_a_renamed_label_keeps_its_model_and_answers_to_its_old_names():
     engine = trained()
     right, _ = hits(engine)
     renames = [LabelCommand("rename", "bread", "loaf"), LabelCommand("rename", "loaf", "baking")]
-    engine.process([item(1), item(2), *renames])
+    feed(engine, [item(1), item(2), *renames])
     engine = restarted(engine)
-    engine.process([feedback(1, "bread"), feedback(2, "baking")])
+    feed(engine, [feedback(1, "bread"), feedback(2, "baking")])
     assert hits(engine) == (right + 2, 402)
     assert ever_predicted(engine) == set(TOPICS) - {"bread"} | {"baking"}
-    assert names(engine.predict([item(3, allow=["loaf"])])[0]) == ["baking"]
-    assert "baking" not in names(engine.predict([item(3, deny=["bread"])])[0])
+    assert names(ask(engine, [item(3, allow=["loaf"])])[0]) == ["baking"]
+    assert "baking" not in names(ask(engine, [item(3, deny=["bread"])])[0])
 
 
 def test_a_rename_can_be_repeated_and_undone():
     engine = trained()
-    engine.process([LabelCommand("rename", "bread", "loaf")] * 2)
+    feed(engine, [LabelCommand("rename", "bread", "loaf")] * 2)
     assert best(engine, "bread") == "loaf"
-    engine.process([LabelCommand("rename", "loaf", "bread")])
+    feed(engine, [LabelCommand("rename", "loaf", "bread")])
     assert best(engine, "bread") == "bread"
     assert ever_predicted(engine) == set(TOPICS)
 
 
 def test_a_renamed_label_stays_retired():
     engine = trained()
-    engine.process([LabelCommand("retire", "bread"), LabelCommand("rename", "bread", "loaf")])
+    feed(engine, [LabelCommand("retire", "bread"), LabelCommand("rename", "bread", "loaf")])
     assert ever_predicted(engine) == set(TOPICS) - {"bread"}
-    engine.process([LabelCommand("restore", "bread")])
+    feed(engine, [LabelCommand("restore", "bread")])
     assert best(engine, "bread") == "loaf"
 
 
@@ -87,7 +89,7 @@ def test_a_merged_label_lends_its_evidence_and_is_a_hit_once(action):
     [before] = answers(engine, [Event(1, "w0x0 w0x1 w6x0 w6x1")])
     assert set(names(before)[:2]) == {"bread", "cake"}
     found, _ = engine.report().published.total.ratios["P@5"]
-    engine.process([LabelCommand(action, "cake", "bread"), feedback(1, "bread", "cake")])
+    feed(engine, [LabelCommand(action, "cake", "bread"), feedback(1, "bread", "cake")])
     assert engine.report().published.total.ratios["P@5"][0] == found + 1
     assert best(engine, "cake") == best(engine, "bread") == "bread"
     assert "cake" not in ever_predicted(engine)
@@ -100,7 +102,7 @@ def test_no_sequence_of_commands_lets_a_retired_or_former_name_through(seed):
         action = rng.choice(["retire", "restore", "rename", "rename", "merge", "describe"])
         to = rng.choice(pool) if action in ("rename", "merge") else None
         text = "w0x0" if action == "describe" else None
-        engine.process([LabelCommand(action, rng.choice(pool), to, text)])
+        feed(engine, [LabelCommand(action, rng.choice(pool), to, text)])
         gone = {command.label for command in engine.label_commands()}
         for prediction in answers(engine, [*labelled(12, turn), item(0, allow=pool)]):
             assert gone.isdisjoint(names(prediction))
@@ -109,8 +111,8 @@ def test_no_sequence_of_commands_lets_a_retired_or_former_name_through(seed):
 
 def test_a_described_label_is_predicted_before_its_first_example():
     engine = trained(model="ensemble")
-    engine.process([LabelCommand("describe", "tea", text="oolong leaves steeped in a pot")])
-    assert "tea" in names(engine.predict([Event(text="how long are oolong leaves steeped")])[0])
+    feed(engine, [LabelCommand("describe", "tea", text="oolong leaves steeped in a pot")])
+    assert "tea" in names(ask(engine, [Event(text="how long are oolong leaves steeped")])[0])
 
 
 @pytest.mark.parametrize(

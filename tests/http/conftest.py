@@ -9,6 +9,7 @@ from streamxml.events.event import Event
 from streamxml.service.http.server import Server
 from streamxml.service.http.settings import HttpSettings
 from streamxml.service.status import Status
+from tests.engine.helpers import feed
 
 
 @pytest.fixture
@@ -21,7 +22,7 @@ def status(hostile_label):
     status = Status()
     status.engine, status.waiting = Engine(EngineSettings(memory=2**26)), None
     pets = [Event(text="purr meow", labels=["cat"]), Event(text="woof", labels=[hostile_label])]
-    status.engine.process(pets * 100, time.time())
+    feed(status.engine, pets * 100, time.time())
     status.beat()
     return status
 

@@ -19,6 +19,7 @@ from streamxml.events.synthetic import Catalogue
 from streamxml.service.http.app import Application
 from streamxml.service.http.server import Server
 from streamxml.service.http.settings import MAX_BATCH, MAX_BODY_BYTES, HttpSettings
+from tests.engine.helpers import feed
 
 
 def call(server, path, body=None, **headers):
@@ -128,8 +129,8 @@ def test_asking_during_learning_leaves_the_model_as_if_nobody_had(serve, status)
         while not all(request.done() for request in asked):
             events = catalogue.events(10)
             with status.lock:
-                published = status.engine.process(events, now)
-            assert published == undisturbed.process(events, now)
+                published = feed(status.engine, events, now)
+            assert published == feed(undisturbed, events, now)
     assert {request.result()[0] for request in asked} == {200}
     for name, array in undisturbed.state()[1].items():
         if name.startswith("model."):

@@ -5,7 +5,7 @@ import pytest
 from benchmarks import datasets
 from streamxml.learners.registry import MODELS
 from tests.data import data_path
-from tests.model.helpers import make, precision, ranked
+from tests.model.helpers import make, precision, ranked, step
 
 GIB = 1 << 30
 
@@ -33,7 +33,7 @@ def load(name):
 
 def trained_on(events, name="ensemble", **settings):
     model = make(name, GIB, **settings)
-    model.step(events, 5)
+    step(model, events, 5)
     return model
 
 

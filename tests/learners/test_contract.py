@@ -19,6 +19,7 @@ from tests.model.helpers import (
     precision,
     questions,
     ranked,
+    step,
     stream,
 )
 
@@ -49,7 +50,7 @@ def mixed(count, seed=1):
 @pytest.fixture
 def trained(name):
     model = make(name)
-    model.step(stream(1500), 5)
+    step(model, stream(1500), 5)
     return model
 
 
@@ -59,7 +60,7 @@ def test_a_new_model_predicts_nothing(name):
 
 def test_it_learns_more_than_popularity(name, trained):
     unseen, baseline = stream(2000)[1500:], make("popularity")
-    baseline.step(stream(1500), 5)
+    step(baseline, stream(1500), 5)
     lead = precision(trained, unseen) - precision(baseline, unseen)
     assert lead == 0 if name == "popularity" else lead > 0.25
 
@@ -92,7 +93,7 @@ def test_a_prediction_does_not_depend_on_the_events_own_labels(trained):
 
 def test_predicting_changes_nothing(trained):
     before = copy_of(trained)
-    trained.step(questions(mixed(200)), 20)
+    step(trained, questions(mixed(200)), 20)
     assert differences(before, trained.arrays()) == []
 
 
@@ -109,7 +110,7 @@ def test_it_stays_inside_its_budget_and_keeps_learning(name):
             Event(text=f"word{i} more{i}", labels=[f"label{i}"]) if i % 5 else events[i]
             for i in range(start, start + 1000)
         ]
-        model.step(noisy, 5)
+        step(model, noisy, 5)
         assert sum(model.memory().values()) <= 4 * MIB
     assert model.evictions()["labels"] > 0
     assert model.evictions()["features"] > 0
@@ -130,12 +131,12 @@ def test_allowed_denied_and_known_labels_are_honoured(trained):
 def test_a_retired_label_is_never_predicted_and_others_still_are(trained):
     asked = questions(stream(200))
     favourite = ranked(trained, asked)[0][0][0]
-    trained.retire(favourite)
+    trained.labels.retire(favourite)
     for model in (trained, Model.from_arrays(trained.settings, copy_of(trained))):
         for ranking in ranked(model, asked, k=3):
             assert len(ranking) == 3
             assert favourite not in dict(ranking)
-    trained.restore(favourite)
+    trained.labels.restore(favourite)
     assert ranked(trained, asked)[0][0][0] == favourite
 
 
@@ -147,7 +148,7 @@ def test_wild_values_leave_it_finite_and_unharmed(name):
         taught = [replace(e, features={"x": draw.choice(values)}) for e in events[:500]]
         taught += [Event(features={"x": 0.0}, labels=events[0].labels)]
         taught += [replace(e, features={"x": 1.0, "time": 1.7e9 + draw.random()}) for e in events]
-        assert np.isfinite(model.step(taught[:2000], 5).scores).all()
+        assert np.isfinite(step(model, taught[:2000], 5).scores).all()
     assert precision(hurt, taught[2000:]) > precision(tame, taught[2000:]) - 0.05
     floats = [array for array in hurt.arrays().values() if array.dtype.kind == "f"]
     assert all(np.isfinite(array).all() for array in floats)
@@ -163,6 +164,6 @@ def test_empty_text_gets_no_guess(trained):
 
 def test_a_very_large_event_is_learned(trained):
     text = " ".join(f"w{i}" for i in range(30_000))
-    trained.step([Event(text=text, labels=[f"many{i}" for i in range(400)])] * 2, 100)
-    assert "many399" in trained
+    step(trained, [Event(text=text, labels=[f"many{i}" for i in range(400)])] * 2, 100)
+    assert "many399" in trained.labels
     assert precision(trained, stream(1700)[1500:]) > 0.1

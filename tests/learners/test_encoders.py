@@ -8,6 +8,7 @@ from streamxml.events.event import Event
 from streamxml.learners.trees import trellis
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
+from tests.model.helpers import step
 
 
 def make(name, memory=64 << 20, **options):
@@ -22,7 +23,7 @@ def stream(topics, labels_of=lambda topic: [f"l{topic}"], repeats=4, seed=0):
 
 
 def best(model, topics, k=1):
-    names = model.step([Event(features={f"f{topic}": 1.0}) for topic in topics], k).names()
+    names = step(model, [Event(features={f"f{topic}": 1.0}) for topic in topics], k).names()
     return [set(names[at : at + k]) for at in range(0, len(names), k)]
 
 
@@ -37,7 +38,7 @@ def state_of(model):
 @pytest.mark.parametrize("labels", [500, 5000])
 def test_a_short_shortlist_finds_rare_labels_through_their_features(labels):
     model = make("compressed", shortlist=32, length=64)
-    model.step(stream(range(labels)), 1)
+    step(model, stream(range(labels)), 1)
     assert accuracy(model, range(labels)) > 0.95
     # Every label that is scored is written here, and there are never more than this.
     assert 0 < np.flatnonzero(state_of(model).shortlist.scores).max() < 32
@@ -45,19 +46,19 @@ def test_a_short_shortlist_finds_rare_labels_through_their_features(labels):
 
 def test_frequent_labels_rise_to_the_head_of_the_shortlist():
     model = make("compressed", shortlist=32)
-    model.step(stream(range(500)), 1)
-    model.step(stream(["x", "y"], repeats=30), 1)
+    step(model, stream(range(500)), 1)
+    step(model, stream(["x", "y"], repeats=30), 1)
     assert best(model, ["unknown"], k=8)[0] >= {"lx", "ly"}
 
 
 @pytest.mark.parametrize("name", ["compressed", "label-selection"])
 def test_the_shortlist_keeps_its_books_through_evictions(name):
     model = make(name, memory=4 << 20, shortlist=64)
-    model.step(stream(range(12_000), repeats=1), 1)
+    step(model, stream(range(12_000), repeats=1), 1)
     assert model.evictions()["labels"] > 0
     shortlist = state_of(model).shortlist
     listed, known = shortlist.sizes
-    assert known == model.label_count
+    assert known == len(model.labels)
     assert shortlist.tallies["rank"][shortlist.frequent[:listed]].tolist() == [
         *range(1, listed + 1)
     ]
@@ -72,7 +73,7 @@ def test_matching_pursuit_ranks_large_label_sets_that_correlation_confuses():
     exact = {}
     for decoder in ("correlation", "omp"):
         model = make("compressed", decoder=decoder, length=160, sparsity=12, rate=1)
-        model.step(stream(range(60), labels_of, repeats=12), 1)
+        step(model, stream(range(60), labels_of, repeats=12), 1)
         found = best(model, range(60), k=10)
         exact[decoder] = np.mean([top == set(labels_of(t)) for t, top in enumerate(found)])
     assert exact["correlation"] < 0.6 and exact["omp"] > 0.9
@@ -80,9 +81,9 @@ def test_matching_pursuit_ranks_large_label_sets_that_correlation_confuses():
 
 def test_a_renamed_label_keeps_its_code():
     model = make("compressed")
-    model.step(stream(range(20)), 1)
+    step(model, stream(range(20)), 1)
     model.rename("l3", "three")
-    model.step([Event(features={"other": 1.0}, labels=["three"])], 1)
+    step(model, [Event(features={"other": 1.0}, labels=["three"])], 1)
     assert best(model, [3]) == [{"three"}]
 
 
@@ -92,9 +93,9 @@ def test_without_proposals_it_still_scores_the_sheet(name):
     options = {f"{name}.proposals": 0}
     model = Model(ModelSettings(memory=64 << 20, sources=(name, "popularity"), options=options))
     names, events = [f"l{topic}" for topic in range(20)], stream(range(20), repeats=50)
-    model.step([replace(event, allow=names) for event in events], 1)
+    step(model, [replace(event, allow=names) for event in events], 1)
     asked = [replace(event, labels=None, allow=names) for event in events[:100]]
-    assert model.step(asked, 1).names() == [event.labels[0] for event in events[:100]]
+    assert step(model, asked, 1).names() == [event.labels[0] for event in events[:100]]
 
 
 def family(topic):
@@ -104,21 +105,21 @@ def family(topic):
 def test_landmarks_cover_every_family_and_rebuild_the_rest_of_it():
     """The first labels to come, and the most frequent, would cover only three of eight families."""
     model = make("label-selection", landmarks=8)
-    model.step(stream(range(3), family, repeats=5), 1)
-    model.step(stream([*range(8), *range(3)], family, repeats=150), 1)
+    step(model, stream(range(3), family, repeats=5), 1)
+    step(model, stream([*range(8), *range(3)], family, repeats=150), 1)
     assert best(model, range(8), k=3) == [set(family(topic)) for topic in range(8)]
 
 
 def test_landmarks_follow_a_drift():
     model = make("label-selection", landmarks=4)
-    model.step(stream(range(4), repeats=50), 1)
-    model.step(stream(range(4, 8), repeats=400), 1)
+    step(model, stream(range(4), repeats=50), 1)
+    step(model, stream(range(4, 8), repeats=400), 1)
     assert accuracy(model, range(4, 8)) == 1
 
 
 def edges_in_use(labels, width):
     model = make("trellis", width=width)
-    model.step(stream(range(labels), repeats=1), 1)
+    step(model, stream(range(labels), repeats=1), 1)
     state = state_of(model)
     paths = state.labels["path"][:labels]
     assert len(set(paths) - {0}) == labels
@@ -136,7 +137,7 @@ def test_edges_grow_like_log_l():
 
 def test_list_viterbi_agrees_with_scoring_every_label():
     model = make("trellis", width=4)
-    model.step(stream(range(300), repeats=6), 1)
+    step(model, stream(range(300), repeats=6), 1)
     state = state_of(model)
     names = model._labels.spell(np.arange(300, dtype=np.int32)).decode().split("\0")
     routes = [route(state, int(path)) for path in state.labels["path"][:300]]
@@ -154,25 +155,25 @@ def test_a_wider_trellis_is_more_accurate():
     ]
     hits = {}
     for width in (2, 16):
-        names = make("trellis", width=width).step(events, 1).names()
+        names = step(make("trellis", width=width), events, 1).names()
         hits[width] = np.mean([names[n] in events[n].labels for n in range(2000, 3000)])
     assert hits[16] > 0.9 and hits[16] > hits[2] + 0.2
 
 
 def test_evicted_labels_give_their_paths_back():
     model = make("trellis", memory=4 << 20)
-    model.step(stream(range(12_000), repeats=1), 1)
+    step(model, stream(range(12_000), repeats=1), 1)
     state = state_of(model)
     assert model.evictions()["labels"] > 0
     paths = np.flatnonzero(state.owners)
-    assert len(paths) == state.taken[0] == model.label_count
+    assert len(paths) == state.taken[0] == len(model.labels)
     assert (state.labels["path"][state.owners[paths] - 1] == paths).all()
 
 
 def test_a_full_trellis_makes_way_for_new_labels(monkeypatch):
     monkeypatch.setattr(trellis, "_PATHS", 16)
     model = make("trellis", width=4)
-    model.step(stream(range(100), repeats=1), 1)
+    step(model, stream(range(100), repeats=1), 1)
     assert model.evictions()["weights"] == 100 - (4 + 16)
-    model.step(stream(["late"], repeats=10), 1)
+    step(model, stream(["late"], repeats=10), 1)
     assert best(model, ["late"]) == [{"llate"}]

@@ -10,6 +10,7 @@ from streamxml.events.event import Event
 from streamxml.learners.trees.recall_tree import statistics
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
+from tests.model.helpers import step
 
 MODELS = ["recall-tree", "forest", "neighbors", "partition"]
 MIB = 1 << 20
@@ -28,13 +29,13 @@ def topics(labels, count, seed=0, prefix="t"):
 def trained(name, events, memory=64 * MIB, **options):
     options = {f"{name}.{field}": value for field, value in options.items()}
     model = Model(ModelSettings(name=name, memory=memory, options=options))
-    model.step(list(events), 1)
+    step(model, list(events), 1)
     return model
 
 
 def precision(model, events):
     events = list(events)
-    names = model.step([Event(features=event.features) for event in events], 1).names()
+    names = step(model, [Event(features=event.features) for event in events], 1).names()
     return np.mean([name in event.labels for name, event in zip(names, events, strict=True)])
 
 
@@ -56,7 +57,7 @@ def test_recall_tree_is_no_popularity_list_when_a_few_labels_dominate():
 
     model = trained("recall-tree", events(8000, 0), proposals=16)
     test = list(topics(500, 400, seed=1))
-    names = model.step([Event(features=event.features) for event in test], 5).names()
+    names = step(model, [Event(features=event.features) for event in test], 5).names()
     assert np.mean([e.labels[0] in names[5 * i : 5 * i + 5] for i, e in enumerate(test)]) > 0.7
     # The commonest 16 labels would hold about two in three.
     assert statistics(model.arrays()).recall > 0.8
@@ -89,7 +90,7 @@ def test_summaries_keep_frequent_labels_in_a_flood_of_rare_ones():
     )
     # Each is one label in 200, and the only node has 64 places.
     model = trained("recall-tree", flood, scorers=False, proposals=20, depth=0)
-    names = model.step([Event(features={"f": 1.0})], 20).names()
+    names = step(model, [Event(features={"f": 1.0})], 20).names()
     assert sum(name.startswith("often") for name in names) >= 18
 
 
@@ -112,22 +113,22 @@ def test_voters_learn_what_no_linear_scorer_can(name):
             yield Event(features={f"a{a}": 1.0, f"b{b}": 1.0}, labels=labels)
 
     model, test = trained(name, parity(2000, 0)), list(parity(100, 1))
-    names = model.step([Event(features=event.features) for event in test], 3).names()
+    names = step(model, [Event(features=event.features) for event in test], 3).names()
     assert all(set(names[3 * i : 3 * i + 3]) == set(e.labels) for i, e in enumerate(test))
 
 
 def test_forest_forgets_what_leaves_its_memory():
     model = trained("forest", topics(20, 500, prefix="old"), examples=300)
-    model.step(list(topics(20, 300)), 1)
+    step(model, list(topics(20, 300)), 1)
     old = [Event(features=event.features) for event in topics(20, 50, prefix="old")]
-    assert not any(name.startswith("old") for name in model.step(old, 5).names())
+    assert not any(name.startswith("old") for name in step(model, old, 5).names())
     assert model.arrays()["forest.cells.used"][0] < 300 * 8 + 256
 
 
 def test_regrowth_gives_the_forest_splits_on_features_that_came_late():
     def accuracy(regrowth):
         model = trained("forest", topics(200, 2000, prefix="old"), trees=1, regrowth=regrowth)
-        model.step(list(topics(200, 2000)), 1)
+        step(model, list(topics(200, 2000)), 1)
         return precision(model, topics(200, 500, seed=1))
 
     assert accuracy(64) > accuracy(0)
@@ -137,6 +138,6 @@ def test_regrowth_gives_the_forest_splits_on_features_that_came_late():
 def test_a_full_model_takes_new_labels(name):
     model = trained(name, topics(20_000, 20_000, prefix="old"), memory=4 * MIB)
     assert sum(model.evictions().values()) > 0
-    model.step(list(topics(30, 3000)), 1)
+    step(model, list(topics(30, 3000)), 1)
     assert precision(model, topics(30, 200, seed=1)) > 0.9
     assert sum(model.memory().values()) <= 4 * MIB

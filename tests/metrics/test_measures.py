@@ -8,7 +8,8 @@ import pytest
 
 from streamxml.errors import SettingsError
 from streamxml.kernels.hashing import label_keys
-from streamxml.metrics.batch import RANKED, pack_truth
+from streamxml.labels.sets import hash_labels
+from streamxml.metrics.batch import RANKED, Truth
 from streamxml.metrics.drift import MAX_HISTORY, DriftDetector
 from streamxml.metrics.propensities import Propensities, Weights
 from streamxml.metrics.quality import COLUMNS, KS, summarise
@@ -27,12 +28,16 @@ def ranked(predictions, scores=0.5):
     return rankings
 
 
+def truth_of(labels, partial):
+    return Truth(hash_labels(labels), np.array(partial))
+
+
 def board(memory=MEMORY, **settings):
     return Scoreboard(MetricSettings(**settings), ["m"], memory)
 
 
 def score(scoreboard, truths, predictions, now=math.nan):
-    scoreboard.score(*pack_truth(truths, [False] * len(truths)), ranked(predictions), now)
+    scoreboard.score(truth_of(truths, [False] * len(truths)), ranked(predictions), now)
     return scoreboard
 
 
@@ -41,7 +46,7 @@ def long_tailed(rng, labels, most=7):
 
 
 def weights_of(propensities, truths):
-    truth, _ = pack_truth(truths, [False] * len(truths))
+    truth = truth_of(truths, [False] * len(truths))
     return propensities.weigh(truth, ranked([[]] * len(truths))).true
 
 
@@ -83,7 +88,7 @@ def test_every_measure_agrees_with_napkinxc():
 
 
 def test_psp_is_a_ratio_of_totals():
-    truth, _ = pack_truth([["a"], ["b", "c"]], [False, False])
+    truth = truth_of([["a"], ["b", "c"]], [False, False])
     weights = Weights(np.array([1.0, 2.0, 6.0]), np.zeros(3, bool), np.zeros((2, 1, 5), bool))
     sums = np.zeros(COLUMNS)
     add_scores(sums, 2, 0, truth, weights, ranked([["a"], ["b"]]), 0, np.empty(5))
@@ -146,7 +151,7 @@ def test_counts_stay_inside_their_memory_when_every_label_is_new():
 def test_a_renamed_label_keeps_its_count():
     propensities = Propensities(MetricSettings(horizon=100), MEMORY)
     weights_of(propensities, [["old"]] * 100)
-    propensities.rename("old", "new")
+    propensities.rename([("old", "between"), ("between", "new")])
     assert weights_of(propensities, [["new", "old"]]) == pytest.approx(
         [weight(100, 100), weight(0, 100)]
     )
@@ -179,7 +184,7 @@ def test_calibration_compares_scores_with_outcomes_and_skips_partial_events():
     scoreboard = board()
     rankings = ranked([["a", "b"]] * 5, scores=[0.95, 0.25, 0, 0, 0])
     truths = [["a"], ["a"], ["a"], ["b"], ["c"]]
-    scoreboard.score(*pack_truth(truths, [False] * 4 + [True]), rankings)
+    scoreboard.score(truth_of(truths, [False] * 4 + [True]), rankings)
     assert scoreboard.total("m").figures["ECE"] == pytest.approx((0.2 + 0) / 2)
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 from msgspec.structs import replace
 
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
 from streamxml.events.synthetic import Catalogue
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
+from streamxml.model.tokenised import tokenise
 
 MIB = 1 << 20
 
@@ -23,9 +24,13 @@ def questions(events):
     return [replace(event, labels=None) for event in events]
 
 
+def step(model, events, k):
+    return model.step(tokenise(EventBatch.of(events)), k)
+
+
 def ranked(model, events, k=5):
     """Step the model, and return each event's (label, score) pairs."""
-    ranking = model.step(events, k)
+    ranking = step(model, events, k)
     names = ranking.names()
     return [
         list(zip(names[i * k : i * k + count], ranking.scores[i].tolist(), strict=False))

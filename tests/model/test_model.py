@@ -13,13 +13,13 @@ from streamxml.events.event import Event
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from tests.data import ROOT
-from tests.model.helpers import MIB, best, copy_of, make, precision, questions, ranked, stream
+from tests.model.helpers import MIB, best, copy_of, make, precision, questions, ranked, step, stream
 
 
 @pytest.fixture
 def trained():
     model = make()
-    model.step(stream(2000), 5)
+    step(model, stream(2000), 5)
     return model
 
 
@@ -39,7 +39,7 @@ def test_results_do_not_depend_on_pythons_hash_seed():
 
 
 def test_one_example_is_enough(trained):
-    trained.step([Event(text="quokka plush", labels=["toys", "toys"])], 5)
+    step(trained, [Event(text="quokka plush", labels=["toys", "toys"])], 5)
     assert best(trained, "a quokka", k=1) == ["toys"]
 
 
@@ -55,9 +55,9 @@ def test_a_description_is_enough(trained):
     [({}, True), ({"partial": True}, False), ({"partial": True, "rejected": ["a"]}, True)],
 )
 def test_an_unlisted_label_is_wrong_unless_the_event_is_partial(trained, fields, unlearned):
-    trained.step([Event(text="quokka", labels=["a"])] * 5, 5)
+    step(trained, [Event(text="quokka", labels=["a"])] * 5, 5)
     for event in stream(2040)[2000:]:
-        trained.step([event, Event(text="quokka", labels=["b"], **fields)], 5)
+        step(trained, [event, Event(text="quokka", labels=["b"], **fields)], 5)
     assert (chance(trained, "quokka", "a") < 0.5) == unlearned
 
 
@@ -69,7 +69,7 @@ def test_missing_label_options_raise_a_label_that_is_often_left_out(option):
     margins = []
     for value in (0.0, 1.0):
         model = make("sparse-index", options={option: value})
-        model.step(events, 5)
+        step(model, events, 5)
         margins.append(chance(model, "quokka", "b"))
     assert margins[1] > margins[0] + 0.05
 
@@ -78,8 +78,10 @@ def test_a_known_label_is_evidence():
     model = make()
     pairs = [["tea", "kettle"], ["coffee", "grinder"], ["wine", "corkscrew"]]
     events = [Event(text="gift", labels=pairs[i % 3]) for i in range(900)]
-    model.step(
-        [replace(e, known=e.labels[:1]) if i % 4 == 0 else e for i, e in enumerate(events)], 5
+    step(
+        model,
+        [replace(e, known=e.labels[:1]) if i % 4 == 0 else e for i, e in enumerate(events)],
+        5,
     )
     for known, wanted in pairs:
         assert best(model, "gift", k=1, known=[known]) == [wanted]
@@ -88,18 +90,18 @@ def test_a_known_label_is_evidence():
 def test_it_recovers_from_drift():
     events = stream(9000, drift_at=4000)
     drifted, fresh = make(), make()
-    drifted.step(events[:8000], 5)
-    fresh.step(events[4000:8000], 5)
+    step(drifted, events[:8000], 5)
+    step(fresh, events[4000:8000], 5)
     assert precision(drifted, events[8000:]) > precision(fresh, events[8000:]) - 0.03
 
 
 def test_events_put_off_by_a_sorted_import_are_learned_afterwards():
     model = make()
     imported = [Event(text=f"kind{i // 50} item{i}", labels=[f"k{i // 50}"]) for i in range(1000)]
-    model.step(imported, 5)
+    step(model, imported, 5)
     waiting = model._parts.replay._state.memories["unseen"]
     assert waiting.any()
-    model.step(stream(500), 5)
+    step(model, stream(500), 5)
     assert not waiting.any()
 
 
@@ -107,11 +109,11 @@ def test_rename_and_merge_keep_what_was_learned(trained):
     asked = questions(stream(50))
     before = ranked(trained, asked)
     old, other = before[0][0][0], before[0][1][0]
-    trained.rename(old, "né")
-    assert old not in trained
+    trained.labels.move(old, "né")
+    assert old not in trained.labels
     renamed = [[("né" if y == old else y, p) for y, p in ranking] for ranking in before]
     assert ranked(trained, asked) == renamed
-    trained.merge("né", other)
+    trained.labels.move("né", other)
     after = ranked(trained, asked)
     assert after[0][0] == (other, before[0][0][1])
     assert all("né" not in dict(ranking) and len(ranking) == 5 for ranking in after)
@@ -123,7 +125,7 @@ def test_pruning_shrinks_the_model_and_keeps_its_accuracy(trained):
     trained.prune(0.5)
     assert trained.memory()["sparse-index"] < 0.9 * size
     assert precision(trained, unseen) > accuracy - 0.03
-    trained.step(unseen, 5)
+    step(trained, unseen, 5)
     assert precision(trained, unseen) > accuracy
 
 
@@ -131,7 +133,7 @@ def test_l1_leaves_more_to_prune():
     sizes = []
     for l1 in (0.0, 0.05):
         model = make("sparse-index", options={"sparse-index.l1": l1})
-        model.step(stream(2000), 5)
+        step(model, stream(2000), 5)
         model.prune(0.2)
         sizes.append(model.memory()["sparse-index"])
     assert sizes[1] < sizes[0]
@@ -139,13 +141,13 @@ def test_l1_leaves_more_to_prune():
 
 def test_a_small_model_is_small():
     model = make(memory=8 << 30)
-    model.step(stream(100), 5)
+    step(model, stream(100), 5)
     assert sum(model.memory().values()) < MIB
 
 
 def test_saved_arrays_open_under_another_budget_if_they_fit():
     model = make()
-    model.step(stream(8000, labels=5000), 5)
+    step(model, stream(8000, labels=5000), 5)
     asked = questions(stream(20, labels=5000))
     larger = Model.from_arrays(replace(model.settings, memory=256 * MIB), copy_of(model))
     assert ranked(larger, asked) == ranked(model, asked)
@@ -170,7 +172,7 @@ def test_saved_arrays_of_another_model_are_refused(trained, change):
 def test_a_frozen_model_refuses_to_learn(trained):
     frozen = Model.from_arrays(trained.settings, copy_of(trained), frozen=True)
     with pytest.raises(StateError, match="predict only"):
-        frozen.step(stream(1), 5)
+        step(frozen, stream(1), 5)
 
 
 @pytest.mark.parametrize(

@@ -5,7 +5,7 @@ import unicodedata
 import pytest
 
 from streamxml.events.event import Event
-from tests.model.helpers import best, make, ranked
+from tests.model.helpers import best, make, ranked, step
 
 WORDS = [
     *("c", "c++", "c#", "r", "go", "3d", "->", "=>", "€", "🍕", "🍣"),
@@ -18,7 +18,7 @@ WORDS = [
 def model(request):
     model = make(request.param)
     events = [Event(text=f"about {word} here", labels=[str(i)]) for i, word in enumerate(WORDS)]
-    model.step(events * 8, 5)
+    step(model, events * 8, 5)
     return model
 
 
@@ -55,7 +55,7 @@ def test_word_order_can_decide():
         Event(text="dog bites man", labels=["dull"]),
         Event(text="man bites dog", labels=["news"]),
     ]
-    model.step(events * 30, 5)
+    step(model, events * 30, 5)
     assert [best(model, event.text, k=1) for event in events] == [["dull"], ["news"]]
 
 
@@ -63,7 +63,7 @@ def test_the_sign_and_size_of_a_number_matter_and_the_order_of_features_does_not
     model = make()
     values = {"debt": -4e6, "small": 1e6, "large": 9e6}
     events = [Event(features={"sum": v, "shop=a": 1.0}, labels=[y]) for y, v in values.items()]
-    model.step(events * 300, 5)
+    step(model, events * 300, 5)
     for event in events:
         assert best(model, features=event.features, k=1) == event.labels
         backwards = dict(reversed(event.features.items()))

@@ -12,8 +12,9 @@ import msgspec
 
 from streamxml.cli import config
 from streamxml.errors import StreamxmlError
+from streamxml.events.commands import LabelCommand
 from streamxml.events.event import Event
-from streamxml.events.predictions import LabelCommand, Prediction, Reason, ScoredLabel
+from streamxml.events.predictions import Prediction, Reason, ScoredLabel
 from streamxml.learners.registry import LEARNERS
 from streamxml.service.http import openapi
 from tests.cli.commands import all_commands

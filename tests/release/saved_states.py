@@ -13,12 +13,14 @@ from msgspec.structs import replace
 
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import MIB, EngineSettings
+from streamxml.events.commands import LabelCommand
 from streamxml.events.event import Event
-from streamxml.events.predictions import LabelCommand, Prediction
+from streamxml.events.predictions import Prediction
 from streamxml.events.synthetic import Catalogue
 from streamxml.learners.registry import MODELS
 from streamxml.model.settings import ModelSettings
 from streamxml.state.store import Store
+from tests.engine.helpers import ask, feed
 
 FOLDER = Path(__file__).with_name("states")
 SUFFIX = ".snapshot.xz"
@@ -45,10 +47,10 @@ def build(settings):
     engine = Engine(EngineSettings(model=settings, memory=MEMORY))
     *learned, held = catalogue.events(LEARNED + 1)
     rename = LabelCommand("rename", learned[0].labels[0], to="renamed")
-    engine.process([*learned, rename, replace(held, labels=None)])
+    feed(engine, [*learned, rename, replace(held, labels=None)])
     events = catalogue.events(ASKED)
     feedback = Event(held.id, labels=held.labels)
-    return engine, Expected(events, engine.predict(events, k=LABELS), feedback)
+    return engine, Expected(events, ask(engine, events, k=LABELS), feedback)
 
 
 def write(model, folder):

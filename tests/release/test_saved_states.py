@@ -3,6 +3,7 @@ import pytest
 from streamxml.learners.registry import MODELS, Preset
 from streamxml.model.settings import ModelSettings
 from streamxml.state.store import Store
+from tests.engine.helpers import ask, feed
 from tests.release.saved_states import FOLDER, LABELS, LEARNED, SUFFIX, build, read
 
 STATES = sorted(FOLDER.glob(f"*/*{SUFFIX}"))
@@ -23,7 +24,7 @@ def hits(engine, events):
     renamed = {command.label: command.to for command in engine.label_commands()}
     return sum(
         prediction.predictions[0].label in {renamed.get(label, label) for label in labels}
-        for prediction, labels in zip(engine.predict(events), truths, strict=True)
+        for prediction, labels in zip(ask(engine, events), truths, strict=True)
     )
 
 
@@ -37,7 +38,7 @@ def test_every_model_has_a_saved_state():
 def test_it_predicts_as_it_did(path, frozen, tmp_path):
     store, expected = read(path, tmp_path)
     engine, _ = store.load(frozen=frozen)
-    found = engine.predict(expected.events, k=LABELS)
+    found = ask(engine, expected.events, k=LABELS)
     for now, then in zip(found, expected.predictions, strict=True):
         assert scores(now) == pytest.approx(scores(then), abs=ROUNDING)
 
@@ -46,15 +47,15 @@ def test_it_predicts_as_it_did(path, frozen, tmp_path):
 def test_it_goes_on_learning(path, tmp_path):
     store, expected = read(path, tmp_path)
     engine, _ = store.load()
-    before = engine.predict(expected.events)
+    before = ask(engine, expected.events)
     right_before = hits(engine, expected.events)
-    engine.process([expected.feedback, *expected.events * 3])
+    feed(engine, [expected.feedback, *expected.events * 3])
     assert engine.learned == LEARNED + 1 + 3 * len(expected.events)
-    after = engine.predict(expected.events)
+    after = ask(engine, expected.events)
     assert list(map(scores, after)) != list(map(scores, before))
     assert hits(engine, expected.events) >= right_before
     store.save(engine)
-    assert store.load()[0].predict(expected.events) == after
+    assert ask(store.load()[0], expected.events) == after
 
 
 def test_a_state_outlives_a_change_of_defaults(tmp_path, monkeypatch):
@@ -65,5 +66,5 @@ def test_a_state_outlives_a_change_of_defaults(tmp_path, monkeypatch):
     for _ in range(2):
         reopened, _ = store.load(engine.settings)
         assert reopened.state()[0]["models"] == engine.state()[0]["models"]
-        assert reopened.predict(expected.events, k=LABELS) == expected.predictions
+        assert ask(reopened, expected.events, k=LABELS) == expected.predictions
         store.save(reopened)

@@ -4,8 +4,9 @@ import pytest
 
 from streamxml.codecs.decoder import Decoder
 from streamxml.errors import InputError
+from streamxml.events.record import Record
 from streamxml.service import intake
-from streamxml.transport.base import Record, RecordBatch
+from streamxml.transport.base import RecordBatch
 
 
 @pytest.mark.parametrize("size", [1, 7, 99, 1000])

@@ -12,7 +12,15 @@ from streamxml.service.prometheus import registry
 from streamxml.service.status import Status
 from tests.broker import require
 from tests.data import ROOT
-from tests.engine.helpers import feedback, item, labelled, restarted, settings, trained
+from tests.engine.helpers import (
+    feed,
+    feedback,
+    item,
+    labelled,
+    restarted,
+    settings,
+    trained,
+)
 
 MODEL = {"model": "sparse-index"}
 
@@ -44,7 +52,7 @@ def test_gauges_and_counters_give_the_reports_figures(k):
 def test_an_empty_window_has_no_quality_gauges(labelled_ago):
     engine, then = Engine(settings(metrics=MetricSettings(window_seconds=60))), 0
     if labelled_ago:
-        engine.process(labelled(20), then := time.time() - labelled_ago)
+        feed(engine, labelled(20), then := time.time() - labelled_ago)
     metrics = metrics_of(engine)
     quality = re.compile("streamxml_.*(_at_k|coverage|precision|recall|calibration_error)")
     assert not [name for name, *_ in series(metrics) if quality.fullmatch(name)]
@@ -59,14 +67,14 @@ def test_fifty_thousand_labels_add_no_series():
         replace(event, labels=[f"label-{i}-{j}" for j in range(10)])
         for i, event in enumerate(labelled(5000))
     ]
-    engine.process(events)
+    feed(engine, events)
     assert metrics_of(engine).get_sample_value("streamxml_labels", MODEL) > 50_000
     assert series(metrics_of(engine)) == before
 
 
 def test_counters_start_from_zero_after_a_restart_and_gauges_carry_on():
     engine = restarted(trained())
-    engine.process([item(1, ts=0), feedback(1, "bread", ts=5)])
+    feed(engine, [item(1, ts=0), feedback(1, "bread", ts=5)])
     value = metrics_of(engine).get_sample_value
     assert value("streamxml_scored_events_total", MODEL) == 1
     assert value("streamxml_events_total", {"outcome": "labelled"}) == 0

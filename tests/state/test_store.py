@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from streamxml.engine.engine import Engine
 from streamxml.errors import StateError
+from streamxml.events.commands import LabelCommand
 from streamxml.events.event import Event
-from streamxml.events.predictions import LabelCommand
 from streamxml.model.settings import ModelSettings
 from streamxml.state import background, format
 from streamxml.state.checkpoint import Checkpoint, Position

@@ -5,11 +5,12 @@ from typing import Any
 
 from streamxml.api.inputs import checked_k, to_event
 from streamxml.api.river.base import Labels, RankingClassifier, true_labels
-from streamxml.engine.rankings import Ranked
 from streamxml.engine.settings import MIB
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
+from streamxml.events.predictions import Rankings
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
+from streamxml.model.tokenised import tokenise
 
 
 class TopKClassifier(RankingClassifier):
@@ -68,11 +69,14 @@ class TopKClassifier(RankingClassifier):
 
     def learn_one(self, x: Any, y: Labels) -> None:
         labels = true_labels(y)
-        self._model.step([self._event(x, [str(label) for label in labels])], 1)
+        self._step(self._event(x, [str(label) for label in labels]), 1)
         self._originals.update((str(label), label) for label in labels if type(label) is not str)
 
+    def _step(self, event: Event, k: int) -> Rankings:
+        return self._model.step(tokenise(EventBatch.of([event])), k)
+
     def _rank(self, x: Any) -> Iterable[tuple[Hashable, float]]:
-        [best] = Ranked(self._model, [self._event(x, None)], self.k, 0.0).labels()
+        [best] = self._step(self._event(x, None), self.k).above(0).labels()
         return [(self._originals.get(item.label, item.label), item.score) for item in best]
 
     def _event(self, x: str | Mapping[Hashable, Any], labels: list[str] | None) -> Event:

@@ -9,7 +9,8 @@ from river import base, metrics
 from streamxml.api.inputs import checked_k
 from streamxml.api.river.base import Labels, TopK, true_labels
 from streamxml.engine.settings import MAX_METRICS_MEMORY
-from streamxml.metrics.batch import RANKED, pack_truth
+from streamxml.labels.sets import hash_labels
+from streamxml.metrics.batch import RANKED, Truth
 from streamxml.metrics.propensities import Propensities
 from streamxml.metrics.settings import LabelCounts, MetricSettings
 
@@ -97,7 +98,8 @@ class PSPrecisionAtK(_RatioAtK):
         self._propensities = Propensities(settings, MAX_METRICS_MEMORY)
 
     def update(self, y_true: Labels, y_pred: Any, w: float = 1.0) -> None:
-        truth, names = pack_truth([[str(label) for label in true_labels(y_true)]], [False])
+        names = dict.fromkeys(map(str, true_labels(y_true)))
+        truth = Truth(hash_labels([names]), np.array([False]))
         weights = self._propensities.weigh(truth, np.zeros((1, 0, 0), RANKED)).true.tolist()
         best = set(map(str, self._best(y_pred)))
         self._found += w * sum(x for name, x in zip(names, weights, strict=True) if name in best)

@@ -16,8 +16,10 @@ from click.core import ParameterSource
 
 from streamxml.cli import feed
 from streamxml.cli.options.engine import engine_options
+from streamxml.cli.options.http import http_options
 from streamxml.cli.options.kafka import kafka_options
-from streamxml.cli.options.types import INPUT_FILE, http_options, mapping_options
+from streamxml.cli.options.mapping import mapping_options
+from streamxml.cli.options.types import INPUT_FILE
 from streamxml.cli.reading import Refusals
 from streamxml.cli.terminal import printable
 from streamxml.cli.warm_up import share_compiling

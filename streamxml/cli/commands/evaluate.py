@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from streamxml.cli.options.engine import engine_options
-from streamxml.cli.options.types import DURATION, INPUT_FILE, mapping_options
+from streamxml.cli.options.mapping import mapping_options
+from streamxml.cli.options.types import DURATION, INPUT_FILE
 from streamxml.cli.reading import Refusals, read_with_progress
 from streamxml.cli.terminal import printable
 from streamxml.cli.warm_up import share_compiling

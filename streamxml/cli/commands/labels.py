@@ -10,7 +10,7 @@ from streamxml.cli.options.kafka import kafka_options
 from streamxml.cli.options.types import option_group
 from streamxml.cli.terminal import printable
 from streamxml.errors import SettingsError
-from streamxml.events.predictions import LabelCommand
+from streamxml.events.commands import LabelCommand
 from streamxml.transport.kafka.settings import CONTROL_SUFFIX, KafkaSettings
 
 

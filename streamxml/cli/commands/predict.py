@@ -5,13 +5,13 @@ from collections.abc import Iterable
 from pathlib import Path
 
 import click
-import msgspec
 
-from streamxml.cli.options.types import INPUT_FILE, mapping_options
+from streamxml.cli.options.mapping import mapping_options
+from streamxml.cli.options.types import INPUT_FILE
 from streamxml.cli.reading import Refusals, read_with_progress
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
 from streamxml.model.settings import MAX_TOP_K
 
 
@@ -49,6 +49,7 @@ def command(
       streamxml predict --state ./state --input new-tickets.csv > predictions.jsonl
     """
     from streamxml.codecs.decoder import Decoder
+    from streamxml.codecs.predictions import to_json
     from streamxml.state.store import Store
 
     if bool(texts) == (file is not None):
@@ -59,21 +60,19 @@ def command(
                 f"{text} is a file: to predict for its items, put --input before it"
             )
     engine, snapshot = Store(state).load(frozen=True)
-    if threshold is not None:
-        engine.settings = msgspec.structs.replace(engine.settings, threshold=threshold)
     refusals = Refusals()
     batches: Iterable[list[Event]] = [[_question(n, text) for n, text in enumerate(texts, 1)]]
     if file is not None:
         decoder = Decoder(mapping, expect_labels=False)
         decoder.restore(snapshot.checkpoint.decoder or {})
         batches = read_with_progress("Predicting", file, decoder, refusals)
-    encoder = msgspec.json.Encoder()
     for batch in batches:
         for event in batch:
             if not event.has_content:
                 refusals(InputError(f"{event.source}: there is no text or features"))
-        items = [event for event in batch if event.has_content]
-        sys.stdout.buffer.write(encoder.encode_lines(engine.predict(items, explain, top_k)))
+        items = EventBatch.of(event for event in batch if event.has_content)
+        predictions = engine.predict(items, k=top_k, threshold=threshold, explain=explain)
+        sys.stdout.buffer.write(b"\n".join([*to_json(predictions), b""]))
         sys.stdout.buffer.flush()
     refusals.fail_if_any("have no prediction")
 

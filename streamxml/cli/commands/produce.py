@@ -8,7 +8,8 @@ import click
 
 from streamxml.cli import feed
 from streamxml.cli.options.kafka import kafka_options
-from streamxml.cli.options.types import INPUT_FILE, mapping_options
+from streamxml.cli.options.mapping import mapping_options
+from streamxml.cli.options.types import INPUT_FILE
 from streamxml.cli.reading import Refusals, read_with_progress
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError

@@ -15,8 +15,10 @@ from streamxml.cli.options.daemon import (
     stream_options,
 )
 from streamxml.cli.options.engine import engine_options
+from streamxml.cli.options.http import http_options
 from streamxml.cli.options.kafka import kafka_options
-from streamxml.cli.options.types import DURATION, INPUT_FILE, http_options, mapping_options
+from streamxml.cli.options.mapping import mapping_options
+from streamxml.cli.options.types import DURATION, INPUT_FILE
 from streamxml.cli.warm_up import share_compiling
 from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.settings import EngineSettings

@@ -14,8 +14,10 @@ from streamxml.cli.options.daemon import (
     storage_options,
     stream_options,
 )
+from streamxml.cli.options.http import http_options
 from streamxml.cli.options.kafka import kafka_options
-from streamxml.cli.options.types import DURATION, field_options, http_options
+from streamxml.cli.options.mapping import field_options
+from streamxml.cli.options.types import DURATION
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import SettingsError
 from streamxml.service.http.settings import HttpSettings

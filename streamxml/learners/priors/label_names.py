@@ -9,10 +9,10 @@ from streamxml.kernels.hashing import mix
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log
 from streamxml.kernels.types import Flags, Ids, Longs, Record, Records, f32, record, u64
+from streamxml.labels.registry import NAME_WORDS
 from streamxml.learners import base
 from streamxml.learners.minibatch import (
     LEARN,
-    NAME_WORDS,
     Minibatch,
     close_row,
     consider,

@@ -3,7 +3,7 @@
 import hmac
 from collections.abc import Callable, Iterable
 from http import HTTPStatus
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from urllib.parse import parse_qs, urlsplit
 from wsgiref.types import StartResponse, WSGIEnvironment
 
@@ -11,6 +11,7 @@ import msgspec
 from prometheus_client import make_wsgi_app
 
 from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.predictions import to_json
 from streamxml.errors import InputError
 from streamxml.events.event import Event
 from streamxml.service import prometheus
@@ -106,16 +107,16 @@ class Application:
         is_batch = body.lstrip().startswith(b"[")
         explain = _explain(request)
         step = 1 if explain else EVENTS_PER_TURN
-        predictions: list[Any] = []
+        predictions: list[bytes] = []
         try:
             events = self._decode(_split(body) if is_batch else [body], is_batch)
             for first in range(0, len(events), step):
-                predictions += self._status.predict(events[first : first + step], explain)
+                predictions += to_json(self._status.predict(events[first : first + step], explain))
         except InputError as error:
             raise Refusal(HTTPStatus.BAD_REQUEST, str(error)) from None
         except NotReady as error:
             raise Refusal(HTTPStatus.SERVICE_UNAVAILABLE, str(error)) from None
-        return Response(msgspec.json.encode(predictions if is_batch else predictions[0]))
+        return Response(b"[%s]" % b",".join(predictions) if is_batch else predictions[0])
 
     def _decode(self, values: list[bytes], is_batch: bool) -> list[Event]:
         decoder = (self._status.decoder or Decoder()).for_questions()

@@ -5,7 +5,8 @@ from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from streamxml.errors import SettingsError
-from streamxml.transport.base import BrokerError, Headers, RecordBatch
+from streamxml.events.record import Headers
+from streamxml.transport.base import BrokerError, RecordBatch
 
 POLL_RECORDS = 2000
 FETCH_WAIT_MS = 100

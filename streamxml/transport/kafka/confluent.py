@@ -14,7 +14,8 @@ from confluent_kafka import KafkaError, KafkaException
 from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
 
 from streamxml.errors import SettingsError
-from streamxml.transport.base import BrokerError, Headers, Interrupted, Record, RecordBatch
+from streamxml.events.record import Headers, Record
+from streamxml.transport.base import BrokerError, Interrupted, RecordBatch
 from streamxml.transport.kafka import client
 from streamxml.transport.kafka.client import Commit, Message, Topic
 from streamxml.transport.kafka.settings import KafkaSettings

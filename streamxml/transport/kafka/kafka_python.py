@@ -15,7 +15,8 @@ from kafka.protocol.consumer import IsolationLevel, OffsetSpec
 from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
 
 from streamxml.errors import SettingsError
-from streamxml.transport.base import BrokerError, Interrupted, Record, RecordBatch
+from streamxml.events.record import Record
+from streamxml.transport.base import BrokerError, Interrupted, RecordBatch
 from streamxml.transport.kafka import client
 from streamxml.transport.kafka import kafka_python_patches as patches
 from streamxml.transport.kafka.client import Commit, Message, Topic

@@ -10,8 +10,9 @@ import uuid
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 
 from streamxml.errors import InputError
+from streamxml.events.record import Record
 from streamxml.state.checkpoint import Checkpoint, Position
-from streamxml.transport.base import Fenced, Gap, Interrupted, Kind, Record, RecordBatch
+from streamxml.transport.base import Fenced, Gap, Interrupted, Kind, RecordBatch
 from streamxml.transport.kafka.client import Client, Topic, partitions_of, split
 from streamxml.transport.kafka.connection import KEEP_FOR_EVER, ensure_topic
 from streamxml.transport.kafka.outbox import Outbox

@@ -2,7 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from streamxml.transport.base import MAX_KEY_BYTES, Headers, Record, RecordBatch
+from streamxml.events.record import Headers, Record
+from streamxml.transport.base import MAX_KEY_BYTES, RecordBatch
 from streamxml.transport.kafka.client import Client, split
 from streamxml.transport.kafka.connection import ensure_topic
 from streamxml.transport.kafka.settings import TopicSettings

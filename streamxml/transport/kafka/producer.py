@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from typing import Self
 
-from streamxml.transport.base import Headers
+from streamxml.events.record import Headers
 from streamxml.transport.kafka.client import Message
 from streamxml.transport.kafka.connection import KEEP_FOR_EVER, connect, ensure_topic
 from streamxml.transport.kafka.settings import KafkaSettings

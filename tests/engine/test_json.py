@@ -4,8 +4,9 @@ import numpy as np
 from hypothesis import given
 from hypothesis import strategies as st
 
-from streamxml.codecs.predictions import fill
+from streamxml.codecs.predictions import label_lists
 from streamxml.events.event import Event
+from streamxml.events.predictions import Rankings
 from tests.engine.helpers import answers, names, trained
 
 K = 3
@@ -19,7 +20,7 @@ def test_any_names_and_scores_read_back_as_they_were(rows):
     text = "".join(f"{name}\0" for row, _ in rows for name, _ in row).encode()
     scores = np.array([[score for _, score in row] for row, _ in rows])
     places = np.arange(scores.size).reshape(scores.shape)
-    written = fill(b"\0\n" * len(rows), text, places, scores, np.array([n for _, n in rows]))
+    written = label_lists(Rankings(np.array([n for _, n in rows]), scores, None, places, text))
     assert [json.loads(one) for one in written] == [
         [{"label": name, "score": score} for name, score in row[:count]] for row, count in rows
     ]
@@ -27,9 +28,8 @@ def test_any_names_and_scores_read_back_as_they_were(rows):
 
 def test_the_longest_escapes_fit():
     name = "\x01" * 1000
-    [written] = fill(
-        b"\0\n", f"{name}\0".encode(), np.zeros((1, 1), int), np.ones((1, 1)), np.ones(1)
-    )
+    places, spelled = np.zeros((1, 1), int), f"{name}\0".encode()
+    [written] = label_lists(Rankings(np.ones(1), np.ones((1, 1)), None, places, spelled))
     assert json.loads(written) == [{"label": name, "score": 1}]
 
 
