@@ -1,6 +1,6 @@
 """Python values as events, under the same checks as a record's bytes."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import msgspec
@@ -12,7 +12,7 @@ from streamxml.codecs.decoder import Decoder
 from streamxml.codecs.values import LabelSplitter
 from streamxml.errors import InputError, SettingsError
 from streamxml.events import limits
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
 from streamxml.model.settings import MAX_TOP_K
 
 BATCH = 1024
@@ -46,6 +46,10 @@ def to_event(record: str | Mapping[str, Any]) -> Event:
         raise InputError("the event has no text and no features")
     event.id = None
     return event
+
+
+def to_batch(records: Iterable[str | Mapping[str, Any]]) -> EventBatch:
+    return EventBatch.of(map(to_event, records))
 
 
 def to_matrix(name: str, matrix: Any) -> sparse.csr_array:

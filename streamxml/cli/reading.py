@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 
 from streamxml.cli.terminal import file_progress
 from streamxml.errors import InputError
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
 
 if TYPE_CHECKING:
     from streamxml.codecs.decoder import Decoder
+    from streamxml.codecs.reader import Reader
 
 log = logging.getLogger(__name__)
 
@@ -40,3 +41,13 @@ def read_with_progress(
 
     with file_progress(verb, path) as advance:
         yield from read_events(path, decoder, advance, refusals)
+
+
+def read_input(
+    verb: str, path: str, reader: "Reader", refusals: Refusals | None
+) -> Generator[EventBatch, None, None]:
+    """Yield batches of events. Without `refusals`, the first bad record is an error."""
+    from streamxml.files.reading import read_file
+
+    with file_progress(verb, path) as advance:
+        yield from read_file(path, reader, advance, refusals)

@@ -8,9 +8,10 @@ from contextlib import ExitStack
 from itertools import chain
 
 from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.reader import Reader
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
 from streamxml.files import BATCH_RECORDS, Batch, json_array, lines, parquet, streams, table
 
 OnProgress = Callable[[int], None]
@@ -75,6 +76,16 @@ def read_events(
         if events:
             yield events
     decoder.watch.finish()
+
+
+def read_file(
+    path: str | os.PathLike[str],
+    reader: Reader | None = None,
+    on_progress: OnProgress | None = None,
+    on_refusal: Callable[[InputError], None] | None = None,
+) -> Iterator[EventBatch]:
+    decoder = (reader or Reader()).decoder
+    return map(EventBatch.of, read_events(path, decoder, on_progress, on_refusal))
 
 
 def _read(raw: io.BufferedReader, mapping: FieldMapping, stack: ExitStack) -> Iterator[Batch]:
