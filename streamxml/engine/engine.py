@@ -228,7 +228,7 @@ class Engine:
             "abstained": self._abstained,
             "last_label_time": self._last_label_time,
             "retired": sorted(self._taxonomy.retired),
-            "aliases": dict(self._taxonomy.aliases),
+            "aliases": self._taxonomy.aliases(),
             "joiner": joiner,
         }
         arrays = {"held": held} | {f"metrics.{n}": a for n, a in self._scores.state().items()}

@@ -1,7 +1,7 @@
 """Which labels are retired, and which go by another name."""
 
-from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
@@ -11,23 +11,34 @@ from streamxml.kernels.hashing import label_keys
 from streamxml.labels.registry import LabelRegistry
 
 
+@dataclass
+class _Names:
+    """All that one label has been called."""
+
+    present: str
+    former: set[str] = field(default_factory=set)
+
+
 class Taxonomy:
     """The outcome of the label commands, by name. It keeps each model's registry in step."""
 
     def __init__(self, retired: Iterable[str] = (), aliases: Mapping[str, str] = {}) -> None:
         self.retired = set(retired)
-        self.aliases = dict(aliases)
-        """Former name to present name. A present name is never itself a former one."""
-        self._former_names: defaultdict[str, set[str]] = defaultdict(set)
-        for old, new in aliases.items():
-            self._former_names[new].add(old)
+        self._names: dict[str, _Names] = {}
+        """By each present and former name of the labels that were renamed or merged."""
         self._key_changes: dict[int, int] | None = None
+        for old, new in aliases.items():
+            self._alias(old, new)
 
     def __bool__(self) -> bool:
-        return bool(self.retired or self.aliases)
+        return bool(self.retired or self._names)
 
     def present_name(self, label: str) -> str:
-        return self.aliases.get(label, label)
+        return self._names[label].present if label in self._names else label
+
+    def aliases(self) -> dict[str, str]:
+        """Return the present name for each former one."""
+        return {old: x.present for old, x in self._names.items() if old != x.present}
 
     def retire(self, label: str, registries: Collection[LabelRegistry]) -> None:
         self._key_changes = None
@@ -43,8 +54,8 @@ class Taxonomy:
 
     def move(self, old: str, new: str, rename: bool, registries: Collection[LabelRegistry]) -> str:
         """Rename or merge the label whose present name is `old`. Return its name afterwards."""
-        if rename and self.aliases.get(new) == old:  # An earlier rename is undone.
-            self._former_names[self.aliases.pop(new)].remove(new)
+        if rename and new != old == self.present_name(new):  # An earlier rename is undone.
+            self._names.pop(new).former.remove(new)
         new = self.present_name(new)
         if new == old:
             return old
@@ -55,14 +66,20 @@ class Taxonomy:
             registry.move(old, new)
         if stays_retired:
             self.retire(new, registries)
-        former = self._former_names.pop(old, set()) | {old}
-        self._former_names[new] |= former
-        self.aliases |= dict.fromkeys(former, new)
+        self._alias(old, new)
         return new
+
+    def _alias(self, old: str, new: str) -> None:
+        """Unite two labels' names. The fewer names move, which keeps any number of calls cheap."""
+        pair = (self._names.setdefault(name, _Names(name)) for name in (old, new))
+        fewer, more = sorted(pair, key=lambda names: len(names.former))
+        self._names |= dict.fromkeys([fewer.present, *fewer.former], more)
+        more.former |= {old, *fewer.former}
+        more.present = new
 
     def commands(self) -> list[LabelCommand]:
         return [
-            *(LabelCommand("rename", old, to=new) for old, new in sorted(self.aliases.items())),
+            *(LabelCommand("rename", old, to=new) for old, new in sorted(self.aliases().items())),
             *(LabelCommand("retire", label) for label in sorted(self.retired)),
         ]
 
@@ -83,8 +100,9 @@ class Taxonomy:
     def key_changes(self) -> dict[int, int]:
         """Return what `current` does to names, for their hashes: a retired label's becomes 0."""
         if self._key_changes is None:
-            moved = {old: new for old, new in self.aliases.items() if new not in self.retired}
+            aliases = self.aliases()
+            moved = {old: new for old, new in aliases.items() if new not in self.retired}
             old, new = label_keys(list(moved)).tolist(), label_keys(list(moved.values())).tolist()
-            gone = dict.fromkeys(label_keys([*self.retired, *self.aliases]).tolist(), 0)
+            gone = dict.fromkeys(label_keys([*self.retired, *aliases]).tolist(), 0)
             self._key_changes = gone | dict(zip(old, new, strict=True))
         return self._key_changes

@@ -2,13 +2,11 @@
 
 import numpy as np
 
-from streamxml.kernels.types import Array
+# The detector behind `river.drift.ADWIN`, whose public module takes two seconds to import. River's
+# version is bounded for this, and a test holds the two to the same results.
+from river._river_rust.drift import AdaptiveWindowing
 
-try:
-    # The detector behind `river.drift.ADWIN`. Its public module takes seconds to import.
-    from river._river_rust.drift import AdaptiveWindowing
-except ImportError:
-    from river.drift.adwin import AdaptiveWindowing
+from streamxml.kernels.types import Array
 
 MAX_HISTORY = 1 << 16
 _CHECK_INTERVAL = 128

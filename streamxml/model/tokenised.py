@@ -53,12 +53,20 @@ def tokenise(events: EventBatch, learn: bool = True) -> Tokenised:
     feature_keys, feature_values, feature_starts = _ragged(features, np.float64)
     annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, np.uint8)
     labels = hash_labels([true or () for true in events.labels])
+    folded_names, folded_starts = _folded(labels)
     sizes = np.diff(word_starts + feature_starts + labels.starts + annotation_starts)
     return Tokenised(
-        *(words, word_starts),
-        *(feature_keys, feature_values, feature_starts),
-        *(labels, *_folded(labels)),
-        *(annotation_keys, annotation_kinds, annotation_starts),
+        words=words,
+        word_starts=word_starts,
+        feature_keys=feature_keys,
+        feature_values=feature_values,
+        feature_starts=feature_starts,
+        labels=labels,
+        folded_names=folded_names,
+        folded_starts=folded_starts,
+        annotation_keys=annotation_keys,
+        annotation_kinds=annotation_kinds,
+        annotation_starts=annotation_starts,
         learn=np.array([learn and true is not None for true in events.labels], np.bool_),
         partial=np.array(events.partial, np.bool_),
         restricted=np.array([allow is not None for allow in events.allow], np.bool_),
@@ -100,7 +108,7 @@ def _ragged(rows: Sequence[Mapping[str, float]], dtype: type) -> tuple[Keys, Arr
     starts = np.zeros(len(rows) + 1, np.int64)
     np.fromiter(map(len, rows), np.int64, len(rows)).cumsum(out=starts[1:])
     filled = list(filter(None, rows))
-    values = np.fromiter(chain.from_iterable(row.values() for row in filled), dtype)
+    values: Array = np.fromiter(chain.from_iterable(row.values() for row in filled), dtype)
     return label_keys(list(chain.from_iterable(filled))), values, starts
 
 

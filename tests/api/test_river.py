@@ -26,7 +26,7 @@ from streamxml.api.river import (
 from streamxml.engine.engine import Engine
 from streamxml.errors import InputError, SettingsError
 from streamxml.learners.registry import MODELS
-from tests.engine.helpers import TOPICS, labelled, settings
+from tests.engine.helpers import TOPICS, feed, labelled, settings
 
 MEMORY = 32 << 20
 ROWS = 25
@@ -62,7 +62,7 @@ def test_the_reduction_passes_rivers_checks(monkeypatch):
 def test_progressive_validation_agrees_with_the_engine():
     chosen, events = settings(), labelled(300)
     engine = Engine(chosen)
-    engine.process(events)
+    feed(engine, events)
     ratios = engine.report().published.total.ratios
     precision, psp = PrecisionAtK(3), PSPrecisionAtK(3)
     model = TopKClassifier("sparse-index", memory=chosen.model_budget)

@@ -93,7 +93,7 @@ def test_batch_sizes_and_restarts_change_nothing(seed):
 
 
 @pytest.mark.parametrize("time", [lambda at: at % 7 or None, lambda at: at**3 + 1e9 * (at == 9)])
-def test_a_batch_of_plain_events_fares_as_it_does_among_other_inputs(time):
+def test_a_batch_of_labelled_items_fares_as_it_does_among_other_inputs(time):
     events = [replace(event, ts=time(at)) for at, event in enumerate(labelled(100))]
     plain, mixed = Engine(settings()), Engine(settings())
     outputs = [p for at in range(0, 100, 4) for p in feed(plain, events[at : at + 4])]

@@ -1,4 +1,5 @@
 import random
+from itertools import pairwise
 
 import msgspec
 import pytest
@@ -131,3 +132,14 @@ def test_a_described_label_is_predicted_before_its_first_example():
 def test_a_malformed_command_is_refused(value):
     with pytest.raises(msgspec.ValidationError):
         msgspec.json.decode(value, type=LabelCommand)
+
+
+def test_thousands_of_renames_of_one_label_leave_every_name_working():
+    engine, old = trained(), ["bread", *(f"bread{n}" for n in range(5000))]
+    engine.apply(LabelCommand("rename", *pair) for pair in pairwise([*old, "loaf"]))
+    engine = restarted(engine)
+    assert {command.label: command.to for command in engine.label_commands()} == dict.fromkeys(
+        old, "loaf"
+    )
+    assert best(engine, "bread") == "loaf"
+    assert ever_predicted(engine) == set(TOPICS) - {"bread"} | {"loaf"}
