@@ -10,7 +10,7 @@ from functools import partial
 
 from streamxml.engine.settings import EngineSettings
 from streamxml.model.settings import ModelSettings
-from streamxml.service.learner import Learner
+from streamxml.service.learning import learning_loop
 from streamxml.service.settings import LearnerSettings
 from streamxml.state.store import Store
 from streamxml.transport.kafka.connection import connect
@@ -63,16 +63,18 @@ def learner(cluster, topic, state=None, settings=SMALL, keeping=None, mapping=No
     client = cluster if callable(cluster) else partial(connect, cluster)
     names = (topic,) if isinstance(topic, str) else tuple(topic)
     transport = KafkaTransport(client, TopicSettings(topics=names, **topics))
-    return Learner(transport, settings, mapping, LearnerSettings(state=state, **keeping or {}))
+    return learning_loop(
+        transport, settings, mapping, LearnerSettings(state=state, **keeping or {})
+    )
 
 
 def drain(*arguments, **topics):
-    """Run a learner to the end of its topics, and return its status."""
+    """Run a learner to the end of its topics, and return its service."""
     loop = learner(*arguments, exit_at_end=True, **topics)
     with running(loop) as run:
         run.join(DEADLINE_SECONDS)
         assert not run.is_alive(), "the learner did not reach the end"
-    return loop.status
+    return loop.service
 
 
 class _Run(threading.Thread):

@@ -7,7 +7,7 @@ from typing import Any
 
 import click
 
-from streamxml.cli import commands, config, terminal
+from streamxml.cli import commands, config, logs
 from streamxml.errors import StreamxmlError
 
 COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
@@ -29,11 +29,15 @@ class _Commands(click.Group):
         return _load(cmd_name) if cmd_name in self.list_commands(ctx) else None
 
     def invoke(self, ctx: click.Context) -> Any:
-        ctx.with_resource(terminal.logging_to_stderr())
         try:
             return super().invoke(ctx)
         except StreamxmlError as error:
-            click.echo(f"Error: {terminal.printable(str(error))}", err=True)
+            logs.last_words(ctx, str(error), error.exit_code)
+            ctx.exit(error.exit_code)
+        except click.ClickException as error:
+            if not logs.is_json(ctx):
+                raise
+            logs.last_words(ctx, error.format_message(), error.exit_code)
             ctx.exit(error.exit_code)
 
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from streamxml.cli import logs
 from streamxml.errors import SettingsError
 
 
@@ -36,6 +37,7 @@ def walk(command: click.Command, *path: str) -> Iterator[tuple[tuple[str, ...], 
 
 
 def make_configurable(root: click.Command) -> None:
+    """Give each command --config and --log-format, and each option its variable."""
     for _, command in walk(root):
         if isinstance(command, click.Group) and not options_of(command):
             continue
@@ -49,6 +51,7 @@ def make_configurable(root: click.Command) -> None:
                 help="A TOML file of options.",
             )
         )
+        command.params.append(logs.format_option())
         for option in options_of(command):
             option.envvar = variable_of(option)
             if option.multiple:

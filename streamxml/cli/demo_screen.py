@@ -17,7 +17,7 @@ from streamxml.events.event import Event
 from streamxml.events.predictions import Prediction
 from streamxml.metrics.quality import KS
 from streamxml.service.http.html import percent
-from streamxml.service.status import Status
+from streamxml.service.service import Service
 from streamxml.transport.base import RecordBatch, Transport
 
 FIGURES = [f"{measure}@{k}" for measure in ("P", "PSP") for k in KS]
@@ -31,22 +31,22 @@ LINE_SECONDS = 2.0
 
 
 class Screen:
-    def __init__(self, status: Status) -> None:
-        self._status = status
+    def __init__(self, service: Service) -> None:
+        self._service = service
         self._console = Console(markup=False, highlight=False, emoji=False)
         self._live = Live(console=self._console, auto_refresh=False, transient=True)
         self._samples: deque[tuple[Event, Prediction]] = deque(maxlen=SAMPLES)
         self._progress: deque[tuple[float, int]] = deque(maxlen=RATE_BATCHES)
         self._printed = self._sampled = time.monotonic()
 
-    def sample(self, batch: RecordBatch, predictions: Sequence[bytes | None]) -> None:
+    def sample(self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]) -> None:
         """Keep a published prediction now and then, with the event that it answered."""
         due = time.monotonic() - self._sampled > SAMPLE_SECONDS
-        self._progress.append((time.monotonic(), self._status.counters.records + len(predictions)))
+        self._progress.append((time.monotonic(), self._service.stats.records + len(values)))
         wanted = max(SAMPLES - len(self._samples), due)
-        answered = ((x.value, y) for x, y in zip(batch.records, predictions, strict=True) if y)
-        for value, prediction in list(answered)[-wanted:] if wanted else ():
-            event = msgspec.json.decode(value or b"", type=Event)
+        answered = list(zip(rows, values, strict=True))
+        for row, prediction in answered[-wanted:] if wanted else ():
+            event = msgspec.json.decode(batch.records[row].value or b"", type=Event)
             self._samples.append((event, msgspec.json.decode(prediction, type=Prediction)))
             self._sampled = time.monotonic()
 
@@ -62,9 +62,10 @@ class Screen:
             self._console.print(line, soft_wrap=True)
 
     def _figures(self) -> dict[str, str]:
-        if (report := self._status.report()) is None:
+        if (task := self._service.task) is None:
             return {}
-        figures = {"events": f"{self._status.counters.records:,}"}
+        report = task.report()
+        figures = {"events": f"{self._service.stats.records:,}"}
         (start, before), (end, after) = self._progress[0], self._progress[-1]
         figures["events/s"] = f"{(after - before) / (end - start):,.0f}" if end > start else "–"
         figures["labels"] = f"{report.published.labels:,}"
@@ -101,9 +102,9 @@ class Watched:
     def __init__(self, transport: Transport, screen: Screen) -> None:
         self._transport, self._screen = transport, screen
 
-    def publish(self, batch: RecordBatch, predictions: Sequence[bytes | None]) -> None:
-        self._transport.publish(batch, predictions)
-        self._screen.sample(batch, predictions)
+    def publish(self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]) -> None:
+        self._transport.publish(batch, rows, values)
+        self._screen.sample(batch, rows, values)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._transport, name)

@@ -1,17 +1,15 @@
-"""What belongs to the process and not to the loop: signals, the watchdog and the log's form."""
+"""What belongs to the process and not to the loop: signals, the watchdog and the collector."""
 
 import gc
-import json
 import logging
 import os
 import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
 from types import FrameType
 
-from streamxml.service.status import Status
+from streamxml.service.health import Health
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +39,7 @@ def stop_on_signal() -> Iterator[threading.Event]:
 
 
 @contextmanager
-def watchdog(status: Status) -> Iterator[None]:
+def watchdog(health: Health) -> Iterator[None]:
     """End the process if the loop stalls: some client calls can block for ever.
 
     That is as safe as any other kill, and lets a supervisor start afresh.
@@ -49,9 +47,9 @@ def watchdog(status: Status) -> Iterator[None]:
     done = threading.Event()
 
     def watch() -> None:
-        while not done.wait(status.stall_seconds / WATCHDOG_CHECKS):
-            if status.silence() > status.stall_seconds:
-                log.error("exiting, since %s (see --stall-timeout)", status.why_not_live())
+        while not done.wait(health.stall_seconds / WATCHDOG_CHECKS):
+            if health.silence() > health.stall_seconds:
+                log.error("exiting, since %s (see --stall-timeout)", health.why_not_live())
                 os._exit(WATCHDOG_EXIT_CODE)
 
     threading.Thread(target=watch, name="watchdog", daemon=True).start()
@@ -72,27 +70,3 @@ def quiet_collector() -> Iterator[None]:
     finally:
         gc.set_threshold(*before)
         gc.unfreeze()
-
-
-class _JsonLines(logging.Formatter):
-    def format(self, record: logging.LogRecord) -> str:
-        when = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
-        line = {"time": when, "level": record.levelname.lower(), "logger": record.name}
-        line["message"] = record.getMessage()
-        if record.exc_info:
-            line["exception"] = self.formatException(record.exc_info)
-        if (code := getattr(record, "exit_code", None)) is not None:
-            line["exit_code"] = code
-        return json.dumps(line)
-
-
-@contextmanager
-def json_logs() -> Iterator[None]:
-    """Log one JSON object a line to standard error."""
-    handler = logging.StreamHandler()
-    handler.setFormatter(_JsonLines())
-    logging.getLogger().addHandler(handler)
-    try:
-        yield
-    finally:
-        logging.getLogger().removeHandler(handler)

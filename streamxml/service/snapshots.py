@@ -5,10 +5,10 @@ import time
 from collections.abc import Callable
 from threading import Thread
 
-from streamxml.engine.engine import Engine
 from streamxml.errors import StateError
+from streamxml.service.service import Service
 from streamxml.service.settings import LearnerSettings
-from streamxml.service.status import Status
+from streamxml.service.task import Task
 from streamxml.state import background
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.order import OrderLog
@@ -23,11 +23,13 @@ RETRY_SECONDS = 30.0
 class Snapshotter:
     """Call its methods only when all that the engine has seen is committed."""
 
-    def __init__(self, store: Store, settings: LearnerSettings, status: Status) -> None:
-        self.store = store
-        self.order = OrderLog(store)
+    def __init__(
+        self, store: Store, order: OrderLog, settings: LearnerSettings, service: Service
+    ) -> None:
+        self._store = store
+        self._order = order
         self._interval = settings.snapshot_interval
-        self._status = status
+        self._stats, self._health = service.stats, service.health
         url = settings.publish_snapshots
         self._remote = Remote(url, settings.storage_options) if url else None
         self._due = time.monotonic() + self._interval
@@ -41,69 +43,69 @@ class Snapshotter:
         self._upload(snapshot)
 
     def hurry(self) -> None:
-        """Make the next snapshot due now, so that replicas hear of a change."""
+        """Make the next snapshot due now."""
         self._due = time.monotonic()
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due and not _running(self._writer)
 
-    def start(self, engine: Engine, checkpoint: Checkpoint) -> None:
+    def start(self, task: Task) -> None:
         """Save in the background. A failure is logged and counted, and the stream goes on."""
-        began = time.monotonic()
+        began, checkpoint = time.monotonic(), task.checkpoint()
         self._due = began + self._interval
         if self._is_saved(checkpoint):
             return
-        number = self.store.next_number()
-        self.order.rotate(number)
+        number = self._store.next_number()
+        self._order.rotate(number)
         try:
-            with self._status.lock:
-                staged = background.fork(lambda: self.store.stage(number, engine, checkpoint))
+            with task.lock:
+                staged = background.fork(lambda: self._store.stage(number, task.engine, checkpoint))
         except StateError as error:
             self._fail(error)
             return
-        self._saved_records = self._status.counters.records
+        self._saved_records = self._stats.records
         self._writer = Thread(target=self._finish, args=(number, staged), name="snapshot")
         self._writer.start()
-        self._status.snapshot_pause = time.monotonic() - began
+        self._stats.snapshot_pause = time.monotonic() - began
 
-    def save(self, engine: Engine, checkpoint: Checkpoint) -> None:
+    def save(self, task: Task) -> None:
         """Save before returning. A failure raises StateError."""
         self.wait()
-        if not self._is_saved(checkpoint):
-            self.order.rotate(self.store.next_number())
-            with self._status.lock:
-                snapshot = self.store.save(engine, checkpoint)
-            self._saved_records = self._status.counters.records
+        if not self._is_saved(checkpoint := task.checkpoint()):
+            self._order.rotate(self._store.next_number())
+            with task.lock:
+                snapshot = self._store.save(task.engine, checkpoint)
+            self._saved_records = self._stats.records
             self._taken(snapshot)
 
     def wait(self) -> None:
         for name in ("_writer", "_uploader"):  # The first may start the second.
             while _running(thread := getattr(self, name)):
                 thread.join(1)
-                self._status.beat()
+                self._health.beat()
 
     def _is_saved(self, checkpoint: Checkpoint) -> bool:
         # A pipe has no positions, so they alone cannot tell.
-        return checkpoint == self._saved and self._status.counters.records == self._saved_records
+        return checkpoint == self._saved and self._stats.records == self._saved_records
 
     def _finish(self, number: int, staged: Callable[[], None]) -> None:
         try:
             staged()
-            self._taken(self.store.adopt(number))
+            self._taken(self._store.adopt(number))
         except StateError as error:
-            self.store.discard(number)
+            self._store.discard(number)
             self._fail(error)
 
     def _taken(self, snapshot: Snapshot) -> None:
         log.info("saved snapshot %d", snapshot.number)
-        self._status.counters.snapshots += 1
+        self._stats.snapshots += 1
         self._note(snapshot)
         self._upload(snapshot)
 
     def _note(self, snapshot: Snapshot) -> None:
         self._saved = snapshot.checkpoint
-        self._status.snapshot_time = snapshot.created
-        self._status.snapshot_bytes = snapshot.size
+        self._stats.snapshot_time = snapshot.created
+        self._stats.snapshot_bytes = snapshot.size
 
     def _upload(self, snapshot: Snapshot) -> None:
         if self._remote is None:
@@ -115,13 +117,13 @@ class Snapshotter:
 
     def _put(self, remote: Remote, snapshot: Snapshot) -> None:
         try:
-            remote.put(snapshot.path, self.store.keep)
+            remote.put(snapshot.path, self._store.keep)
         except StateError as error:
             self._fail(error)
 
     def _fail(self, error: StateError) -> None:
         log.error("a snapshot failed: %s", error)
-        self._status.counters.snapshot_failures += 1
+        self._stats.snapshot_failures += 1
         self._saved = None
         self._due = min(self._due, time.monotonic() + RETRY_SECONDS)
 

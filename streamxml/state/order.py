@@ -24,12 +24,16 @@ class OrderLog:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._number = max(self._numbers(), default=0)
+        self._number = 0
         self._failing = False
 
     def read(self, snapshot: int) -> list[Run]:
-        """Return the runs since a snapshot. The last few may never have been committed."""
+        """Return the runs since a snapshot, and go on from them.
+
+        The last few may never have been committed.
+        """
         numbers = self._numbers()
+        self._number = max([self._number, *numbers])
         # A snapshot that `labels` or `rollback` made has no file of its own.
         first = max((number for number in numbers if number <= snapshot), default=0)
         return [run for number in numbers if number >= first for run in self._runs(number)]

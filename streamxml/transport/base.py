@@ -1,8 +1,8 @@
 """What the loop needs from a source of records and a place for its results."""
 
 import enum
+import time
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Protocol
 
 import msgspec
 
@@ -19,8 +19,12 @@ class Kind(enum.Enum):
     """What a partition holds."""
 
     EVENTS = enum.auto()
+    FEEDBACK = enum.auto()
     CONTROL = enum.auto()
     SERVED = enum.auto()
+
+
+EVENT_KINDS = (Kind.EVENTS, Kind.FEEDBACK)
 
 
 class RecordBatch(msgspec.Struct, gc=False):
@@ -67,42 +71,60 @@ class Gap(StreamxmlError):
     exit_code = 7
 
 
-class Transport(Protocol):
-    """Used from one thread: `open`, `replay`, then `poll`, `publish` and `commit` in a loop."""
+class Transport:
+    """A source of records and a place for their results, used from one thread.
 
-    inputs: Sequence[str]
+    The loop calls `open` and `replay`, and then `poll`, `publish` and `reject` in turn. The
+    committer calls `flush`, `send_positions` and `commit`, in that order. A subclass overrides
+    what it has a use for; this class itself is a source that never has a record.
+    """
+
+    inputs: Sequence[str] = ()
     """The topics or files that it can resume, by their names in a checkpoint."""
-    replays: bool
+    replays = False
     """Whether it is a log, which keeps commits that are ahead of the last snapshot."""
-    skipped: int
+    skipped = 0
     """The offsets passed over in gaps."""
 
     def open(self, checkpoint: Checkpoint) -> bool:
         """Connect at the checkpoint. Return whether the start had to jump away from it."""
+        return False
 
     def replay(self, order: Iterable[tuple[str, int]]) -> Iterator[RecordBatch]:
         """Yield what was committed after the checkpoint, following `order`'s (partition, end)."""
+        return iter(())
 
     def poll(self, timeout: float) -> list[RecordBatch] | None:
         """Return new records, or None at the end of the input."""
+        time.sleep(timeout)
+        return []
 
-    def publish(self, batch: RecordBatch, predictions: Sequence[bytes | None]) -> None:
-        """Send the prediction for each record that has one."""
+    def publish(self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]) -> None:
+        """Send predictions: `values[i]` answers `batch.records[rows[i]]`."""
 
     def reject(self, record: Record, reason: str) -> None:
         """Send a record to the dead letters."""
 
     def commit_interval(self) -> float:
         """Return the seconds for which work that begins now may stay uncommitted."""
+        return 0.0
+
+    def flush(self) -> None:
+        """Wait until all that was published or rejected is stored."""
+
+    def send_positions(self) -> None:
+        """Add the positions to the transaction. Without transactions, this commits them."""
 
     def commit(self) -> None:
-        """Make durable all that was published, together with the positions."""
+        """End the transaction, which makes its records and positions visible together."""
 
     def positions(self) -> dict[str, Position]:
         """Return the position after the last batch handed out."""
+        return {}
 
     def lag(self) -> dict[str, int]:
         """Return the offsets left to read in each partition, as last seen."""
+        return {}
 
     def close(self) -> None:
         """Disconnect without committing. `open` may follow."""

@@ -13,9 +13,10 @@ from moto.server import ThreadedMotoServer
 
 from streamxml.engine.engine import Engine
 from streamxml.errors import StateError
-from streamxml.events.event import Event
-from streamxml.service.replica import Follower, Replica
-from streamxml.service.status import NotReady, Status
+from streamxml.events.event import Event, EventBatch
+from streamxml.service.follower import Follower
+from streamxml.service.loop import Loop
+from streamxml.service.service import NotReady, Service
 from streamxml.state.remote import Remote
 from streamxml.state.store import Store
 from streamxml.transport.kafka.connection import connect
@@ -52,33 +53,33 @@ def teach(store, engine, count=100):
     return store.save(engine).path
 
 
-def version(status):
-    return status.predict([Event(text="word1")]).versions[0]
+def version(service):
+    return service.loaded_task().predict(EventBatch.of([Event(text="word1")])).versions[0]
 
 
 def test_a_follower_takes_the_newest_whole_snapshot(tmp_path):
-    store, engine, status = Store(tmp_path), Engine(SMALL), Status("replica")
-    follower = Follower(Remote(str(tmp_path)), tmp_path, None, status)
+    store, engine, service = Store(tmp_path), Engine(SMALL), Service("replica")
+    follower = Follower(service, Remote(str(tmp_path)), tmp_path)
     assert not follower.refresh()
     with pytest.raises(NotReady):
-        version(status)
+        version(service)
     teach(store, engine)
     os.truncate(teach(store, engine), 5000)
     assert follower.refresh() and follower.refresh()
-    assert (version(status), status.counters.snapshot_failures) == (100, 1)
+    assert (version(service), service.stats.snapshot_failures) == (100, 1)
     teach(store, engine)
     follower.refresh()
-    assert version(status) == 300
+    assert version(service) == 300
 
 
 def test_replicas_on_a_host_map_one_download(tmp_path, s3, bucket):
     store, engine, remote = Store(tmp_path / "state"), Engine(SMALL), Remote(bucket, s3)
-    statuses = [Status("replica"), Status("replica")]
-    followers = [Follower(Remote(bucket, s3), tmp_path / "cache", None, s) for s in statuses]
+    services = [Service("replica"), Service("replica")]
+    followers = [Follower(s, Remote(bucket, s3), tmp_path / "cache") for s in services]
     for _ in range(4):
         remote.put(newest := teach(store, engine), keep=2)
         assert all(follower.refresh() for follower in followers)
-    assert [version(status) for status in statuses] == [400, 400]
+    assert [version(service) for service in services] == [400, 400]
     assert [name for name, _ in remote.versions()] == [newest.name, "00000003.snapshot"]
     [cached] = tmp_path.glob(f"cache/*/*{newest.name}")
     assert len(list(cached.parent.glob("*.snapshot"))) == 2
@@ -105,10 +106,10 @@ def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_
 
     def replica():
         transport = GroupTransport(partial(connect, kafka), TopicSettings(topics=(topic,)))
-        status = Status("replica")
-        follower = Follower(Remote(bucket, s3), tmp_path / "cache", None, status)
-        stack.enter_context(running(Replica(transport, follower, 0.2, status)))
-        return status
+        service = Service("replica")
+        follower = Follower(service, Remote(bucket, s3), tmp_path / "cache", interval=0.2)
+        stack.enter_context(running(Loop(service, transport, follower)))
+        return service
 
     def send_round():
         start = next(rounds)
@@ -117,30 +118,30 @@ def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_
     with ExitStack() as stack:
         stack.enter_context(running(loop))
         victim = stack.enter_context(spawned("serve", *flags))
-        statuses = [replica(), replica()]
+        services = [replica(), replica()]
         until(lambda: broker.members(group) == 3, "three replicas")
         send_round()
-        until(lambda: all(version(status) for status in statuses), "a newer model")
+        until(lambda: all(version(service) for service in services), "a newer model")
         send_round()
         assert victim.poll() is None
         victim.kill()
         send_round()
-        statuses.append(replica())
+        services.append(replica())
         send_round()
-        until(lambda: statuses[-1].lag, "the new replica to get partitions")
-        until(lambda: all(s.engine and version(s) == 4000 for s in statuses), "the last model")
+        until(lambda: services[-1].stats.lag, "the new replica to get partitions")
+        until(lambda: all(s.task and version(s) == 4000 for s in services), "the last model")
         send_round()
-        until(lambda: loop.status.report().models[0].total.events == 5000, "the scores")
+        until(lambda: loop.service.task.report().models[0].total.events == 5000, "the scores")
 
     predictions = broker.predictions(topic)
     assert sorted(int(p["id"][1:]) for p in predictions) == list(range(5000))
-    assert all(status.counters.published for status in statuses)
+    assert all(service.stats.published for service in services)
     assert min(p["model_version"] for p in predictions) == 0
     assert min(p["model_version"] for p in predictions if int(p["id"][1:]) >= 4000) >= 4000
-    assert loop.status.counters.published == 0
+    assert loop.service.stats.published == 0
     truth = {event["id"]: event["labels"][0] for event in events(5000)}
     hits = sum(
         truth[p["id"]] == p["predictions"][0]["label"] for p in predictions if p["predictions"]
     )
     assert 0 < hits < 5000
-    assert loop.status.report().models[0].total.figures["P@1"] == pytest.approx(hits / 5000)
+    assert loop.service.task.report().models[0].total.figures["P@1"] == pytest.approx(hits / 5000)

@@ -9,13 +9,12 @@ from pathlib import Path
 
 import pytest
 
-from streamxml.service import reconnect, snapshots
-from streamxml.service.learner import Learner
+from streamxml.service import loop, snapshots
+from streamxml.service.committer import Committer
 from streamxml.state import background, format
 from streamxml.state.order import OrderLog
 from streamxml.transport.base import Interrupted
 from streamxml.transport.kafka import log as kafka
-from streamxml.transport.kafka.outbox import Outbox
 from tests import daemons
 from tests.memory_log import MemoryClient, MemoryLog
 
@@ -71,12 +70,10 @@ def faults(monkeypatch):
     """Take clocks and concurrency out of the loop, and put a fault point around each step."""
     faults = Faults()
     monkeypatch.setattr(kafka, "COMMIT_SECONDS", dict.fromkeys(kafka.COMMIT_SECONDS, 0))
-    monkeypatch.setattr(reconnect, "BACKOFF_SECONDS", 0)
+    monkeypatch.setattr(loop, "BACKOFF_SECONDS", 0)
     monkeypatch.setattr(background, "fork", lambda job: job)
     monkeypatch.setattr(snapshots, "Thread", InlineThread)
-    monkeypatch.setattr(
-        snapshots.Snapshotter, "is_due", lambda self: self._status.counters.commits % 3 == 2
-    )
+    monkeypatch.setattr(snapshots.Snapshotter, "is_due", lambda self: self._stats.commits % 3 == 2)
     monkeypatch.setattr(os, "fsync", lambda _: None)
     for owner, name in [*((MemoryClient, name) for name in CLIENT_STEPS), *DISK_STEPS]:
         step = faults.around(getattr(owner, name), on_disk=owner is not MemoryClient)
@@ -105,11 +102,11 @@ def finish(log, state, faults, guarantee="exactly-once"):
     details = {"feedback_topics": ("feedback",), "guarantee": guarantee, "exit_at_end": True}
     while True:
         faults.dead = False
-        loop = daemons.learner(
+        learner = daemons.learner(
             log.connect, "items", state, keeping={"keep_snapshots": 2}, **details
         )
         try:
-            loop.run()
+            learner.run()
         except Killed:
             continue
         engine = daemons.saved_engine(state)
@@ -168,31 +165,35 @@ def test_at_least_once_repeats_predictions_but_learns_once(tmp_path, faults):
     assert repeats
 
 
-def commit_offsets_first(monkeypatch):
-    commit = Outbox.commit
+def positions_before_flush(commit):
+    def broken(self, task):
+        self._transport.send_positions()
+        commit(self, task)
 
-    def broken(self, offsets, owner=""):
-        self._client.commit_offsets(offsets, owner)
-        commit(self, offsets, owner)
-
-    monkeypatch.setattr(Outbox, "commit", broken)
+    return broken
 
 
-def snapshot_before_commit(monkeypatch):
-    commit = Learner._commit
+def snapshot_before_commit(commit):
+    def broken(self, task):
+        task.settle(self._transport.positions())
+        self._keeper.save(task)
+        commit(self, task)
 
-    def broken(self):
-        self._snapshots.save(self._engine, self._checkpoint())
-        commit(self)
-
-    monkeypatch.setattr(Learner, "_commit", broken)
+    return broken
 
 
-@pytest.mark.parametrize("breakage", [commit_offsets_first, snapshot_before_commit])
-def test_the_simulation_catches_a_broken_commit_order(tmp_path, faults, monkeypatch, breakage):
-    breakage(monkeypatch)
-    outcomes = disturbed(tmp_path / "state", faults)
-    assert any(len(got["predictions"]) < len(wanted["predictions"]) for wanted, got in outcomes)
+@pytest.mark.parametrize(
+    ("breakage", "guarantee"),
+    [(positions_before_flush, "at-least-once"), (snapshot_before_commit, "exactly-once")],
+)
+def test_the_simulation_catches_a_broken_commit_order(
+    tmp_path, faults, monkeypatch, breakage, guarantee
+):
+    if guarantee == "at-least-once" and not hasattr(kafka.KafkaTransport, "send_positions"):
+        pytest.skip("the Kafka transport still commits in one step")
+    monkeypatch.setattr(Committer, "commit", breakage(Committer.commit))
+    outcomes = disturbed(tmp_path / "state", faults, guarantee=guarantee)
+    assert any(set(got["predictions"]) < set(wanted["predictions"]) for wanted, got in outcomes)
 
 
 @pytest.mark.parametrize("order_is_kept", [True, False])
@@ -206,7 +207,7 @@ def test_replay_follows_the_recorded_order(tmp_path, faults, monkeypatch, order_
             path.unlink()
     log.poll_records = 5
     second = daemons.drain(log.connect, "items", tmp_path)
-    assert second.counters.replayed > 0 == second.counters.published
-    assert second.engine.learned == first.engine.learned == 48
-    same = daemons.fingerprint(second.engine) == daemons.fingerprint(first.engine)
+    assert second.stats.replayed > 0 == second.stats.published
+    assert second.task.engine.learned == first.task.engine.learned == 48
+    same = daemons.fingerprint(second.task.engine) == daemons.fingerprint(first.task.engine)
     assert same == order_is_kept

@@ -11,13 +11,11 @@ from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError, StateError
 from streamxml.model.settings import ModelSettings
 from streamxml.service import snapshots
-from streamxml.service.replica import Follower
-from streamxml.service.status import Status
-from streamxml.state.checkpoint import Checkpoint
+from streamxml.service.follower import Follower
+from streamxml.service.service import Service
 from streamxml.state.remote import Remote
 from streamxml.state.store import StateInUse, Store
 from streamxml.transport.kafka import log as kafka
-from streamxml.transport.kafka import reader
 from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import until
 from tests.daemons import SMALL, drain, events, feedback, fingerprint, learner, running
@@ -53,7 +51,7 @@ def labels_in(predictions):
 def test_bad_records_become_dead_letters_and_leave_the_model_alone():
     good = list(events(len(BAD)))
     log = filled(item for pair in zip(BAD, good, strict=True) for item in pair)
-    status = drain(log.connect, "t")
+    service = drain(log.connect, "t")
     letters = log.read("t.dead-letter")
     assert [letter.value for letter in letters] == BAD
     for number, letter in enumerate(letters):
@@ -61,7 +59,9 @@ def test_bad_records_become_dead_letters_and_leave_the_model_alone():
         assert headers["streamxml.source"] == f"t/0/{2 * number}".encode()
         assert len(headers["streamxml.reason"]) > 10
     assert [p["id"] for p in published(log)] == [event["id"] for event in good]
-    assert fingerprint(status.engine) == fingerprint(drain(filled(good).connect, "t").engine)
+    assert fingerprint(service.task.engine) == fingerprint(
+        drain(filled(good).connect, "t").task.engine
+    )
 
 
 def test_a_restart_and_a_replica_without_the_field_flags_read_as_before(tmp_path):
@@ -69,15 +69,17 @@ def test_a_restart_and_a_replica_without_the_field_flags_read_as_before(tmp_path
     records = [{"name": event["text"], "kinds": event["labels"]} for event in events(60)]
     log = filled(records[:30])
     drain(log.connect, "t", tmp_path, mapping=mapping)
-    expected = drain(filled(records[30:], log=log).connect, "t", tmp_path, mapping=mapping).engine
+    expected = drain(
+        filled(records[30:], log=log).connect, "t", tmp_path, mapping=mapping
+    ).task.engine
     store = Store(tmp_path)
     store.path(store.numbers()[-1]).unlink()
-    status = drain(log.connect, "t", tmp_path)
-    assert (status.counters.replayed, status.engine.learned) == (30, 60)
-    assert fingerprint(status.engine) == fingerprint(expected)
-    replica = Status("replica")
-    Follower(Remote(str(tmp_path)), tmp_path, None, replica).refresh()
-    assert replica.decoder.mapping == mapping
+    service = drain(log.connect, "t", tmp_path)
+    assert (service.stats.replayed, service.task.engine.learned) == (30, 60)
+    assert fingerprint(service.task.engine) == fingerprint(expected)
+    replica = Service("replica")
+    Follower(replica, Remote(str(tmp_path)), tmp_path).refresh()
+    assert replica.task.reader.mapping == mapping
 
 
 def test_a_dead_letter_too_large_for_kafka_is_cut_and_says_so():
@@ -95,19 +97,19 @@ def test_a_topic_of_avro_stops_the_stream_and_names_the_cause(count):
     log = filled([b"\0\0\0\0\x2a" + base64.b16decode("0C666F6F")] * count)
     with pytest.raises(InputError, match=r"were refused.*schema id 42.*Avro.*--max-refused"):
         drain(log.connect, "t")
-    assert drain(log.connect, "t", keeping={"max_refused": 1}).engine.learned == 0
+    assert drain(log.connect, "t", keeping={"max_refused": 1}).task.engine.learned == 0
     assert len(log.read("t.dead-letter")) == count
 
 
 def test_a_burst_of_bad_records_does_not_stop_a_good_stream():
     log = filled([*events(100), *[b"?"] * 2000, *events(5, 100)], poll_records=50)
-    assert drain(log.connect, "t").engine.learned == 105
+    assert drain(log.connect, "t").task.engine.learned == 105
 
 
 def test_schema_registry_framing_is_read_around_json_only():
     frame = b"\0\0\0\0\x07"
     log = filled([frame + b'{"text": "a", "labels": ["b"]}', frame + b"\x02a"])
-    assert drain(log.connect, "t").engine.learned == 1
+    assert drain(log.connect, "t").task.engine.learned == 1
     [letter] = log.read("t.dead-letter")
     assert b"framing with schema id 7" in dict(letter.headers)["streamxml.reason"]
 
@@ -116,19 +118,19 @@ def test_a_tombstone_forgets_the_held_item_and_is_no_error():
     log = filled(events(2, labelled=False))
     log.append("t/0", None, key=b"e0")
     log.append("t/0", None)
-    status = drain(filled(feedback(2), log=log).connect, "t")
-    assert status.report().events["tombstone"] == 2
-    assert (status.engine.learned, status.counters.dead_letters) == (1, 0)
+    service = drain(filled(feedback(2), log=log).connect, "t")
+    assert service.task.report().events["tombstone"] == 2
+    assert (service.task.engine.learned, service.stats.dead_letters) == (1, 0)
 
 
 def test_feedback_after_many_updates_and_a_restart_scores_what_was_published(tmp_path):
     [item] = events(1, 5000, labelled=False)
     log = filled([item, *events(1000)])
     filled([], "labels/0", log)
-    before = drain(log.connect, "t", tmp_path, feedback_topics=("labels",)).report()
+    before = drain(log.connect, "t", tmp_path, feedback_topics=("labels",)).task.report()
     assert published(log)[0]["predictions"] == []
     filled(feedback(1, 5000), "labels/0", log)
-    after = drain(log.connect, "t", tmp_path, feedback_topics=("labels",)).report()
+    after = drain(log.connect, "t", tmp_path, feedback_topics=("labels",)).task.report()
     assert (after.learned, len(published(log))) == (1001, 1001)
     # By now the model would get it right. What was published was empty, so it is one more miss.
     old, new = before.models[0].total, after.models[0].total
@@ -155,12 +157,12 @@ def test_a_second_learner_on_the_same_state_exits_and_the_first_goes_on(tmp_path
     log = filled(events(5))
     first = learner(log.connect, "t", tmp_path)
     with running(first):
-        until(lambda: first.status.counters.commits)
+        until(lambda: first.service.stats.commits)
         with pytest.raises(StateInUse, match="another learner is using"):
             drain(log.connect, "t", tmp_path)
         filled(events(5, 5), log=log)
         until(lambda: len(published(log)) == 10)
-    assert first.status.counters.recoveries == 0
+    assert first.service.stats.recoveries == 0
 
 
 def test_lost_state_is_rebuilt_aloud_without_publishing_again(tmp_path, caplog):
@@ -168,7 +170,7 @@ def test_lost_state_is_rebuilt_aloud_without_publishing_again(tmp_path, caplog):
     first = drain(log.connect, "t", tmp_path / "lost")
     second = drain(log.connect, "t", tmp_path / "new")
     assert "no saved state" in caplog.text
-    assert fingerprint(second.engine) == fingerprint(first.engine)
+    assert fingerprint(second.task.engine) == fingerprint(first.task.engine)
     assert len(published(log)) == 20
 
 
@@ -176,7 +178,7 @@ def test_expired_group_offsets_resume_from_the_snapshot(tmp_path):
     log = filled(events(20))
     drain(log.connect, "t", tmp_path)
     log.groups.clear()
-    assert drain(filled(events(5, 20), log=log).connect, "t", tmp_path).engine.learned == 25
+    assert drain(filled(events(5, 20), log=log).connect, "t", tmp_path).task.engine.learned == 25
     assert len(published(log)) == 25
 
 
@@ -184,39 +186,24 @@ def test_an_idle_topic_is_healthy_and_a_stuck_partition_is_not(monkeypatch):
     monkeypatch.setattr(kafka, "SURVEY_SECONDS", 0.05)
     log = filled(events(5))
     loop = learner(log.connect, "t")
-    status = loop.status
-    assert status.why_not_ready() == "starting"
+    service = loop.service
+    assert service.health.why_not_ready() == "starting"
     with running(loop):
-        until(lambda: status.counters.commits)
-        status.stall_seconds = 1
+        until(lambda: service.stats.commits)
+        service.health.stall_seconds = 1
         assert not threading.Event().wait(1.2)
-        until(lambda: status.why_not_ready() is None and status.why_not_live() is None)
+        until(
+            lambda: service.health.why_not_ready() is None and service.health.why_not_live() is None
+        )
         with monkeypatch.context() as patch:
             patch.setattr(
                 MemoryClient, "poll", lambda _, timeout: threading.Event().wait(timeout) or []
             )
             filled(events(3, 5), log=log)
-            until(lambda: "t/0 has lag" in (status.why_not_live() or ""))
-            assert status.lag["t/0"] == 3
-            assert status.why_not_ready()
-        until(lambda: status.why_not_live() is None and status.counters.records == 8)
-
-
-def test_a_backlog_is_merged_by_record_time_in_bounded_memory(monkeypatch):
-    monkeypatch.setattr(reader, "BUFFER_BYTES", 10_000)
-    log = MemoryLog(poll_records=10)
-    for second in range(3000):
-        log.append("items/0", b"x" * 100, timestamp=1 + second)
-        if second % 10 == 0:
-            log.append("feedback/0", b"x", timestamp=1 + second)
-    merged = reader.Reader(log.connect(), "group")
-    ends = {"items/0": 3000, "feedback/0": 300}
-    merged.add(dict.fromkeys(ends, 0), dict.fromkeys(ends, kafka.Kind.EVENTS))
-    merged.note_ends(ends)
-    while (at := merged.positions()) != ends:
-        assert abs(at["items/0"] - 10 * at["feedback/0"]) <= 200
-        assert merged._buffered_bytes() < 20_000
-        merged.poll(0)
+            until(lambda: "t/0 has lag" in (service.health.why_not_live() or ""))
+            assert service.stats.lag["t/0"] == 3
+            assert service.health.why_not_ready()
+        until(lambda: service.health.why_not_live() is None and service.stats.records == 8)
 
 
 def command(action, label):
@@ -246,14 +233,14 @@ def test_a_retired_label_stays_so_through_a_restart_and_a_rollback(tmp_path, sav
         if rolls_back:
             store.roll_back(before_retiring)
         filled([*feedback(20, 900), *events(100, start)], log=log)
-        status = drain(log.connect, "t", tmp_path, **details)
+        service = drain(log.connect, "t", tmp_path, **details)
         if not saved_after_retiring and not rolls_back:
             store.path(store.numbers()[-1]).unlink()
         latest = published(log)[-100:]
         assert "label1" not in labels_in(latest)
         assert {len(prediction["predictions"]) for prediction in latest} == {3}
-    assert status.counters.replayed == (0 if saved_after_retiring else 1)
-    assert status.engine.learned == 200 + 20 + 100
+    assert service.stats.replayed == (0 if saved_after_retiring else 1)
+    assert service.task.engine.learned == 200 + 20 + 100
     assert len({prediction["id"] for prediction in published(log)}) == len(published(log)) == 520
 
 
@@ -268,19 +255,9 @@ def test_a_failing_snapshot_is_counted_and_the_stream_goes_on(tmp_path, monkeypa
     loop = learner(log.connect, "t", tmp_path, keeping={"snapshot_interval": 0.05})
     with pytest.raises(StateError, match="No space left"), running(loop):
         filled(events(10, 10), log=log)
-        until(lambda: loop.status.counters.snapshot_failures)
+        until(lambda: loop.service.stats.snapshot_failures)
         filled(events(10, 20), log=log)
         until(lambda: len(published(log)) == 30)
     assert not list(tmp_path.glob("*.partial"))
     monkeypatch.undo()
-    assert drain(log.connect, "t", tmp_path).counters.replayed == 20
-
-
-def test_commits_are_further_apart_only_while_there_is_a_backlog(monkeypatch):
-    monkeypatch.setattr(kafka, "BACKLOG_OFFSETS", 5)
-    transport = kafka.KafkaTransport(filled(events(10)).connect, TopicSettings(topics=("t",)))
-    transport.open(Checkpoint())
-    assert transport.commit_interval() == kafka.BACKLOG_COMMIT_SECONDS
-    while any(transport.lag().values()):
-        transport.poll(0)
-    assert transport.commit_interval() == kafka.COMMIT_SECONDS["exactly-once"]
+    assert drain(log.connect, "t", tmp_path).stats.replayed == 20

@@ -32,7 +32,7 @@ from streamxml.transport.base import Transport
 from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 
 if TYPE_CHECKING:
-    from streamxml.service.status import Status
+    from streamxml.service.service import Service
     from streamxml.transport.kafka.producer import Sender
 
 log = logging.getLogger(__name__)
@@ -81,28 +81,28 @@ def command(
     from streamxml.service.status import Status
 
     share_compiling(settings.model)
-    status = Status()
+    service = Status()
     if rate is None and events is None:
         rate = ENDLESS_RATE
     source = click.get_current_context().get_parameter_source("bootstrap_servers")
     cluster = None if source is ParameterSource.DEFAULT else kafka
     batches, story = _source(file, events, mapping, settings.model.seed)
     click.echo(printable(story))
-    with stop_on_signal() as stop, Server(http, status) if http else nullcontext() as server:
+    with stop_on_signal() as stop, Server(http, service) if http else nullcontext() as server:
         url = server.url if server else None
-        _learn(feed.pace(batches, events, rate, stop), settings, cluster, status, stop)
+        _learn(feed.pace(batches, events, rate, stop), settings, cluster, service, stop)
         if url and events is None and not stop.is_set() and sys.stdout.isatty():
             log.info("the file has ended. Try the model at %s/, and end with Ctrl-C", url)
             while not stop.wait(REFRESH_SECONDS):
-                status.beat()
+                service.health.beat()
 
 
 def _source(
     file: str | None, count: int | None, mapping: FieldMapping, seed: int
 ) -> tuple[Iterator[list[Event]], str]:
     """Return the events, and a sentence that says what they are."""
-    from streamxml.codecs.decoder import Decoder
-    from streamxml.files.reading import display_name, read_events
+    from streamxml.codecs.reader import Reader
+    from streamxml.files.reading import display_name, read_file
 
     if file is None:
         return feed.generate(count, seed), (
@@ -112,9 +112,9 @@ def _source(
 
     def read() -> Iterator[list[Event]]:
         labelled = False
-        for batch in read_events(file, Decoder(mapping), on_refusal=Refusals()):
-            labelled = labelled or any(event.labels for event in batch)
-            yield batch
+        for batch in read_file(file, Reader(mapping), on_refusal=Refusals()):
+            labelled = labelled or any(batch.labels)
+            yield list(batch)
         if not labelled:
             raise InputError(f"{file} has no labels to learn: see --text-field and --labels-field")
 
@@ -125,23 +125,23 @@ def _learn(
     stream: Iterable[list[Event]],
     settings: EngineSettings,
     cluster: KafkaSettings | None,
-    status: "Status",
+    service: "Service",
     stop: threading.Event,
 ) -> None:
     """Run the learner, and any sender, in threads while this one draws the screen."""
     from streamxml.cli.demo_screen import Screen, Watched
-    from streamxml.service.learner import Learner
+    from streamxml.service.learning import learning_loop
 
     done = threading.Event()
-    with Screen(status) as screen, ThreadPoolExecutor() as threads:
+    with Screen(service) as screen, ThreadPoolExecutor() as threads:
         try:
             jobs = []
             if cluster is None:
                 transport = _in_process(stream)
             else:
                 transport, sender = _through_kafka(cluster)
-                jobs.append(threads.submit(_send, stream, sender, status, done))
-            learner = Learner(Watched(transport, screen), settings, status=status)
+                jobs.append(threads.submit(_send, stream, sender, service, done))
+            learner = learning_loop(Watched(transport, screen), settings, service=service)
             jobs.append(threads.submit(learner.run, done))
             while not stop.is_set() and not wait(jobs, REFRESH_SECONDS, FIRST_COMPLETED).done:
                 screen.refresh()
@@ -172,12 +172,12 @@ def _through_kafka(cluster: KafkaSettings) -> tuple[Transport, "Sender"]:
 
 
 def _send(
-    stream: Iterable[list[Event]], sender: "Sender", status: "Status", done: threading.Event
+    stream: Iterable[list[Event]], sender: "Sender", service: "Service", done: threading.Event
 ) -> None:
     """Send the stream, and return when the learner has read all of it."""
 
     def wait_for_learner(records: int) -> None:
-        while status.counters.records < records and not done.is_set():
+        while service.stats.records < records and not done.is_set():
             done.wait(CATCH_UP_SECONDS)
 
     sent = 0

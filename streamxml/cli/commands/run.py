@@ -8,9 +8,8 @@ from typing import Any
 import click
 
 from streamxml.cli.options.daemon import (
-    ProcessSettings,
-    process_options,
     running,
+    stall_option,
     storage_options,
     stream_options,
 )
@@ -74,7 +73,7 @@ _OUTPUT_FILE = click.Path(dir_okay=False, allow_dash=True)
 @mapping_options
 @kafka_options
 @http_options
-@process_options
+@stall_option
 def command(
     stream: dict[str, Any],
     feedback_topic: tuple[str, ...],
@@ -95,7 +94,7 @@ def command(
     mapping: FieldMapping,
     kafka: KafkaSettings,
     http: HttpSettings | None,
-    process: ProcessSettings,
+    stall_timeout: float,
 ) -> None:
     """Predict, publish, score and learn, on Kafka topics or on files.
 
@@ -141,16 +140,15 @@ def command(
         )
         transport = KafkaTransport(partial(connect, kafka), topics)
 
-    from streamxml.service.learner import Learner
+    from streamxml.service.learning import learning_loop
 
     share_compiling(settings.model)
-    with running("learner", process, http) as (status, stop):
+    with running("learner", stall_timeout, http) as (service, stop):
         if not (inputs or state):
             log.warning("without --state, the model is rebuilt from the topic at every start")
-        Learner(transport, replace(settings, replicas=replicated), mapping, keeping, status).run(
-            stop
-        )
-        done = status.counters
+        settings = replace(settings, replicas=replicated)
+        learning_loop(transport, settings, mapping, keeping, service).run(stop)
+        done = service.stats
         log.info(
             "read %d records, published %d predictions and refused %d",
             *(done.records, done.published, done.dead_letters),

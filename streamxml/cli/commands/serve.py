@@ -8,9 +8,8 @@ from typing import Any
 import click
 
 from streamxml.cli.options.daemon import (
-    ProcessSettings,
-    process_options,
     running,
+    stall_option,
     storage_options,
     stream_options,
 )
@@ -48,7 +47,7 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 @field_options
 @kafka_options
 @http_options
-@process_options
+@stall_option
 def command(
     state: str,
     storage: dict[str, Any],
@@ -58,7 +57,7 @@ def command(
     mapping: FieldMapping,
     kafka: KafkaSettings,
     http: HttpSettings | None,
-    process: ProcessSettings,
+    stall_timeout: float,
 ) -> None:
     """Predict with a learner's newest snapshot, as one of any number of replicas.
 
@@ -75,13 +74,16 @@ def command(
         raise SettingsError("--refresh-interval must be above 0")
     topics = TopicSettings(**stream) if stream["topics"] else None
 
-    from streamxml.service.replica import Follower, Replica
+    from streamxml.service.follower import Follower
+    from streamxml.service.loop import Loop
     from streamxml.state.remote import Remote
+    from streamxml.transport.base import Transport
     from streamxml.transport.kafka.connection import connect
     from streamxml.transport.kafka.group import GroupTransport
 
     cache = cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "streamxml")
-    transport = GroupTransport(partial(connect, kafka), topics) if topics else None
-    with running("replica", process, http) as (status, stop):
-        follower = Follower(Remote(state, storage), cache.expanduser(), mapping, status)
-        Replica(transport, follower, refresh_interval, status).run(stop)
+    transport = GroupTransport(partial(connect, kafka), topics) if topics else Transport()
+    with running("replica", stall_timeout, http) as (service, stop):
+        remote = Remote(state, storage)
+        follower = Follower(service, remote, cache.expanduser(), mapping, refresh_interval)
+        Loop(service, transport, follower).run(stop)

@@ -1,34 +1,25 @@
 """What `run` and `serve` share: their options, and the process around their loop."""
 
-import logging
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
-import msgspec
 
 from streamxml.cli.options.types import DURATION, PAIR, option_group
-from streamxml.errors import SettingsError, StreamxmlError
+from streamxml.errors import SettingsError
 from streamxml.service.http.settings import HttpSettings
 from streamxml.transport.kafka.settings import GUARANTEES
 
 if TYPE_CHECKING:
-    from streamxml.service.status import Status
-
-log = logging.getLogger(__name__)
+    from streamxml.service.service import Service
 
 
-class ProcessSettings(msgspec.Struct, frozen=True):
-    log_format: str
-    stall_timeout: float
-
-
-def _process(log_format: str, stall_timeout: float) -> ProcessSettings:
+def _stall_timeout(stall_timeout: float) -> float:
     if stall_timeout <= 0:
         raise SettingsError("--stall-timeout must be above 0")
-    return ProcessSettings(log_format, stall_timeout)
+    return stall_timeout
 
 
 def _stream(
@@ -79,16 +70,9 @@ storage_options = option_group(
     ),
 )
 
-process_options = option_group(
-    "process",
-    _process,
-    click.option(
-        "--log-format",
-        type=click.Choice(["text", "json"]),
-        default="text",
-        show_default=True,
-        help="The form of the log on standard error.",
-    ),
+stall_option = option_group(
+    "stall_timeout",
+    _stall_timeout,
     click.option(
         "--stall-timeout",
         type=DURATION,
@@ -101,32 +85,19 @@ process_options = option_group(
 
 @contextmanager
 def running(
-    role: str, settings: ProcessSettings, http: HttpSettings | None
-) -> Iterator[tuple["Status", threading.Event]]:
-    """Set up logs, signals, the watchdog and HTTP. Yields the loop's status and its stop event."""
+    role: str, stall_timeout: float, http: HttpSettings | None
+) -> Iterator[tuple["Service", threading.Event]]:
+    """Set up signals, the watchdog and HTTP. Yields the service and the event that stops it."""
     from streamxml.service import process
     from streamxml.service.status import Status
 
-    status = Status(role, settings.stall_timeout)
+    service = Status(role, stall_timeout)
     with ExitStack() as stack:
-        if settings.log_format == "json":
-            stack.enter_context(process.json_logs())
-            stack.enter_context(_logging_failure())
         stop = stack.enter_context(process.stop_on_signal())
-        stack.enter_context(process.watchdog(status))
+        stack.enter_context(process.watchdog(service.health))
         if http:
             from streamxml.service.http.server import Server
 
-            stack.enter_context(Server(http, status))
+            stack.enter_context(Server(http, service))
         stack.enter_context(process.quiet_collector())
-        yield status, stop
-
-
-@contextmanager
-def _logging_failure() -> Iterator[None]:
-    """Put the last words in the log too, so that every line of it is JSON."""
-    try:
-        yield
-    except StreamxmlError as error:
-        log.error("%s", error, extra={"exit_code": error.exit_code})
-        raise click.exceptions.Exit(error.exit_code) from error
+        yield service, stop

@@ -2,10 +2,9 @@ from contextlib import nullcontext
 
 import pytest
 
-from streamxml.codecs.decoder import Decoder
 from streamxml.errors import InputError
 from streamxml.events.record import Record
-from streamxml.service import intake
+from streamxml.service.refusals import RefusalGuard
 from streamxml.transport.base import RecordBatch
 
 
@@ -14,8 +13,8 @@ from streamxml.transport.base import RecordBatch
 def test_whether_a_stream_is_the_wrong_one_does_not_depend_on_its_batches(size, bad, stops):
     values = [b"[]"] * bad + [b'{"text": "a", "labels": []}'] * 900
     records = [Record(n, f"t/0/{n}", value) for n, value in enumerate(values)]
-    guard, decoder = intake.RefusalGuard(0.95), Decoder()
+    guard = RefusalGuard(0.95)
     with pytest.raises(InputError, match="96 of the last 100") if stops else nullcontext():
         for start in range(0, len(records), size):
             batch = RecordBatch("t/0", records[start : start + size], start + size)
-            guard.count(batch, intake.decode(batch, decoder)[2])
+            guard.count(batch, {n: "no" for n, x in enumerate(batch.records) if x.value == b"[]"})

@@ -1,0 +1,58 @@
+"""When work is committed, and in which order."""
+
+import math
+import time
+from array import array
+
+import numpy as np
+
+from streamxml.service.keeper import Keeper
+from streamxml.service.stats import Stats
+from streamxml.service.task import Task
+from streamxml.state.order import Run
+from streamxml.transport.base import RecordBatch, Transport
+
+
+class Committer:
+    """Collects the batches of one connection, and commits them a few at a time."""
+
+    def __init__(self, transport: Transport, keeper: Keeper, stats: Stats) -> None:
+        self._transport = transport
+        self._keeper = keeper
+        self._stats = stats
+        self._runs: list[Run] = []
+        self._arrivals = array("d")
+        self._deadline = math.inf
+
+    def add(self, batch: RecordBatch) -> None:
+        """Make a batch part of the next commit."""
+        if not self._runs:
+            self._deadline = time.monotonic() + self._transport.commit_interval()
+        elif self._runs[-1][0] == batch.partition:
+            self._runs.pop()
+        self._runs.append((batch.partition, batch.end))
+        now = time.time()
+        self._arrivals.fromlist([record.timestamp or now for record in batch.records])
+
+    def seconds_left(self) -> float:
+        """Return the time until a commit is due, which is infinite with nothing to commit."""
+        return max(self._deadline - time.monotonic(), 0.0)
+
+    def commit(self, task: Task) -> None:
+        """Commit the batches that were added. A crash between any two steps loses nothing."""
+        if not self._runs:
+            return
+        # 1. Record the order of the partitions, so that a replay can repeat whatever is committed.
+        self._keeper.record_order(self._runs)
+        # 2. Wait until the predictions and dead letters are stored.
+        self._transport.flush()
+        # 3. Only then send the positions, which say that those records have been answered.
+        self._transport.send_positions()
+        # 4. End the transaction. From here on, a restart replays these records without publishing.
+        self._transport.commit()
+        # 5. Only now may the task be saved, or outlive a failed connection.
+        task.settle(self._transport.positions())
+
+        self._stats.commits += 1
+        self._stats.latency.observe(np.maximum(time.time() - np.array(self._arrivals), 0))
+        self._runs, self._arrivals, self._deadline = [], array("d"), math.inf

@@ -1,0 +1,142 @@
+"""A learner's keepers, without and with a state folder, and the loop that they make."""
+
+import logging
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from streamxml.codecs.predictions import to_json
+from streamxml.codecs.reader import Reader
+from streamxml.codecs.settings import FieldMapping
+from streamxml.engine.engine import Engine
+from streamxml.engine.settings import EngineSettings
+from streamxml.events.event import Event, EventBatch
+from streamxml.service.keeper import Keeper
+from streamxml.service.loop import Loop
+from streamxml.service.service import Service
+from streamxml.service.settings import LearnerSettings
+from streamxml.service.snapshots import Snapshotter
+from streamxml.service.task import Task
+from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.order import OrderLog, Run
+from streamxml.state.store import Store
+from streamxml.transport.base import Transport
+
+log = logging.getLogger(__name__)
+
+
+def learning_loop(
+    transport: Transport,
+    engine_settings: EngineSettings,
+    mapping: FieldMapping | None = None,
+    settings: LearnerSettings | None = None,
+    service: Service | None = None,
+) -> Loop:
+    from streamxml.service.status import Status
+
+    settings, service = settings or LearnerSettings(), service or Status()
+    mapping = mapping or FieldMapping()
+    keeper = BlankKeeper(service, transport, engine_settings, mapping)
+    if settings.state:
+        keeper = StateKeeper(service, transport, engine_settings, mapping, settings.state, settings)
+    return Loop(service, transport, keeper, settings.max_refused)
+
+
+class BlankKeeper(Keeper):
+    """Starts from a model that has learned nothing, which a replay of the topics then rebuilds."""
+
+    def __init__(
+        self,
+        service: Service,
+        transport: Transport,
+        engine_settings: EngineSettings,
+        mapping: FieldMapping,
+    ) -> None:
+        self._service = service
+        self._transport = transport
+        self._engine_settings = engine_settings
+        self._mapping = mapping
+
+    def restore(self) -> None:
+        self._service.health.waiting = "loading the model"
+        self._service.task = None  # Two engines at once would double the memory.
+        engine, checkpoint = self._load()
+        # This loads the kernels, so that the first answer after `ready` is prompt.
+        to_json(engine.predict(EventBatch.of([Event(text="")])))
+        inputs = self._transport.inputs
+        mapping = checkpoint.mapping_for(inputs, self._mapping)
+        if mapping != self._mapping:
+            log.info("keeping the field flags that this input was last read with")
+        if mapping != FieldMapping():
+            mappings = checkpoint.mappings | dict.fromkeys(inputs, mapping)
+            checkpoint = replace(checkpoint, mappings=mappings)
+        self._service.task = Task(engine, Reader(mapping, checkpoint.decoder), checkpoint)
+
+    def _load(self) -> tuple[Engine, Checkpoint]:
+        return Engine(self._engine_settings), Checkpoint()
+
+
+class StateKeeper(BlankKeeper):
+    """Starts from the newest whole snapshot in a folder, and adds snapshots to it."""
+
+    def __init__(
+        self,
+        service: Service,
+        transport: Transport,
+        engine_settings: EngineSettings,
+        mapping: FieldMapping,
+        folder: Path,
+        settings: LearnerSettings,
+    ) -> None:
+        super().__init__(service, transport, engine_settings, mapping)
+        self._store = Store(folder, settings.keep_snapshots)
+        self._order = OrderLog(self._store)
+        self._snapshots = Snapshotter(self._store, self._order, settings, service)
+        self._loaded_number = 0
+        self._commands_seen = 0
+
+    @contextmanager
+    def holding(self, stop: threading.Event) -> Iterator[None]:
+        with self._store.lock():
+            try:
+                yield
+            finally:
+                self._snapshots.wait()
+
+    def _load(self) -> tuple[Engine, Checkpoint]:
+        self._snapshots.wait()
+        if not self._store.numbers():
+            return super()._load()
+        engine, snapshot = self._store.load(self._engine_settings)
+        log.info("resuming from snapshot %d, of %d events learned", snapshot.number, engine.learned)
+        self._snapshots.resumed(snapshot)
+        self._loaded_number = snapshot.number
+        self._commands_seen = len(snapshot.checkpoint.commands)
+        return engine, snapshot.checkpoint
+
+    def recorded_order(self) -> list[Run]:
+        return self._order.read(self._loaded_number)
+
+    def record_order(self, runs: Sequence[Run]) -> None:
+        if self._transport.replays:
+            self._order.append(runs)
+
+    def caught_up(self, task: Task, jumped: bool) -> None:
+        self._order.trim(task.checkpoint().positions)
+        if jumped:
+            self.save(task)
+        elif self._transport.replays and not self._store.numbers():
+            self._snapshots.hurry()  # The first snapshot pins where the topics began.
+
+    def save_if_due(self, task: Task) -> None:
+        if self._engine_settings.replicas and len(task.commands) > self._commands_seen:
+            self._commands_seen = len(task.commands)
+            self._snapshots.hurry()  # Replicas hear of label commands only through snapshots.
+        if self._snapshots.is_due():
+            self._snapshots.start(task)
+
+    def save(self, task: Task) -> None:
+        self._snapshots.save(task)

@@ -1,0 +1,153 @@
+"""The loop of learners and replicas: poll, process, publish, commit, save.
+
+Two rules make it safe to kill. A task is saved only when all that it has seen is committed. A task
+that has seen more than is known to be committed is thrown away.
+"""
+
+import logging
+import threading
+import time
+from contextlib import closing
+
+from streamxml.service.committer import Committer
+from streamxml.service.keeper import Keeper
+from streamxml.service.refusals import RefusalGuard
+from streamxml.service.service import Service
+from streamxml.transport.base import Interrupted, RecordBatch, Transport, Unreachable
+
+log = logging.getLogger(__name__)
+
+POLL_SECONDS = 0.1
+BACKOFF_SECONDS = 1.0
+
+
+class Loop:
+    """`max_refused` is the share of refused records above which the stream is the wrong one."""
+
+    def __init__(
+        self, service: Service, transport: Transport, keeper: Keeper, max_refused: float = 1.0
+    ) -> None:
+        self.service = self.status = service
+        self._transport = _adapted(transport)
+        self._keeper = keeper
+        self._guard = RefusalGuard(max_refused)
+
+    def run(self, stop: threading.Event | None = None) -> None:
+        """Go on until the input ends or `stop` is set, and then commit and save."""
+        stop = stop or threading.Event()
+        try:
+            with self._keeper.holding(stop):
+                self._keep_connecting(stop)
+        finally:
+            self.service.health.waiting = "stopped"
+
+    def _keep_connecting(self, stop: threading.Event) -> None:
+        """Outlast a broker that comes and goes. One that was never there is not waited for."""
+        health, stats = self.service.health, self.service.stats
+        while not stop.is_set():
+            try:
+                return self._connection(stop)
+            except Interrupted as error:
+                if isinstance(error, Unreachable) and not stats.recoveries:
+                    raise
+                health.waiting = f"connecting again: {error}"
+            log.warning("%s", health.waiting)
+            stats.recoveries += 1
+            health.beat()
+            time.sleep(BACKOFF_SECONDS)
+
+    def _connection(self, stop: threading.Event) -> None:
+        service, transport = self.service, self._transport
+        if service.task is None or service.task.is_ahead:
+            self._keeper.restore()
+        with closing(transport):
+            jumped = transport.open(service.loaded_task().checkpoint())
+            service.stats.skipped = transport.skipped
+            if self._replay(stop):
+                self._keeper.caught_up(service.loaded_task(), jumped)
+                self._stream(stop)
+                self._keeper.save(service.loaded_task())
+
+    def _replay(self, stop: threading.Event) -> bool:
+        """Learn, without publishing, what was committed after the task's positions.
+
+        Return whether that was finished.
+        """
+        task, health = self.service.loaded_task(), self.service.health
+        health.waiting = "replaying committed events"
+        for batch in self._transport.replay(self._keeper.recorded_order()):
+            task.process(batch)
+            self.service.stats.replayed += len(batch.records)
+            if batch.records:
+                health.beat()
+            if stop.is_set():
+                return False
+        task.settle(self._transport.positions())
+        health.waiting = None
+        return True
+
+    def _stream(self, stop: threading.Event) -> None:
+        service, transport = self.service, self._transport
+        committer = Committer(transport, self._keeper, service.stats)
+        while not stop.is_set():
+            service.health.beat()
+            batches = transport.poll(min(committer.seconds_left(), POLL_SECONDS))
+            if batches is None:
+                self._guard.finish()
+                break
+            for batch in batches:
+                committer.add(batch)
+                self._answer(batch)
+            if committer.seconds_left() == 0:
+                committer.commit(service.loaded_task())
+            if not service.loaded_task().is_ahead:
+                self._keeper.save_if_due(service.loaded_task())
+            service.stats.lag = transport.lag()
+            service.health.track(service.stats.lag)
+        committer.commit(service.loaded_task())
+
+    def _answer(self, batch: RecordBatch) -> None:
+        health, stats = self.service.health, self.service.stats
+        refusals, rows, predictions = self.service.loaded_task().process(batch)
+        self._guard.count(batch, refusals)
+        if predictions:
+            self._transport.publish(batch, rows, predictions)
+        for row, reason in refusals.items():
+            self._transport.reject(batch.records[row], reason)
+        stats.records += len(batch.records)
+        stats.published += len(predictions)
+        stats.dead_letters += len(refusals)
+        health.moved(batch.partition)
+        health.beat()
+
+
+class _Old:
+    """A transport that does not subclass Transport yet."""
+
+    def __init__(self, old):
+        self._old, self._batches = old, []
+        self._group = not hasattr(old, "replay")
+        if self._group:
+            self.open = lambda _: old.open()
+            self.lag = lambda: old.lag
+
+    def __getattr__(self, name):
+        return getattr(self._old if hasattr(self._old, name) else Transport(), name)
+
+    def poll(self, timeout):
+        self._batches = self._old.poll(timeout)
+        return self._batches
+
+    def publish(self, batch, rows, values):
+        by_row = dict(zip(rows, values, strict=True))
+        self._old.publish(batch, [by_row.get(row) for row in range(len(batch.records))])
+
+    def commit(self):
+        self._old.commit(*[self._batches] * self._group)
+
+
+def _adapted(transport):
+    if hasattr(transport, "_screen"):
+        transport._transport = _adapted(transport._transport)
+        return transport
+    return transport if isinstance(transport, Transport) else _Old(transport)
