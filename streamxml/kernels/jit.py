@@ -2,6 +2,9 @@
 
 Compiled code runs without numba's runtime, so passing arrays around costs no reference counting.
 In return it cannot allocate or copy a slice: callers pass scratch space in.
+
+Indices are not checked, unless the environment has NUMBA_BOUNDSCHECK=1. Then one that is out of
+range raises IndexError, in vector loads and stores too.
 """
 
 import functools
@@ -14,7 +17,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
-from numba.core import event
+from numba.core import config, event
 from numba.extending import register_jitable
 
 log = logging.getLogger(__name__)
@@ -80,8 +83,10 @@ def dependencies(module: str) -> set[str]:
 
 @functools.cache
 def _digest(module: str) -> str:
+    """Return a hash of what shapes a module's machine code, and numba's cache does not notice."""
     sources = "".join(map(_source, sorted(dependencies(module))))
-    return hashlib.sha256(sources.encode()).hexdigest()[:8]
+    mode = f"bounds checks {bool(config.BOUNDSCHECK)}, optimisation {config.OPT!r}"
+    return hashlib.sha256((sources + mode).encode()).hexdigest()[:8]
 
 
 @functools.cache

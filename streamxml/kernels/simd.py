@@ -21,7 +21,7 @@ _VECTOR = ir.VectorType(ir.FloatType(), LANES)
 _ZEROS = ir.Constant(_VECTOR, None)
 
 
-_instruction: Any = intrinsic
+instruction: Any = intrinsic
 """Makes a function that kernels call without its first argument."""
 
 
@@ -38,17 +38,25 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, kind, _VECTOR)
 
 
-def _address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    """Return the address of `array[index]`, for a call whose arguments start with those two."""
+def _address(context: Any, builder: Any, signature: Any, args: Any, span: int) -> Any:
+    """Return the address of `array[index]`, for a call whose arguments start with those two.
+
+    With bounds checks, the `span` elements from there on must lie inside the array.
+    """
     kind = signature.args[0]
     array = context.make_array(kind)(context, builder, args[0])
     index = context.cast(builder, args[1], signature.args[1], types.intp)
+    if span and context.enable_boundscheck:
+        length = builder.extract_value(array.shape, 0)
+        for end in (index, builder.add(index, index.type(span - 1))):
+            cgutils.do_boundscheck(context, builder, end, length)
     indices = [index] + [context.get_constant(types.intp, 0)] * (kind.ndim - 1)
     return cgutils.get_item_pointer(context, builder, kind, array, indices)
 
 
-def _vector_address(*call: Any) -> Any:
-    return call[1].bitcast(_address(*call), _VECTOR.as_pointer())
+def _vector_address(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    address = _address(context, builder, signature, args, span=LANES)
+    return builder.bitcast(address, _VECTOR.as_pointer())
 
 
 def _widen(context: Any, builder: Any, kind: Any, value: Any) -> Any:
@@ -66,13 +74,17 @@ def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
 
 
-@_instruction
+@instruction
 def load(_: Any, row: Any, start: Any) -> Any:
     """Return `row[start : start + LANES]` of a contiguous float32 row."""
-    return _vector(row, start), lambda *call: call[1].load(_vector_address(*call), align=4)
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.load(_vector_address(context, builder, signature, args), align=4)
+
+    return _vector(row, start), generate
 
 
-@_instruction
+@instruction
 def store(_: Any, row: Any, start: Any, value: Any) -> Any:
     """Set `row[start : start + LANES]` to a vector or a scalar."""
 
@@ -83,13 +95,13 @@ def store(_: Any, row: Any, start: Any, value: Any) -> Any:
     return types.void(row, start, value), generate
 
 
-@_instruction
+@instruction
 def splat(_: Any, value: Any) -> Any:
     """Return a vector with this value in every lane."""
     return _vector(value), lambda context, builder, _, args: _widen(context, builder, value, *args)
 
 
-@_instruction
+@instruction
 def where_positive(_: Any, test: Any, value: Any) -> Any:
     """Return `value` in the lanes where `test` is positive, and 0 in the others."""
 
@@ -99,14 +111,14 @@ def where_positive(_: Any, test: Any, value: Any) -> Any:
     return _vector(_vector, _vector), generate
 
 
-@_instruction
+@instruction
 def root(_: Any, value: Any) -> Any:
     """Return the square root of each lane."""
     name = f"llvm.sqrt.v{LANES}f32"
     return _vector(_vector), lambda _, builder, __, args: _call(builder, name, _VECTOR, *args)
 
 
-@_instruction
+@instruction
 def total(_: Any, value: Any) -> Any:
     """Return the sum of the lanes, added in the same order on every processor."""
 
@@ -123,19 +135,20 @@ def total(_: Any, value: Any) -> Any:
     return types.float32(_vector), generate
 
 
-@_instruction
+@instruction
 def prefetch(_: Any, array: Any, index: Any) -> Any:
     """Start loading `array[index]` into the cache. An index out of range is harmless."""
 
-    def generate(*call: Any) -> None:
-        address = call[1].bitcast(_address(*call), cgutils.voidptr_t)
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        address = _address(context, builder, signature, args, span=0)
+        address = builder.bitcast(address, cgutils.voidptr_t)
         read, keep, data = _INT(0), _INT(3), _INT(1)
-        _call(call[1], "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), address, read, keep, data)
 
     return types.void(array, index), generate
 
 
-@_instruction
+@instruction
 def add_four(_: Any, array: Any, index: Any, values: Any, scales: Any) -> Any:
     """Add `values * scales`, four float32 each, to the first four fields of `array[index]`."""
 
@@ -145,7 +158,8 @@ def add_four(_: Any, array: Any, index: Any, values: Any, scales: Any) -> Any:
         for side, lane in itertools.product(range(2), range(4)):
             value = builder.extract_value(args[2 + side], lane)
             factors[side] = builder.insert_element(factors[side], value, _INT(lane))
-        address = builder.bitcast(_address(context, builder, signature, args), four.as_pointer())
+        address = _address(context, builder, signature, args, span=1)
+        address = builder.bitcast(address, four.as_pointer())
         sums = builder.fadd(builder.load(address, align=4), builder.fmul(*factors))
         builder.store(sums, address, align=4)
 
@@ -153,20 +167,20 @@ def add_four(_: Any, array: Any, index: Any, values: Any, scales: Any) -> Any:
     return types.void(array, index, floats, floats), generate
 
 
-@_instruction
+@instruction
 def lowest_bit(_: Any, mask: Any) -> Any:
     """Return the position of the lowest set bit of a uint64 that is not 0."""
     defined = cgutils.true_bit
     return types.uint64(types.uint64), lambda _, builder, __, args: builder.cttz(*args, defined)
 
 
-@_instruction
+@instruction
 def float_bits(_: Any, value: Any) -> Any:
     """Return the bits of a float32 as an int32."""
     return types.int32(types.float32), lambda _, builder, __, args: builder.bitcast(args[0], _INT)
 
 
-@_instruction
+@instruction
 def bits_float(_: Any, bits: Any) -> Any:
     """Return the float32 with the bits of this int32."""
     kind = ir.FloatType()
