@@ -5,9 +5,11 @@ only when it is first written, so a small model is small, and growing never copi
 untrained value of everything.
 """
 
+import bisect
 import contextlib
 import math
 import mmap
+import sys
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TypeVar
@@ -25,8 +27,18 @@ _MIN_ROWS = 16
 _MAX_ROWS = (1 << 28) - 2
 
 
+class ModelTooLargeError(StateError):
+    """A saved model does not fit in the budget. It would in `needed` bytes."""
+
+    def __init__(self, needed: int) -> None:
+        super().__init__(f"the saved model needs {needed:,} bytes: raise --memory")
+        self.needed = needed
+
+
 def lazy_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
     """Return page-aligned zeros that take no memory until they are written."""
+    if sys.platform == "win32":
+        raise SettingsError("streamxml runs on Linux and macOS: on Windows, use WSL or Docker")
     count = math.prod(shape)
     size = max(1, count * np.dtype(dtype).itemsize)
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
@@ -82,6 +94,8 @@ class Arena:
         """
         survey = cls({}, None, False)
         build(survey)
+        if saved is not None and not adopt and memory < (needed := survey._need(saved)):
+            raise ModelTooLargeError(needed)
         arena = cls(survey._divide(memory), saved, adopt)
         built = build(arena)
         if saved is not None and (extra := saved.keys() - arena._state.keys()):
@@ -94,14 +108,26 @@ class Arena:
         return self._saved is None
 
     def _divide(self, memory: int) -> dict[str, int]:
-        per_share = (memory - self._fixed_bytes) / sum(e.share for e in self._extents.values())
-        capacities = {
-            name: min(int(per_share * extent.share / extent.row_bytes), _MAX_ROWS)
-            for name, extent in self._extents.items()
-        }
+        """Return the rows that each extent gets of a budget."""
+        capacities = {name: self._capacity(e, memory) for name, e in self._extents.items()}
         if min(capacities.values()) < _MIN_ROWS:
             raise SettingsError(f"memory is too small: {memory:,} bytes cannot hold this model")
         return capacities
+
+    def _capacity(self, extent: Extent, memory: int) -> int:
+        per_share = (memory - self._fixed_bytes) / sum(e.share for e in self._extents.values())
+        return min(int(per_share * extent.share / extent.row_bytes), _MAX_ROWS)
+
+    def _need(self, saved: Mapping[str, Array]) -> int:
+        """Return the least budget that gives every extent room for its saved rows."""
+
+        def fits(memory: int) -> bool:
+            return all(
+                self._capacity(extent, memory) >= max(_MIN_ROWS, *saved.get(f"{name}.used", [0]))
+                for name, extent in self._extents.items()
+            )
+
+        return bisect.bisect_left(range(sys.maxsize), True, key=fits)
 
     def extent(self, name: str, share: float) -> Extent:
         """Start a set whose arrays together get this share of the budget, relative to others."""
@@ -110,10 +136,7 @@ class Arena:
         if self._adopt:
             capacity = max(capacity, int(used[0]))
         elif not 0 <= used[0] <= capacity:
-            raise StateError(
-                f"the saved model has {used[0]:,} rows of {name}, and memory leaves room for "
-                f"{capacity:,}: raise --memory"
-            )
+            raise StateError(f"the saved model is damaged: it has {used[0]:,} rows of {name}")
         self._extents[name] = Extent(share, capacity, used)
         return self._extents[name]
 
