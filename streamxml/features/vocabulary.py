@@ -14,7 +14,7 @@ from streamxml.kernels.maths import log
 from streamxml.kernels.simd import prefetch
 from streamxml.kernels.types import Array, Floats, Ids, Ints, Keys, Records, f32, record, u64
 
-USAGE = record(count=np.float32, typical=np.float32, seen=np.int64)
+USAGE = record(count=np.float32, mean_log=np.float32, seen=np.int64)
 """How many learned events had a feature, the mean log of its magnitude, and when it last came."""
 
 _TERM = record(key=np.uint64, amount=np.float64, weight=np.float32, number=np.int32)
@@ -214,14 +214,14 @@ def _magnitude(usage: Records, amount: float, learn: bool) -> float:
     Units then do not matter, and neither a timestamp nor an outlier can drown other features.
     """
     level = f32(0) if amount == 1 else f32(np.log(amount))
-    if usage["count"] == 0 or level == usage["typical"]:
+    if usage["count"] == 0 or level == usage["mean_log"]:
         if learn:
-            usage["typical"] = level
+            usage["mean_log"] = level
         return f32(1)
-    ratio = level - usage["typical"]
+    ratio = level - usage["mean_log"]
     if learn:
         # An outlier moves a settled scale by a bounded step, and a young one is soon put right.
         bound = f32(_LARGEST_LOG_RATIO) + f32(_SCALE_MEMORY) / usage["count"] ** 2
         step = min(max(ratio, -bound), bound)
-        usage["typical"] += step / min(usage["count"] + f32(1), f32(_SCALE_MEMORY))
+        usage["mean_log"] += step / min(usage["count"] + f32(1), f32(_SCALE_MEMORY))
     return f32(np.log2(1 + np.exp(min(max(ratio, -12.0), _LARGEST_LOG_RATIO))))

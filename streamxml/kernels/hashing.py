@@ -85,6 +85,7 @@ def label_keys(names: Sequence[str]) -> Keys:
 
 @kernel
 def _hash_strings(packed: Bytes, keys: Keys) -> None:
+    """Write the key of each NUL-terminated string in `packed` to `keys`, of shape [strings]."""
     start = 0
     for i in range(len(keys)):
         stop = end_of_string(packed, start)

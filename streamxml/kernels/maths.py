@@ -55,6 +55,24 @@ def add_scaled(target: Floats, scale: float, row: Floats) -> None:
 
 
 @routine
+def set_scaled(target: Floats, scale: float, row: Floats) -> None:
+    """Set `target`, whose length is a multiple of `LANES`, to `scale * row`."""
+    for j in range(0, len(target), LANES):
+        store(target, j, scale * load(row, j))
+
+
+@routine
+def length(row: Floats) -> float:
+    """Return the Euclidean length of a row, which is never quite 0."""
+    return np.sqrt(dot(row, row) + f32(1e-12))
+
+
+@routine
+def normalise(row: Floats) -> None:
+    set_scaled(row, f32(1) / length(row), row)
+
+
+@routine
 def clear(row: Floats) -> None:
     """Zero a row whose length is a multiple of `LANES`."""
     for j in range(0, len(row), LANES):

@@ -21,11 +21,13 @@ _SIZE, _FREE = range(2)
 
 class Table(NamedTuple):
     slots: Keys
+    """Open addressing with linear probing, over the first `sizes[_SIZE]`."""
     keys: Keys
     """By number; 0 for a number that is free."""
     free: Ids
     used: Longs
     sizes: Longs
+    """How many slots are in use, and how many numbers are in `free`."""
 
 
 def make_table(arena: Arena, name: str, extent: Extent) -> Table:
@@ -121,13 +123,13 @@ def _reindex(table: Table) -> None:
 
 @kernel
 def reindex(table: Table) -> None:
-    """Make the table agree with `keys`, after those were cleared or replaced."""
+    """Rebuild `slots` and `free` from `keys`, of shape [numbers], after some were cleared."""
     _reindex(table)
 
 
 @kernel
 def rekey(table: Table, number: int, key: int) -> None:
-    """Give a number another key, which is not in the table, in constant time."""
+    """Set `keys[number]` to a key that is not in the table, and mend `slots`, in constant time."""
     hole, size = _home(table, table.keys[number]), table.sizes[_SIZE]
     while i64(table.slots[hole] & _NUMBER_MASK) != number + 1:
         hole = _next(table, hole)
@@ -144,5 +146,6 @@ def rekey(table: Table, number: int, key: int) -> None:
 
 @kernel
 def find_all(table: Table, keys: Keys, numbers: Array) -> None:
+    """Write the number of each of `keys`, or `MISSING`, to `numbers`. Both have shape [n]."""
     for i in range(len(keys)):
         numbers[i] = find(table, keys[i])

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from streamxml.kernels.arena import Arena, Extent
 from streamxml.kernels.hashing import label_keys
-from streamxml.kernels.types import Array, Flags, Ids, Keys, Longs
+from streamxml.kernels.types import Array, Flags, Ids, Keys, Longs, Record, record
 from streamxml.learners.minibatch import Minibatch
 
 Rate = Annotated[float, msgspec.Meta(gt=0, le=100)]
@@ -25,14 +25,21 @@ constant keeps a burst of novelties from pushing out what is in steady use."""
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """The base of each learner's settings. Users reach a field as `--set LEARNER.FIELD=VALUE`."""
 
+    def as_record(self) -> Record:
+        """Return the numbers and flags as a record, whose fields kernels read by name."""
+        kinds = {bool: np.bool_, int: np.int64, float: np.float32}
+        values = {k: v for k, v in msgspec.structs.asdict(self).items() if type(v) in kinds}
+        dtype = record(**{name: kinds[type(value)] for name, value in values.items()})
+        return np.array([tuple(values.values())], dtype)[0]
+
 
 @dataclass(frozen=True)
 class Space:
     """Where a learner gets its arrays, and what it may know of the model around it.
 
-    Rows of an array `per` feature or label are zeroed for the learner when those are evicted. The
-    number of features and labels runs ahead of the open row: a label that a learner has not been
-    taught must not affect it.
+    Rows of an array `per` feature or label are zeroed for the learner when those are evicted. A
+    whole batch is numbered before any of it is learned, so some numbers belong to later rows: a
+    label that a learner has not been taught must not affect it.
     """
 
     arena: Arena

@@ -1,7 +1,7 @@
-"""A few events as learners see them: vectors, known labels, and a sheet of candidates.
+"""A few events as learners see them: vectors, annotations, and candidate labels.
 
-A model passes a batch through its learners in turn. Each one scores the candidates already on the
-sheet, may add its own, and learns, an event at a time:
+A model passes a batch through its learners in turn. Each one scores the candidates that a row has
+so far, may add its own, and learns, an event at a time:
 
     for i in range(batch.size):
         row = open_row(batch, i)
@@ -44,21 +44,27 @@ ROW = record(
     last=np.uint64,
     clock=np.int64,  # events learned before this one
     uniform_value=np.float32,  # what each plain value would be if all were equal
-    size=np.int32,  # candidates on the sheet
+    size=np.int32,  # how many candidates it has
     mode=np.uint8,
     partial=np.bool_,
-    restricted=np.bool_,  # only labels marked ALLOWED may be predicted
+    restricted=np.bool_,  # only labels annotated as ALLOWED may be predicted
     filtered=np.bool_,  # some label may not be predicted
     blank=np.bool_,  # the event has no word and no feature
-    trains_blender=np.bool_,  # the row is like the events to come, so the head may learn from it
+    trains_blender=np.bool_,  # it is a sample of the stream, not part of a sorted run
 )
 ANNOTATION = record(label=np.uint32, weight=np.float32, kind=np.uint8)
 NOTE = record(weight=np.float32, place=np.int16, kinds=np.uint8)
 
 
+class SparseVector(NamedTuple):
+    features: Ids
+    values: Floats
+
+
 class Minibatch(NamedTuple):
     size: int
     rows: Records
+    """[row]. Each says which stretch of the next four flat arrays is its own."""
     features: Ids
     values: Floats
     """Positive. The plain part of a vector has at most unit length."""
@@ -75,12 +81,14 @@ class Minibatch(NamedTuple):
     depth: int
     """How many labels the caller wants. A learner proposes at least this many if it can."""
     anchor: int
-    """The column with the best logit before the head corrects it."""
+    """The column with the best logit before the blender corrects it."""
     softness: float
+    """How far an unlisted label that scores high is taken as missing, and not as wrong."""
 
 
 @routine
 def open_row(batch: Minibatch, i: int) -> Record:
+    """Copy a row's annotations and its candidates' positions to `notes`, and return the row."""
     row = batch.rows[i]
     prefetch(batch.candidates, i + 1)
     prefetch(batch.signals, i + 1)
@@ -95,6 +103,7 @@ def open_row(batch: Minibatch, i: int) -> Record:
 
 @routine
 def close_row(batch: Minibatch, i: int) -> None:
+    """Clear what `open_row` and `propose` wrote to `notes`."""
     row = batch.rows[i]
     for annotation in batch.annotations[row.first : row.last]:
         note = batch.notes[annotation.label]
@@ -102,6 +111,17 @@ def close_row(batch: Minibatch, i: int) -> None:
         note.weight = 0
     for position in range(row.size):
         batch.notes[batch.candidates[i, position]].place = 0
+
+
+@routine
+def vector_of(batch: Minibatch, row: Record) -> SparseVector:
+    return SparseVector(batch.features[row.start : row.stop], batch.values[row.start : row.stop])
+
+
+@routine
+def plain_vector_of(batch: Minibatch, row: Record) -> SparseVector:
+    """Return a row's single words and named features, without pairs, prefixes and the like."""
+    return SparseVector(batch.features[row.start : row.plain], batch.values[row.start : row.plain])
 
 
 @view
@@ -117,7 +137,7 @@ def is_true(batch: Minibatch, label: int) -> bool:
 
 @routine
 def position_of(batch: Minibatch, label: int) -> int:
-    """Return where a label is on the open row's sheet, or `NOWHERE`."""
+    """Return where a label is among the open row's candidates, or `NOWHERE`."""
     return batch.notes[label].place - 1
 
 
@@ -133,7 +153,7 @@ def eligible(batch: Minibatch, row: Record, label: int) -> bool:
 
 @routine
 def propose(batch: Minibatch, i: int, label: int) -> int:
-    """Put a label on the open row's sheet. Return its position, or `NOWHERE` if it is barred."""
+    """Make a label a candidate of the open row. Return its position, or `NOWHERE` if barred."""
     row, note = batch.rows[i], batch.notes[label]
     if note.place == 0 and row.size < batch.candidates.shape[1] and eligible(batch, row, label):
         batch.candidates[i, u64(row.size)] = label
@@ -161,6 +181,26 @@ def propose_best(batch: Minibatch, i: int, packed: Longs, size: int, wanted: int
     for entry in packed[:count]:
         propose(batch, i, item_of(entry))
     return count
+
+
+@routine
+def write_gaps(batch: Minibatch, i: int, column: int, best: float) -> None:
+    """Fill the column after this one with its gaps to the row's best, which is at least `best`."""
+    for position in range(batch.rows[i].size):
+        best = max(best, batch.signals[i, position, column])
+    for position in range(batch.rows[i].size):
+        batch.signals[i, position, column + 1] = batch.signals[i, position, column] - best
+
+
+@routine
+def is_fair_sample(batch: Minibatch, row: Record) -> bool:
+    """Return whether a row is unbiased evidence of how often candidates are right."""
+    if not row.trains_blender:
+        return False
+    has_negatives = not row.partial
+    for annotation in batch.annotations[row.truths : row.last]:
+        has_negatives |= annotation.kind & REJECTED != 0
+    return has_negatives
 
 
 @routine

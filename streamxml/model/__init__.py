@@ -1,1 +1,1 @@
-"""A model: features, labels, learners and a head that turns their signals into a ranking."""
+"""A model: features, labels, learners and a blender that turns their signals into a ranking."""

@@ -92,7 +92,7 @@ class Model:
         empty = self._workspace.incoming._replace(size=0)
         first, *others = self._pipeline.learners
         first.step(empty, 0)
-        self._pipeline.head.step(empty)
+        self._pipeline.combiner.step(empty)
         for learner in reversed(others):
             learner.step(empty, 0)
 
@@ -103,8 +103,8 @@ class Model:
         self._pipeline.described[0] += 1
 
     def prune(self, threshold: float) -> None:
-        """Drop small weights and the replay memory, to make a compact copy for predicting."""
-        self._pipeline.replay.clear()
+        """Drop small weights and the rehearsal memory, to make a compact copy for predicting."""
+        self._pipeline.rehearsal.clear()
         for learner in self._pipeline.learners:
             learner.prune(threshold)
 

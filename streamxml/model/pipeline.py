@@ -13,10 +13,11 @@ from streamxml.kernels.types import Array, Flags, Records, f32
 from streamxml.labels.registry import LabelRegistry
 from streamxml.learners import base, registry
 from streamxml.learners.minibatch import NOTE, Minibatch
+from streamxml.model.blender import Blender
+from streamxml.model.calibrator import Calibrator
 from streamxml.model.featurise import MAX_ALLOWED, Featuriser
-from streamxml.model.heads import Blender, Calibrator
 from streamxml.model.ranking import RECENT, Ranker
-from streamxml.model.rehearsal import Replay
+from streamxml.model.rehearsal import Rehearsal
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
 
 _EVICTED_SHARE = 8
@@ -36,7 +37,7 @@ class Pipeline:
             {
                 "features": FeatureSettings,
                 "training": TrainingSettings,
-                "replay": Replay.Settings,
+                "replay": Rehearsal.Settings,
                 **{name: kind.Settings for name, kind in kinds.items()},
                 **({"blender": Blender.Settings} if len(kinds) > 1 else {}),
             }
@@ -77,20 +78,20 @@ class Pipeline:
                 *(known.table.keys, known.words, self.evicted["weights"]),
             )
 
-        self.replay = Replay(options["replay"], space("replay"))
+        self.rehearsal = Rehearsal(options["replay"], space("replay"))
         self.learners = [kind(options[name], space(name)) for name, kind in kinds.items()]
-        self._forgetful: list[Replay | base.Learner] = [self.replay, *self.learners]
+        self._forgetful: list[Rehearsal | base.Learner] = [self.rehearsal, *self.learners]
         *self._columns, self.signals = accumulate((k.signals for k in kinds.values()), initial=0)
         anchors = [c for c, k in zip(self._columns, kinds.values(), strict=True) if k.anchors]
-        anchor = self.anchor = max(anchors, default=0)
+        self.anchor = max(anchors, default=0)
         if len(kinds) == 1 and not self.learners[0].proposals:
             raise SettingsError(
                 f"{settings.learners[0]} proposes no labels, and is the only source"
             )
-        self.head = (
-            Blender(options["blender"], space("blender"), anchor, self.signals)
+        self.combiner = (
+            Blender(options["blender"], space("blender"), self.signals)
             if len(kinds) > 1
-            else Calibrator(space("calibrator"), anchor)
+            else Calibrator(space("calibrator"))
         )
         self.ranker = Ranker(
             arena.array("labels.ranked_counts", np.float32, per=self.labels.extent),
@@ -104,10 +105,10 @@ class Pipeline:
         return MAX_ALLOWED + k + sum(learner.proposals + k for learner in self.learners)
 
     def score(self, batch: Minibatch) -> None:
-        """Pass a batch through the learners and the head."""
+        """Pass a batch through the learners, and combine their signals."""
         for learner, column in zip(self.learners, self._columns, strict=True):
             learner.step(batch, column)
-        self.head.step(batch)
+        self.combiner.step(batch)
 
     def evict_features(self) -> None:
         vocabulary = self.featuriser.vocabulary

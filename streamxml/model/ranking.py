@@ -20,7 +20,7 @@ _FILLER_LOGIT = f32(-12)
 
 class Ranker(NamedTuple):
     counts: Floats
-    """By label: its examples up to the open row. The label table's own count runs ahead."""
+    """By label: its examples up to the open row. The registry's count includes the whole batch."""
     recent: Ids
     """A ring of the latest true labels, to fill a short ranking."""
     written: Longs

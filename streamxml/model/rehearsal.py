@@ -3,9 +3,9 @@
 An import sorted by label teaches each label in one run and never returns to it, so later runs
 wear it away. Such runs are noticed, and old events are rehearsed for as long as they last.
 
-The runs would also teach the head that the latest label is always right. So a few of their events
-are put off until they come up for rehearsal, out of order and still unseen, and the head learns
-from those alone.
+The runs would also teach the blender that the latest label is always right. So a few of their
+events are deferred: they are first learned when they come up for rehearsal, out of order. The
+blender learns from those alone.
 """
 
 from typing import Annotated, NamedTuple
@@ -30,8 +30,8 @@ from streamxml.kernels.types import (
 )
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import Minibatch
+from streamxml.learners.shared.cells import CELL, write_example
 
-_CELL = record(number=np.uint32, value=np.float32)
 _MEMORY = record(start=np.uint32, ends=(np.uint16, 4), unseen=np.bool_)
 _LABELS, _PLAIN, _FEATURES, _STEMS = range(4)
 """The parts of a memory's cells, in order. `ends` has where each stops."""
@@ -41,27 +41,31 @@ LONGEST = 2048
 """Cells in the largest event that is remembered."""
 _MAX_CELLS = 1 << 22
 _SURPRISE = f32(6)
-"""A run of one label is no accident when its chance is under e to minus this."""
+"""A run of one label is a sign of sorting when its chance is under e to minus this."""
 _SMOOTHING = f32(0.02)
 _SORTED = f32(0.4)
 """The stream counts as sorted while this share of recent events are in such runs."""
 _EARLY = 5000
-"""Until then a stream may be the first run of an import, which surprises nobody."""
+"""Every event before this one is stored, since an import's first run cannot be told as a run."""
 _SAMPLED = 8
-_PUT_OFF = f32(0.15)
+"""One event in this many is stored while nothing is being rehearsed."""
+_DEFERRED_SHARE = f32(0.15)
 _LEAST_EXAMPLES = 4
-"""An event is put off only if each of its labels has had more examples than this."""
+"""An event is deferred only if each of its labels has had more examples than this."""
 
 Repeats = Annotated[float, msgspec.Meta(ge=0, le=16)]
 
 
 class _State(NamedTuple):
     memories: Records
+    """[stored event]: where its cells are. It is `unseen` while it is deferred."""
     remembered: Longs
     cells: Records
     filled: Longs
     runs: Records
+    """[label]: its last event, the length of its current run, and its count."""
     in_runs: Floats
+    """One number: the share of recent events that were in surprising runs."""
     first_unseen: Longs
     """No memory before this one is unseen."""
     random: Keys
@@ -69,7 +73,9 @@ class _State(NamedTuple):
     sorted_rate: float
 
 
-class Replay:
+class Rehearsal:
+    """Its options and its saved arrays go by the name `replay`."""
+
     class Settings(base.Settings, frozen=True):
         rate: Repeats = 0.0
         """Old events rehearsed for each new one."""
@@ -83,7 +89,7 @@ class Replay:
         self._state = _State(
             space.array("memories", _MEMORY, per=memories),
             memories.used,
-            space.array("cells", _CELL, per=cells),
+            space.array("cells", CELL, per=cells),
             cells.used,
             space.array("runs", _RUN, per=space.labels),
             space.array("in_runs", np.float32, 1),
@@ -109,6 +115,11 @@ class Replay:
 
 @kernel
 def _interleave(state: _State, batch: Minibatch, rows: Records) -> int:
+    """Copy `batch.rows` to `rows`, each followed by its rehearsals. Return how many that makes.
+
+    rows: [batch.size * most_rows]. A rehearsal's features, stems and labels are written to the
+    batch's flat arrays, after those of its last row.
+    """
     size, tail = 0, batch.rows[batch.size - 1]
     for i in range(batch.size):
         rows[size] = batch.rows[i]
@@ -132,7 +143,7 @@ def _interleave(state: _State, batch: Minibatch, rows: Records) -> int:
             tail = rehearsal
             size += 1
         if _is_wanted(state, row) and _remember(state, batch, row) and is_sorted:
-            _maybe_put_off(state, batch, row)
+            _maybe_defer(state, batch, row)
     return size
 
 
@@ -145,7 +156,7 @@ def _is_wanted(state: _State, row: Record) -> bool:
 
 @routine
 def _skip_seen(state: _State) -> bool:
-    """Advance `first_unseen`, and return whether an event that was put off is still waiting."""
+    """Advance `first_unseen`, and return whether a deferred event is still waiting."""
     while state.first_unseen[0] < state.remembered[0]:
         if state.memories[state.first_unseen[0]].unseen:
             return True
@@ -154,11 +165,11 @@ def _skip_seen(state: _State) -> bool:
 
 
 @routine
-def _maybe_put_off(state: _State, batch: Minibatch, row: Record) -> None:
+def _maybe_defer(state: _State, batch: Minibatch, row: Record) -> None:
     familiar = True
     for annotation in minibatch.truths(batch, row):
         familiar &= state.runs[annotation.label].count > _LEAST_EXAMPLES
-    if familiar and random_unit(state.random) < _PUT_OFF:
+    if familiar and random_unit(state.random) < _DEFERRED_SHARE:
         state.memories[state.remembered[0] - 1].unseen = True
         row.mode = minibatch.PREDICT
 
@@ -180,6 +191,7 @@ def _is_sorted(state: _State, batch: Minibatch, row: Record) -> bool:
 
 @routine
 def _remember(state: _State, batch: Minibatch, row: Record) -> bool:
+    """Store a row, unless it is too large or its labels are not a plain list. Return whether."""
     labels, features = i64(row.truths - row.first), i64(row.stop - row.start)
     size = labels + features + i64(row.last_stem - row.first_stem)
     capacity = min(len(state.cells), _MAX_CELLS)
@@ -193,26 +205,18 @@ def _remember(state: _State, batch: Minibatch, row: Record) -> bool:
     memory.start, memory.unseen = state.filled[0], False
     memory.ends[_LABELS], memory.ends[_PLAIN] = labels, labels + i64(row.plain - row.start)
     memory.ends[_FEATURES], memory.ends[_STEMS] = labels + features, size
-    at = u64(memory.start)
-    for annotation in minibatch.truths(batch, row):
-        at = _write(state, at, annotation.label, annotation.weight)
-    for j in range(row.start, row.stop):
-        at = _write(state, at, batch.features[j], batch.values[j])
-    for stem in batch.stems[row.first_stem : row.last_stem]:
-        at = _write(state, at, stem, f32(0))
-    state.filled[0] = at
+    cells = state.cells[memory.start :]
+    at = write_example(cells, minibatch.truths(batch, row), minibatch.vector_of(batch, row))
+    for j, stem in enumerate(batch.stems[row.first_stem : row.last_stem]):
+        cells[at + j].number, cells[at + j].value = stem, f32(0)
+    state.filled[0] += size
     state.remembered[0] += 1
     return True
 
 
 @routine
-def _write(state: _State, at: int, number: int, value: float) -> int:
-    state.cells[at].number, state.cells[at].value = number, value
-    return at + u64(1)
-
-
-@routine
 def _recall(state: _State, memory: Record, batch: Minibatch, row: Record) -> None:
+    """Fill a row from a stored event, from the starts that the row already has."""
     cells, ends = state.cells[memory.start :], memory.ends
     row.mode, row.size, row.trains_blender = minibatch.REHEARSE, 0, memory.unseen
     memory.unseen = False
@@ -224,11 +228,8 @@ def _recall(state: _State, memory: Record, batch: Minibatch, row: Record) -> Non
     row.last_stem = row.first_stem + u64(ends[_STEMS] - ends[_FEATURES])
     at = u64(0)
     for annotation in minibatch.truths(batch, row):
-        annotation.label, annotation.weight, annotation.kind = (
-            cells[at].number,
-            cells[at].value,
-            minibatch.TRUE,
-        )
+        annotation.label, annotation.weight = cells[at].number, cells[at].value
+        annotation.kind = minibatch.TRUE
         at += u64(1)
     for j in range(row.start, row.stop):
         batch.features[j], batch.values[j] = cells[at].number, cells[at].value
@@ -249,14 +250,15 @@ def _thin(state: _State, spare_unseen: bool) -> None:
             cells = state.cells[memory.start : memory.start + memory.ends[_STEMS]]
             memory.start = end
             for cell in cells:
-                end = _write(state, end, cell.number, cell.value)
+                state.cells[end] = cell
+                end += u64(1)
             kept += 1
     state.remembered[0], state.filled[0], state.first_unseen[0] = kept, end, 0
 
 
 @kernel
 def _forget(state: _State, gone: Flags, first_part: int, last_part: int) -> None:
-    """Drop the cells of these parts whose numbers are flagged."""
+    """Drop the cells of these parts whose numbers `gone` flags. gone: [labels] or [features]."""
     for memory in state.memories[: state.remembered[0]]:
         cells, start, end = state.cells[memory.start :], 0, 0
         for part in range(_STEMS + 1):

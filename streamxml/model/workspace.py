@@ -32,10 +32,10 @@ class Workspace:
     def _allocate(self) -> None:
         pipeline = self._pipeline
         self.bench = make_workbench(self._longest, NAME_WORDS)
-        rows = _EVENTS * pipeline.replay.most_rows
+        rows = _EVENTS * pipeline.rehearsal.most_rows
         fresh = 4 * len(self.bench.terms)
         cells = fresh + rows * rehearsal.LONGEST
-        sheet = rows, pipeline.most_candidates(self._k)
+        candidates = rows, pipeline.most_candidates(self._k)
         annotations = lazy_zeros((cells,), ANNOTATION)
         self._batch = Minibatch(
             0,
@@ -44,8 +44,8 @@ class Workspace:
             lazy_zeros((cells,), np.float32),
             lazy_zeros((_EVENTS * self._longest + cells,), np.uint32),
             annotations,
-            lazy_zeros(sheet, np.uint32),
-            lazy_zeros((*sheet, pipeline.signals + 1), np.float32),
+            lazy_zeros(candidates, np.uint32),
+            lazy_zeros((*candidates, pipeline.signals + 1), np.float32),
             pipeline.notes,
             pipeline.labels.arrays.retired,
             self._k,
@@ -60,7 +60,7 @@ class Workspace:
     def with_rehearsals(self, size: int) -> Minibatch:
         """Return the first `size` incoming rows with rehearsals between them, ready to score."""
         batch = self._batch
-        size = self._pipeline.replay.interleave(
+        size = self._pipeline.rehearsal.interleave(
             Minibatch(size, self.incoming.rows, *batch[2:]), batch.rows
         )
         return batch._replace(size=size, depth=self._depth)

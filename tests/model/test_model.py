@@ -95,11 +95,11 @@ def test_it_recovers_from_drift():
     assert precision(drifted, events[8000:]) > precision(fresh, events[8000:]) - 0.03
 
 
-def test_events_put_off_by_a_sorted_import_are_learned_afterwards():
+def test_events_deferred_by_a_sorted_import_are_learned_afterwards():
     model = make()
     imported = [Event(text=f"kind{i // 50} item{i}", labels=[f"k{i // 50}"]) for i in range(1000)]
     step(model, imported, 5)
-    waiting = model._pipeline.replay._state.memories["unseen"]
+    waiting = model._pipeline.rehearsal._state.memories["unseen"]
     assert waiting.any()
     step(model, stream(500), 5)
     assert not waiting.any()

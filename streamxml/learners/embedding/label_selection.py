@@ -11,21 +11,14 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
+from streamxml.kernels import adagrad
 from streamxml.kernels.hashing import random_unit
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import add_scaled, clear, dot, sigmoid
 from streamxml.kernels.types import Flags, Floats, Keys, Longs, Record, Records, f32, record
-from streamxml.learners import base
+from streamxml.learners import base, minibatch
 from streamxml.learners.embedding.compressed.decoders import soft_logit
-from streamxml.learners.minibatch import (
-    LEARN,
-    PREDICT,
-    Minibatch,
-    close_row,
-    open_row,
-    residual,
-    truths,
-)
+from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch
 from streamxml.learners.shared import embeddings, shortlist
 from streamxml.learners.shared.shortlist import ShortlistSize
 
@@ -40,8 +33,8 @@ _RIDGE = f32(2)
 _SWEEPS = 3
 _FIRST_BIAS = f32(-4)
 _BIAS_RATE = f32(0.5)
-_TENURE = f32(1.5)
-"""A challenger needs this many times a landmark's odds of leverage to have a chance at its slot."""
+_INCUMBENT_ADVANTAGE = f32(1.5)
+"""A label needs this many times a landmark's odds of leverage to have a chance at its slot."""
 _LEAST_UNEXPLAINED = f32(0.1)
 """Above the 0 of an empty slot, so that those are filled first."""
 _HALF_LIFE = 50_000
@@ -58,10 +51,8 @@ class _State(NamedTuple):
     label_count: Longs
     random: Keys
     amounts: Floats
-    """By slot: what is to be rebuilt from, and later the direction to learn along."""
+    """[slot]: the landmarks' probabilities, and while the row is learned their residuals."""
     mixture: Floats
-    rate: float
-    proposals: int
 
 
 class LabelSelection(base.Learner):
@@ -78,8 +69,8 @@ class LabelSelection(base.Learner):
         self.proposals = settings.proposals
         width = embeddings.padded(settings.landmarks)
         self._state = _State(
-            embeddings.make_embeddings(space, width, share=1),
-            shortlist.make_shortlist(space, settings.shortlist if settings.proposals else 0),
+            embeddings.make_embeddings(space, width, settings.rate, share=1),
+            shortlist.make_shortlist(space, settings.shortlist, settings.proposals),
             space.array("labels", _LABEL, per=space.labels),
             space.array("landmarks", _LANDMARK, settings.landmarks),
             space.array("together", np.float32, width, per=space.labels),
@@ -87,8 +78,6 @@ class LabelSelection(base.Learner):
             space.random(),
             space.scratch(np.float32, width),
             space.scratch(np.float32, width),
-            f32(settings.rate),
-            settings.proposals,
         )
 
     def step(self, batch: Minibatch, column: int) -> None:
@@ -102,11 +91,15 @@ class LabelSelection(base.Learner):
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: predict the landmarks, rebuild the shortlist's labels from them, and learn.
+
+    It writes one signal. state.together: [labels, slots]. state.amounts and mixture: [slots].
+    """
     listed, amounts = state.shortlist, state.amounts
     for i in range(batch.size):
-        row = open_row(batch, i)
-        features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
-        embeddings.embed(state.embeddings, features, values, amounts)
+        row = minibatch.open_row(batch, i)
+        vector = minibatch.vector_of(batch, row)
+        embeddings.embed(state.embeddings, vector, amounts)
         for slot, landmark in enumerate(state.landmarks):
             amounts[slot] = landmark.taken * sigmoid(amounts[slot] + landmark.bias + _FIRST_BIAS)
         _solve(state, _NONE)
@@ -116,19 +109,16 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
             slot = state.labels[label].slot
             rebuilt = dot(state.together[label], state.mixture)
             listed.scores[j] = amounts[slot - 1] if slot else rebuilt
-        shortlist.propose_scored(listed, batch, i, size, state.proposals, column)
+        shortlist.propose_scored(listed, batch, i, size, column)
         for position in range(row.size):
             batch.signals[i, position, column] = soft_logit(batch.signals[i, position, column])
         if row.mode != PREDICT:
-            _aim(state, batch, row)
-            energy = dot(amounts, amounts)
-            embeddings.move(
-                state.embeddings, features, values, amounts, state.rate, energy, row.clock
-            )
+            _take_residuals(state, batch, row)
+            embeddings.step(state.embeddings, vector, amounts, dot(amounts, amounts), row.clock)
         if row.mode == LEARN:
             shortlist.observe(listed, batch, row)
             _count(state, batch, row)
-        close_row(batch, i)
+        minibatch.close_row(batch, i)
 
 
 @routine
@@ -149,23 +139,23 @@ def _solve(state: _State, without: int) -> None:
 
 
 @routine
-def _aim(state: _State, batch: Minibatch, row: Record) -> None:
+def _take_residuals(state: _State, batch: Minibatch, row: Record) -> None:
     """Turn the landmarks' probabilities into their residuals, and step their biases."""
     for slot, landmark in enumerate(state.landmarks):
         if landmark.taken:
-            error = state.amounts[slot] = residual(batch, row, landmark.label, state.amounts[slot])
-            landmark.squares += error * error
-            landmark.bias += _BIAS_RATE * error / np.sqrt(landmark.squares + f32(1))
+            error = minibatch.residual(batch, row, landmark.label, state.amounts[slot])
+            state.amounts[slot] = error
+            landmark.bias += adagrad.step(landmark, _BIAS_RATE, error)
 
 
 @routine
 def _count(state: _State, batch: Minibatch, row: Record) -> None:
     """Let each true label try for a slot, and add the event to the sketch."""
-    annotations = truths(batch, row)
+    annotations = minibatch.truths(batch, row)
     for annotation in annotations:
         state.labels[annotation.label].count += f32(1)
         if not state.labels[annotation.label].slot:
-            _challenge(state, annotation.label)
+            _try_as_landmark(state, annotation.label)
     for annotation in annotations:
         slot = state.labels[annotation.label].slot
         if slot:
@@ -180,7 +170,7 @@ def _count(state: _State, batch: Minibatch, row: Record) -> None:
 
 
 @routine
-def _challenge(state: _State, label: int) -> None:
+def _try_as_landmark(state: _State, label: int) -> None:
     """Give a label the weakest landmark's slot, with a chance that grows with its leverage."""
     slot, least = 0, f32(np.inf)
     for other, landmark in enumerate(state.landmarks):
@@ -188,7 +178,7 @@ def _challenge(state: _State, label: int) -> None:
         least = min(least, landmark.unexplained)
     weakest, count = state.landmarks[slot], state.labels[label].count
     if weakest.taken:
-        odds = _TENURE / (f32(1) - random_unit(state.random))
+        odds = _INCUMBENT_ADVANTAGE / (f32(1) - random_unit(state.random))
         # What is unexplained of a label is at most its count, so most need no more work.
         if count <= odds * weakest.unexplained:
             return
@@ -210,7 +200,7 @@ def _unexplained(state: _State, label: int, without: int) -> float:
     """Return r for a label, leaving out the landmark in the slot `without`."""
     counts, count = state.together[label], state.labels[label].count
     for slot, landmark in enumerate(state.landmarks):
-        # A landmark's counts go back only as far as its tenure. Scale them to its whole life.
+        # A landmark's column counts only since it became one, so scale it up to all its examples.
         tenure = max(state.together[landmark.label, slot], f32(1))
         state.amounts[slot] = counts[slot] * state.labels[landmark.label].count / tenure
     _solve(state, without)

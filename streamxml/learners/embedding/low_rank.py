@@ -10,21 +10,14 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
+from streamxml.kernels import adagrad
 from streamxml.kernels.hashing import random_unit
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import add_scaled, clear, dot, sigmoid
 from streamxml.kernels.simd import LANES, load, prefetch, store, where_positive
-from streamxml.kernels.types import Flags, Floats, Ids, Keys, Records, f32, record
-from streamxml.learners import base
-from streamxml.learners.minibatch import (
-    PREDICT,
-    REJECTED,
-    TRUE,
-    Minibatch,
-    close_row,
-    open_row,
-    residual,
-)
+from streamxml.kernels.types import Flags, Floats, Ids, Keys, Record, Records, f32, record
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import PREDICT, REJECTED, TRUE, Minibatch
 from streamxml.learners.shared import embeddings, shortlist
 from streamxml.learners.shared.shortlist import ShortlistSize
 
@@ -35,7 +28,7 @@ _BIAS_RATE = f32(0.3)
 _SPREAD = f32(0.3)
 """A new code's coordinates are random, up to this size, and less once embeddings are long: there
 it would give a new label wild logits for events that have nothing to do with it."""
-_AWAKE = f32(0.01)
+_RELU_OFFSET = f32(0.01)
 """Added to each coordinate, so that an embedding of zeros has a gradient."""
 _LEAST_ERROR = f32(0.01)
 
@@ -45,12 +38,10 @@ class _State(NamedTuple):
     codes: Floats
     labels: Records
     squared_length: Floats
-    """The running mean for embeddings."""
+    """One number: the running mean of an embedding's squared length."""
     random: Keys
     hidden: Floats
     direction: Floats
-    proposals: int
-    rate: float
     code_rate: float
 
 
@@ -72,19 +63,15 @@ class LowRank(base.Learner):
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
         width = embeddings.padded(settings.rank)
-        self._shortlist = shortlist.make_shortlist(
-            space, settings.shortlist if settings.proposals else 0
-        )
+        self._shortlist = shortlist.make_shortlist(space, settings.shortlist, settings.proposals)
         self._state = _State(
-            embeddings.make_embeddings(space, width, width / 128, settings.patience),
+            embeddings.make_embeddings(space, width, settings.rate, width / 128, settings.patience),
             space.array("codes", np.float32, width, per=space.labels),
             space.array("labels", _LABEL, per=space.labels),
             space.array("squared_length", np.float32, 1),
             space.random(),
             space.scratch(np.float32, width),
             space.scratch(np.float32, width),
-            settings.proposals,
-            f32(settings.rate),
             f32(settings.code_rate),
         )
 
@@ -103,28 +90,35 @@ class LowRank(base.Learner):
 def _propose_and_score(
     state: _State, listed: shortlist.Shortlist, batch: Minibatch, column: int
 ) -> None:
+    """For each row: embed it, score the shortlist, propose, write two signals, and learn.
+
+    state.codes: [labels, rank]. state.hidden and direction: [rank].
+    """
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         _embed(state, batch, i)
         size = shortlist.gather(listed, batch, i)
         for j in range(size):
             listed.scores[j] = _logit(state, listed.labels[j])
-        shortlist.propose_scored(listed, batch, i, size, state.proposals, column)
-        _finish(state, listed.labels[:size], listed.scores, batch, i, column)
+        shortlist.propose_scored(listed, batch, i, size, column)
+        minibatch.write_gaps(batch, i, column, f32(-np.inf))
+        _learn(state, listed.labels[:size], listed.scores, batch, row)
         shortlist.observe(listed, batch, row)
-        close_row(batch, i)
+        minibatch.close_row(batch, i)
 
 
 @kernel
 def _score(state: _State, logits: Floats, batch: Minibatch, column: int) -> None:
+    """As `_propose_and_score`, for the row's candidates alone. logits: [labels], working space."""
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         _embed(state, batch, i)
         for position in range(row.size):
             logits[position] = _logit(state, batch.candidates[i, position])
             batch.signals[i, position, column] = logits[position]
-        _finish(state, batch.candidates[i, : row.size], logits, batch, i, column)
-        close_row(batch, i)
+        minibatch.write_gaps(batch, i, column, f32(-np.inf))
+        _learn(state, batch.candidates[i, : row.size], logits, batch, row)
+        minibatch.close_row(batch, i)
 
 
 @routine
@@ -132,10 +126,9 @@ def _embed(state: _State, batch: Minibatch, i: int) -> None:
     row = batch.rows[i]
     for label in batch.candidates[i, : row.size]:
         prefetch(state.codes, label)
-    features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
-    embeddings.embed(state.embeddings, features, values, state.hidden)
+    embeddings.embed(state.embeddings, minibatch.vector_of(batch, row), state.hidden)
     for j in range(0, len(state.hidden), LANES):
-        sums = load(state.hidden, j) + _AWAKE
+        sums = load(state.hidden, j) + _RELU_OFFSET
         store(state.hidden, j, where_positive(sums, sums))
 
 
@@ -145,37 +138,26 @@ def _logit(state: _State, label: int) -> float:
 
 
 @routine
-def _finish(
-    state: _State, labels: Ids, logits: Floats, batch: Minibatch, i: int, column: int
-) -> None:
-    """Write the gaps to the best logit, and learn the scored labels and the marked ones."""
-    row, best = batch.rows[i], f32(-np.inf)
-    for position in range(row.size):
-        best = max(best, batch.signals[i, position, column])
-    for position in range(row.size):
-        batch.signals[i, position, column + 1] = batch.signals[i, position, column] - best
+def _learn(state: _State, labels: Ids, logits: Floats, batch: Minibatch, row: Record) -> None:
+    """Step the codes of the scored, the true and the rejected labels, and then the embedding."""
     if row.mode == PREDICT:
         return
-    state.squared_length[0] += f32(0.01) * (
-        dot(state.hidden, state.hidden) - state.squared_length[0]
-    )
+    squared_length = dot(state.hidden, state.hidden)
+    state.squared_length[0] += f32(0.01) * (squared_length - state.squared_length[0])
     clear(state.direction)
-    for j in range(len(labels)):
-        if not batch.notes[labels[j]].kinds & (TRUE | REJECTED):
-            _learn_code(state, labels[j], residual(batch, row, labels[j], sigmoid(logits[j])))
+    for j, label in enumerate(labels):
+        if not batch.notes[label].kinds & (TRUE | REJECTED):
+            _learn_code(state, label, minibatch.residual(batch, row, label, sigmoid(logits[j])))
     for annotation in batch.annotations[row.first : row.last]:
         if annotation.kind & (TRUE | REJECTED):
-            probability = sigmoid(_logit(state, annotation.label))
+            label = annotation.label
             _learn_code(
-                state, annotation.label, residual(batch, row, annotation.label, probability)
+                state, label, minibatch.residual(batch, row, label, sigmoid(_logit(state, label)))
             )
     for j in range(0, len(state.hidden), LANES):
         store(state.direction, j, where_positive(load(state.hidden, j), load(state.direction, j)))
-    features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
-    energy = dot(state.direction, state.direction)
-    embeddings.move(
-        state.embeddings, features, values, state.direction, state.rate, energy, row.clock
-    )
+    vector, energy = minibatch.vector_of(batch, row), dot(state.direction, state.direction)
+    embeddings.step(state.embeddings, vector, state.direction, energy, row.clock)
 
 
 @routine
@@ -189,7 +171,6 @@ def _learn_code(state: _State, label: int, error: float) -> None:
         for j in range(len(code)):
             code[j] = spread * (f32(2) * random_unit(state.random) - f32(1))
     add_scaled(state.direction, error, code)
-    sums.squares += error * error
-    step = error / np.sqrt(sums.squares + f32(1))
+    step = adagrad.step(sums, f32(1), error)
     add_scaled(code, state.code_rate * step, state.hidden)
     sums.bias += _BIAS_RATE * step

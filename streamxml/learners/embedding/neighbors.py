@@ -10,26 +10,26 @@ import msgspec
 import numpy as np
 
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.maths import add_scaled, clear, dot, exp
+from streamxml.kernels.maths import dot, exp, length, set_scaled
 from streamxml.kernels.selection import item_of, pack, score_of, select
 from streamxml.kernels.simd import LANES, prefetch
 from streamxml.kernels.types import Flags, Floats, Longs, Records, f32, i64, record
-from streamxml.learners import base
-from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch, close_row, open_row
-from streamxml.learners.shared import clusters, examples
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch, SparseVector
+from streamxml.learners.shared import clusters, examples, neighbour_vote
 from streamxml.learners.shared.clusters import Limit, Width
 
 _MEMBERS = 128
 _ROSTER = record(size=np.int32, turn=np.int32, members=(np.uint32, _MEMBERS))
-"""A cluster's members, and whose turn it is to give way."""
-_MEMBER = record(ticket=np.int64, cluster=np.int64)
+"""A cluster's members, and which of them is replaced next once it is full."""
+_MEMBER = record(example=np.int64, cluster=np.int64)
 _AHEAD = 2
 
 
 class _State(NamedTuple):
     clusters: clusters.Clusters
     examples: examples.Examples
-    ballot: examples.Ballot
+    vote: neighbour_vote.NeighbourVote
     rosters: Records
     places: Floats
     """By member: its embedding, of unit length."""
@@ -38,12 +38,12 @@ class _State(NamedTuple):
     turn: Longs
     evicted: Longs
     found: Longs
-    voters: Records
+    neighbours: Records
     probes: int
 
 
 class Neighbors(base.Learner):
-    """Signals: those of `examples.elect`."""
+    """Signals: those of `neighbour_vote`."""
 
     class Settings(base.Settings, frozen=True):
         voters: Annotated[int, msgspec.Meta(ge=1, le=1024)] = 64
@@ -55,7 +55,7 @@ class Neighbors(base.Learner):
         rate: base.Rate = 0.3
         proposals: base.Count = 10
 
-    signals = examples.SIGNALS
+    signals = neighbour_vote.SIGNALS
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
@@ -63,7 +63,7 @@ class Neighbors(base.Learner):
         self._state = _State(
             clusters.make_clusters(space, pool, settings.clusters, settings.width, settings.rate),
             examples.make_examples(space, 2 * _MEMBERS * settings.clusters, share=1),
-            examples.make_ballot(space, settings.proposals),
+            neighbour_vote.make_neighbour_vote(space, settings.proposals),
             space.array("rosters", _ROSTER, per=pool),
             space.array("places", np.float32, settings.width, per=members),
             space.array("members", _MEMBER, per=members),
@@ -71,7 +71,7 @@ class Neighbors(base.Learner):
             space.array("turn", np.int64, 1),
             space.evicted,
             space.scratch(np.int64, settings.probes * _MEMBERS),
-            space.scratch(examples.VOTER, settings.voters),
+            space.scratch(neighbour_vote.NEIGHBOUR, settings.voters),
             settings.probes,
         )
 
@@ -84,28 +84,35 @@ class Neighbors(base.Learner):
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: embed it, let its neighbours in the nearest clusters vote, and store it.
+
+    It writes three signals. state.places: [members, width]. state.rosters: [clusters].
+    """
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         probes = clusters.locate(state.clusters, batch, row, state.probes)
-        voters = state.voters[: _list_voters(state, probes)]
-        examples.elect(state.ballot, state.examples, voters, batch, i, column)
+        neighbours = state.neighbours[: _find_neighbours(state, probes)]
+        neighbour_vote.score(state.vote, state.examples, neighbours, batch, i, column)
         if row.mode != PREDICT and row.truths > row.first:
             clusters.learn(state.clusters, batch, row)
             if row.mode == LEARN:
-                ticket = examples.remember(state.examples, batch, row, row.start)
-                _enrol(state, clusters.join(state.clusters), ticket)
-        close_row(batch, i)
+                no_features = SparseVector(batch.features[:0], batch.values[:0])
+                labels = minibatch.truths(batch, row)
+                example = examples.remember(state.examples, labels, no_features)
+                _add_member(state, clusters.join(state.clusters), example)
+        minibatch.close_row(batch, i)
 
 
 @routine
-def _list_voters(state: _State, probes: int) -> int:
+def _find_neighbours(state: _State, probes: int) -> int:
+    """List the closest members of the `probes` nearest clusters, with weights. Count them."""
     point, size = state.clusters.point, 0
     for entry in state.clusters.nearest[:probes]:
         roster = state.rosters[item_of(entry)]
         for j in range(roster.size):
             state.found[size] = roster.members[j]
-            size += examples.is_kept(state.examples, state.members[roster.members[j]].ticket)
-    scale, best = f32(1) / clusters.length(point), f32(-1)
+            size += examples.is_kept(state.examples, state.members[roster.members[j]].example)
+    scale, best = f32(1) / length(point), f32(-1)
     for j in range(size):
         ahead = state.places[state.found[min(j + _AHEAD, size - 1)]]
         for start in range(0, len(ahead), LANES // 2):
@@ -113,35 +120,32 @@ def _list_voters(state: _State, probes: int) -> int:
         closeness = scale * dot(point, state.places[state.found[j]])
         state.found[j] = pack(closeness, state.found[j])
         best = max(best, closeness)
-    count = select(state.found, size, len(state.voters))
+    count = select(state.found, size, len(state.neighbours))
     for j in range(count):
-        voter = state.voters[j]
-        voter.ticket, voter.closeness = (
-            state.members[item_of(state.found[j])].ticket,
-            score_of(state.found[j]),
-        )
-        voter.weight = exp(clusters.SHARPNESS * (voter.closeness - best))
+        neighbour = state.neighbours[j]
+        neighbour.example = state.members[item_of(state.found[j])].example
+        neighbour.closeness = score_of(state.found[j])
+        neighbour.weight = exp(clusters.SHARPNESS * (neighbour.closeness - best))
     return count
 
 
 @routine
-def _enrol(state: _State, cluster: int, ticket: int) -> None:
-    """Add the joined row to its cluster. In a full one, members give way in turn."""
+def _add_member(state: _State, cluster: int, example: int) -> None:
+    """Add the joined row to its cluster. In a full one it replaces the oldest member."""
     roster = state.rosters[cluster]
     if roster.size == _MEMBERS:
         member = i64(roster.members[roster.turn])
         roster.turn = (roster.turn + 1) % _MEMBERS
     else:
-        member = _recruit(state)
+        member = _new_member(state)
         roster.members[roster.size] = member
         roster.size += 1
-    state.members[member].ticket, state.members[member].cluster = ticket, cluster
-    clear(state.places[member])
-    add_scaled(state.places[member], f32(1), state.clusters.point)
+    state.members[member].example, state.members[member].cluster = example, cluster
+    set_scaled(state.places[member], f32(1), state.clusters.point)
 
 
 @routine
-def _recruit(state: _State) -> int:
+def _new_member(state: _State) -> int:
     """Return the number for a new member. When all are in use, they are taken over in turn."""
     if state.used[0] < len(state.members):
         state.used[0] += 1

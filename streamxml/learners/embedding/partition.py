@@ -13,15 +13,8 @@ from streamxml.kernels.maths import exp
 from streamxml.kernels.selection import item_of, score_of
 from streamxml.kernels.types import Flags, Longs, f32, i64
 from streamxml.learners import base
-from streamxml.learners.minibatch import (
-    LEARN,
-    PREDICT,
-    Minibatch,
-    close_row,
-    open_row,
-    truths,
-)
-from streamxml.learners.shared import clusters, scorers, summaries, weights
+from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch, close_row, open_row, truths
+from streamxml.learners.shared import clusters, scorers, summaries, votes, weights
 from streamxml.learners.shared.clusters import Limit, Width
 
 _PLACES = 256
@@ -32,7 +25,7 @@ class _State(NamedTuple):
     clusters: clusters.Clusters
     summaries: summaries.Summaries
     scorers: scorers.Scorers
-    mixture: summaries.Mixture
+    mixture: votes.Votes
     probes: int
     proposals: int
 
@@ -61,7 +54,7 @@ class Partition(base.Learner):
             ),
             summaries.make_summaries(space, _PLACES, pool),
             scorers.make_scorers(space, settings.rate, share=2),
-            summaries.make_mixture(space),
+            votes.make_votes(space),
             settings.probes,
             settings.proposals,
         )
@@ -79,11 +72,16 @@ class Partition(base.Learner):
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: propose the nearest clusters' labels, rescore them, and join a cluster.
+
+    It writes two signals. state.clusters.centres: [clusters, width].
+    state.summaries.labels: [clusters, _PLACES].
+    """
     for i in range(batch.size):
         row = open_row(batch, i)
         probes = clusters.locate(state.clusters, batch, row, state.probes)
         size = _mix(state, state.clusters.nearest[:probes])
-        summaries.serve(state.mixture, size, batch, i, state.proposals, column + 1)
+        summaries.propose(state.mixture, size, batch, i, state.proposals, column + 1)
         scorers.rescore(state.scorers, batch, i, column)
         if row.mode != PREDICT and row.truths > row.first:
             clusters.learn(state.clusters, batch, row)
@@ -101,5 +99,5 @@ def _mix(state: _State, nearest: Longs) -> int:
         total += exp(clusters.SHARPNESS * score_of(entry))
     for entry in nearest:
         weight = exp(clusters.SHARPNESS * score_of(entry)) / total
-        size = summaries.pour(state.mixture, state.summaries, item_of(entry), weight, size)
+        size = summaries.vote(state.summaries, item_of(entry), weight, state.mixture, size)
     return size

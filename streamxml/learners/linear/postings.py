@@ -16,7 +16,7 @@ from streamxml.kernels.types import Flags, Ids, Longs, Record, Records, f32, i64
 from streamxml.learners.base import GRACE, Space
 
 ENTRY = record(label=np.uint32, weight=np.float32, mass=np.float32, squares=np.float32)
-_HEAD = record(line=np.uint32, size=np.uint16, lines=np.uint16, mass=np.float32, seen=np.uint32)
+_HEADER = record(line=np.uint32, size=np.uint16, lines=np.uint16, mass=np.float32, seen=np.uint32)
 
 LINE = 4
 """Entries in a cache line."""
@@ -28,22 +28,26 @@ _LEAST_SLACK = 1 << 14
 
 
 class Postings(NamedTuple):
-    heads: Records
+    headers: Records
     """By feature. `mass` sums its learned values, and `seen` is when it was last learned."""
     entries: Records
+    """[lines * LINE]"""
     owners: Ids
     """By line: the feature whose row starts there, or once did."""
     used: Longs
     outgrown: Longs
+    """Lines that rows have left behind."""
     evicted: Longs
     histogram: Longs
+    """By grade: working space for counting lines."""
     longest: int
+    """The most entries in a row."""
 
 
 def make_postings(space: Space, longest: int, share: float) -> Postings:
     lines = space.extent("lines", share)
     return Postings(
-        space.array("heads", _HEAD, per=space.features),
+        space.array("heads", _HEADER, per=space.features),
         space.array("entries", ENTRY, LINE, per=lines).reshape(-1),
         space.array("owners", np.uint32, per=lines),
         lines.used,
@@ -55,50 +59,49 @@ def make_postings(space: Space, longest: int, share: float) -> Postings:
 
 
 @routine
-def start_of(head: Record) -> int:
-    return u64(head.line) * u64(LINE)
+def start_of(header: Record) -> int:
+    return u64(header.line) * u64(LINE)
 
 
 @view
-def entries_of(postings: Postings, head: Record) -> Records:
-    return postings.entries[start_of(head) : start_of(head) + u64(head.size)]
+def entries_of(postings: Postings, header: Record) -> Records:
+    return postings.entries[start_of(header) : start_of(header) + u64(header.size)]
 
 
 @routine
-def prefetch_heads(postings: Postings, features: Ids) -> None:
+def prefetch_headers(postings: Postings, features: Ids) -> None:
     for feature in features:
-        prefetch(postings.heads, feature)
+        prefetch(postings.headers, feature)
 
 
 @routine
 def prefetch_rows(postings: Postings, features: Ids) -> None:
     for feature in features:
-        head = postings.heads[feature]
-        for j in range(0, head.size, LINE):
-            prefetch(postings.entries, start_of(head) + u64(j))
+        header = postings.headers[feature]
+        for j in range(0, header.size, LINE):
+            prefetch(postings.entries, start_of(header) + u64(j))
 
 
 @routine
 def append(postings: Postings, feature: int) -> bool:
     """Lengthen a feature's row by one entry of zeros, if there is room."""
-    head = postings.heads[feature]
-    if head.size >= postings.longest:
+    header = postings.headers[feature]
+    if header.size >= postings.longest:
         return False
-    if head.size == head.lines * LINE:
-        line, lines = postings.used[0], min(max(2 * head.lines, 1), -(-postings.longest // LINE))
+    if header.size == header.lines * LINE:
+        line, lines = postings.used[0], min(max(2 * header.lines, 1), -(-postings.longest // LINE))
         if line + lines > len(postings.owners):
             return False
         postings.used[0] += lines
-        postings.outgrown[0] += head.lines
+        postings.outgrown[0] += header.lines
         _move(postings, feature, line)
-        head.lines = lines
-    head.size += 1
+        header.lines = lines
+    header.size += 1
     return True
 
 
 @routine
-def crowded(postings: Postings) -> bool:
-    """Return whether it is time to `tidy`."""
+def needs_compacting(postings: Postings) -> bool:
     return _nearly_full(postings) or postings.outgrown[0] > max(postings.used[0] // 4, _LEAST_SLACK)
 
 
@@ -109,7 +112,7 @@ def _nearly_full(postings: Postings) -> bool:
 
 
 @routine
-def tidy(postings: Postings, clock: int) -> None:
+def compact(postings: Postings, clock: int) -> None:
     """Slide the rows together, without the least useful ones if the pool is nearly full."""
     _slide(postings, clock, _lowest_grade_kept(postings, clock) if _nearly_full(postings) else 0)
 
@@ -118,15 +121,15 @@ def tidy(postings: Postings, clock: int) -> None:
 def _slide(postings: Postings, clock: int, lowest_grade: int) -> None:
     end = 0
     for line in range(postings.used[0]):
-        head = postings.heads[postings.owners[line]]
-        if head.line != line or head.lines == 0:
+        header = postings.headers[postings.owners[line]]
+        if header.line != line or header.lines == 0:
             continue
-        if _grade(head, clock) >= lowest_grade:
+        if _grade(header, clock) >= lowest_grade:
             _move(postings, postings.owners[line], end)
-            end += head.lines
+            end += header.lines
         else:
-            postings.evicted[0] += head.size
-            head.line, head.size, head.lines, head.mass = 0, 0, 0, f32(0)
+            postings.evicted[0] += header.size
+            header.line, header.size, header.lines, header.mass = 0, 0, 0, f32(0)
     for at in range(end * LINE, postings.used[0] * LINE):
         _clear(postings.entries[u64(at)])
     for line in range(end, postings.used[0]):
@@ -141,29 +144,30 @@ def _clear(entry: Record) -> None:
 
 @routine
 def _move(postings: Postings, feature: int, line: int) -> None:
-    head = postings.heads[feature]
-    for j in range(head.lines * LINE):
-        postings.entries[u64(line * LINE + j)] = postings.entries[start_of(head) + u64(j)]
-    head.line, postings.owners[line] = line, feature
+    header = postings.headers[feature]
+    for j in range(header.lines * LINE):
+        postings.entries[u64(line * LINE + j)] = postings.entries[start_of(header) + u64(j)]
+    header.line, postings.owners[line] = line, feature
 
 
 @routine
-def _grade(head: Record, clock: int) -> int:
+def _grade(header: Record, clock: int) -> int:
     """Return how useful a row has been, on a log scale: much used and lately is high."""
-    age = f32(u32(u32(clock) - head.seen)) + f32(GRACE)
-    return min(max(i64(f32(8) * log((head.mass + f32(0.1)) / age)) + 192, 0), _GRADES - 1)
+    age = f32(u32(u32(clock) - header.seen)) + f32(GRACE)
+    return min(max(i64(f32(8) * log((header.mass + f32(0.1)) / age)) + 192, 0), _GRADES - 1)
 
 
 @routine
 def _lowest_grade_kept(postings: Postings, clock: int) -> int:
+    """Return the grade below which rows must go to free one part in `_EVICTED_SHARE`."""
     for grade in range(_GRADES):
         postings.histogram[grade] = 0
     surplus = len(postings.owners) // _EVICTED_SHARE - len(postings.owners)
     for line in range(postings.used[0]):
-        head = postings.heads[postings.owners[line]]
-        if head.line == line:
-            postings.histogram[_grade(head, clock)] += head.lines
-            surplus += head.lines
+        header = postings.headers[postings.owners[line]]
+        if header.line == line:
+            postings.histogram[_grade(header, clock)] += header.lines
+            surplus += header.lines
     grade = 0
     while surplus > 0:
         surplus -= postings.histogram[grade]
@@ -173,27 +177,28 @@ def _lowest_grade_kept(postings: Postings, clock: int) -> int:
 
 @kernel
 def forget_labels(postings: Postings, gone: Flags, features: int) -> None:
-    for head in postings.heads[:features]:
-        for j in range(head.size - 1, -1, -1):
-            if gone[entries_of(postings, head)[j].label]:
-                _remove(postings, head, j)
+    """Remove from the first `features` rows the labels flagged in `gone`, of shape [labels]."""
+    for header in postings.headers[:features]:
+        for j in range(header.size - 1, -1, -1):
+            if gone[entries_of(postings, header)[j].label]:
+                _remove(postings, header, j)
 
 
 @kernel
 def prune(postings: Postings, threshold: float, features: int) -> None:
-    """Drop the entries whose weight and vote add up to under the threshold, and their space."""
-    for head in postings.heads[:features]:
-        for j in range(head.size - 1, -1, -1):
-            entry = entries_of(postings, head)[j]
-            if abs(entry.weight) + entry.mass / (head.mass + VOTE_PRIOR) < threshold:
-                _remove(postings, head, j)
-        head.lines = (head.size + LINE - 1) // LINE
+    """In the first `features` rows, drop the entries whose |weight| + vote is under `threshold`."""
+    for header in postings.headers[:features]:
+        for j in range(header.size - 1, -1, -1):
+            entry = entries_of(postings, header)[j]
+            if abs(entry.weight) + entry.mass / (header.mass + VOTE_PRIOR) < threshold:
+                _remove(postings, header, j)
+        header.lines = (header.size + LINE - 1) // LINE
     _slide(postings, 0, 0)
 
 
 @routine
-def _remove(postings: Postings, head: Record, j: int) -> None:
-    entries = entries_of(postings, head)
+def _remove(postings: Postings, header: Record, j: int) -> None:
+    entries = entries_of(postings, header)
     entries[j] = entries[-1]
     _clear(entries[-1])
-    head.size -= 1
+    header.size -= 1

@@ -4,6 +4,24 @@ The index is a label filter (Niculescu-Mizil and Abbasnejad 2017) over a sparse 
 negatives (PD-Sparse, Yen et al. 2016). Beside each weight it keeps the feature's mass in the
 label's examples, which gives the centroid classifier of PfastreXML (Jain et al. 2016) for free.
 
+An event is a sparse vector x of positive values. Each feature f has a row with entries for a few
+labels, and an entry has a weight w_fl and a mass m_fl, the sum of x_f over the label's examples.
+M_f is the sum of x_f over all events. Without an entry, w_fl and m_fl are 0. For a label l:
+
+    margin = Σ_f x_f w_fl + b_l - 4
+    cosine = Σ_f x_f m_fl / |m_l|            with the centroid of the label's examples
+    votes  = Σ_f x_f m_fl / (M_f + 0.3)      each feature's estimate of P(l | f), weighted
+
+The labels with the highest margin + 4 cosine become candidates. Then each candidate and each true
+label takes an AdaGrad step on the log loss, where y is 1 for a true label and otherwise 0:
+
+    e = y - sigmoid(margin)
+    G_fl = min(G_fl + (e x_f)², 100)     w_fl += rate · e x_f / √(G_fl + 0.05)
+    G_l  = min(G_l + e², 100)            b_l  += bias_rate · e / √(G_l + 1)
+
+A true label, or a wrong one with -e above `admit`, gets an entry in the rows that lack one. In a
+full row it replaces an entry with a small |w| + m. A new entry starts with G_fl = 0.02 M_f.
+
 The inner loops gather their decisions in bit masks and act on them afterwards. A store whose
 address waits for the load before it would stall every later load on processors that do not
 speculate past stores, as is common in virtual machines.
@@ -14,6 +32,7 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
+from streamxml.kernels import adagrad
 from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log, sigmoid
@@ -33,21 +52,10 @@ from streamxml.kernels.types import (
     u32,
     u64,
 )
-from streamxml.learners import base
+from streamxml.learners import base, minibatch
 from streamxml.learners.linear import postings
 from streamxml.learners.linear.postings import LINE
-from streamxml.learners.minibatch import (
-    LEARN,
-    PREDICT,
-    Minibatch,
-    close_row,
-    eligible,
-    is_true,
-    open_row,
-    propose_best,
-    residual,
-    training_labels,
-)
+from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch
 
 _LABEL = record(
     # Sums over the open row, 0 between rows.
@@ -68,35 +76,33 @@ _FIRST_BIAS = f32(-4)
 _EPSILON = f32(0.05)
 _MAX_SQUARES = f32(100)
 """AdaGrad's sums stop here, so that a weight can follow drift however old it is."""
-_RELUCTANCE = f32(0.02)
+_ADAGRAD_PRIOR = f32(0.02)
+"""Times its feature's mass, a new entry's sum of squares. A common feature that has not needed the
+label so far is weak evidence for it, so the entry's first steps are small."""
 _LEAST_ERROR = f32(0.03)
 """A wrong label moves its weights when its probability is above this."""
-_COSINE_WORTH = f32(4)
+_COSINE_WEIGHT = f32(4)
 """What a cosine of 1 adds to the margin, in choosing candidates."""
 _LEAST_MASS = f32(1e-6)
 """Every entry has some mass, so a label's overlap tells whether the open row has touched it."""
 _MAX_FURTHER_PROPOSALS = 64
-_MASK = 64
+_MASK_BITS = 64
 _NOT_CHOSEN = -1
 
 
 class _State(NamedTuple):
     postings: postings.Postings
     labels: Records
+    """[label]: what the inner loops touch, in half a cache line."""
     extras: Records
+    """[label]: the rest."""
     cardinality: Floats
+    """One number: the running mean of true labels in an event."""
     random: Keys
     touched: Ids
     packed: Longs
     taught: Ids
-    proposals: int
-    per_label: float
-    rate: float
-    rare: float
-    admit: float
-    bias_rate: float
-    l1: float
-    faint: float
+    settings: Record
     residual: bool
 
 
@@ -118,7 +124,8 @@ class SparseIndex(base.Learner):
         l1: base.Share = 0.0
         """The pull of each step towards a weight of 0."""
         faint: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.3
-        """A full row is skipped when its feature's value is under this share of the usual."""
+        """A full row is skipped when its feature's value is under this share of the event's
+        uniform value."""
 
     signals = 7
     anchors = True
@@ -136,14 +143,7 @@ class SparseIndex(base.Learner):
             space.scratch(np.uint32, per=space.labels),
             space.scratch(np.int64, per=space.labels),
             space.scratch(np.uint32, per=space.labels),
-            settings.proposals,
-            f32(settings.per_label),
-            f32(settings.rate),
-            f32(settings.rare),
-            f32(settings.admit),
-            f32(settings.bias_rate),
-            f32(settings.l1),
-            f32(settings.faint),
+            settings.as_record(),
             self._residual,
         )
 
@@ -165,10 +165,15 @@ class ResidualIndex(SparseIndex):
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: sum its features' entries by label, propose, write seven signals, and learn.
+
+    batch.signals: [row, position, column + 7 or more]. `state.touched`, `packed` and `taught` are
+    lists of labels, of shape [labels].
+    """
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         ahead = batch.rows[min(i + 1, batch.size - 1)]
-        postings.prefetch_heads(state.postings, batch.features[ahead.start : ahead.stop])
+        postings.prefetch_headers(state.postings, batch.features[ahead.start : ahead.stop])
         touched = state.touched[: _accumulate(state, batch, row)]
         postings.prefetch_rows(state.postings, batch.features[ahead.start : ahead.stop])
         if state.residual:
@@ -182,7 +187,7 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
             sums.margin = sums.overlap = sums.votes = sums.squared_votes = f32(0)
         for label in batch.candidates[i, : row.size if state.residual else 0]:
             state.labels[label].margin = 0
-        close_row(batch, i)
+        minibatch.close_row(batch, i)
 
 
 @routine
@@ -190,17 +195,18 @@ def _accumulate(state: _State, batch: Minibatch, row: Record) -> int:
     """Sum the rows of the event's features by label. Return how many labels that touched."""
     entries, count = state.postings.entries, u64(0)
     for j in range(row.start, row.stop):
-        head, x = state.postings.heads[batch.features[j]], batch.values[j]
-        if _is_faint(state, row, head, x):
+        header, x = state.postings.headers[batch.features[j]], batch.values[j]
+        if _is_faint(state, row, header, x):
             continue
-        share = x / (head.mass + postings.VOTE_PRIOR)
+        share = x / (header.mass + postings.VOTE_PRIOR)
         scales = x, x, x * share, share * share
-        for first in range(0, head.size, _MASK):
-            start, size = postings.start_of(head) + u64(first), min(_MASK, head.size - first)
+        for first in range(0, header.size, _MASK_BITS):
+            start = postings.start_of(header) + u64(first)
+            size = min(_MASK_BITS, header.size - first)
             fresh = u64(0)
             for line in range(0, size, LINE):
                 fresh |= _add_line(state, start + u64(line), scales) << u64(line)
-            fresh &= ~u64(0) >> u64(_MASK - size)
+            fresh &= ~u64(0) >> u64(_MASK_BITS - size)
             while fresh:
                 state.touched[count] = entries[start + lowest_bit(fresh)].label
                 count += u64(1)
@@ -209,9 +215,10 @@ def _accumulate(state: _State, batch: Minibatch, row: Record) -> int:
 
 
 @routine
-def _is_faint(state: _State, row: Record, head: Record, x: float) -> bool:
+def _is_faint(state: _State, row: Record, header: Record, x: float) -> bool:
     """Return whether a feature says too little about this event to pay for its long row."""
-    return x * f32(state.postings.longest) < state.faint * row.uniform_value * f32(head.size)
+    least = state.settings.faint * row.uniform_value
+    return x * f32(state.postings.longest) < least * f32(header.size)
 
 
 @routine
@@ -239,7 +246,7 @@ def _margin(sums: Record) -> float:
 
 @routine
 def _add_first_scores(state: _State, batch: Minibatch, i: int) -> None:
-    """Start the margins of the labels on the sheet from the first source's logits."""
+    """Start the candidates' margins from the first source's logits."""
     for position in range(batch.rows[i].size):
         lead = max(batch.signals[i, position, 0] - _FIRST_BIAS, f32(0))
         state.labels[batch.candidates[i, position]].margin += lead
@@ -249,13 +256,14 @@ def _add_first_scores(state: _State, batch: Minibatch, i: int) -> None:
 def _propose(state: _State, batch: Minibatch, i: int, touched: Ids) -> None:
     row, size = batch.rows[i], 0
     for label in touched:
-        if eligible(batch, row, label):
+        if minibatch.eligible(batch, row, label):
             sums = state.labels[label]
-            promise = _margin(sums) + _COSINE_WORTH * sums.overlap * sums.inverse_norm
-            state.packed[u64(size)] = pack(promise, label)
+            priority = _margin(sums) + _COSINE_WEIGHT * sums.overlap * sums.inverse_norm
+            state.packed[u64(size)] = pack(priority, label)
             size += 1
-    further = min(i64(state.per_label * state.cardinality[0]), _MAX_FURTHER_PROPOSALS)
-    propose_best(batch, i, state.packed, size, max(state.proposals + further, batch.depth))
+    further = min(i64(state.settings.per_label * state.cardinality[0]), _MAX_FURTHER_PROPOSALS)
+    wanted = max(state.settings.proposals + further, batch.depth)
+    minibatch.propose_best(batch, i, state.packed, size, wanted)
 
 
 @routine
@@ -284,7 +292,7 @@ def _write_signals(state: _State, batch: Minibatch, i: int, column: int) -> None
 def _learn(state: _State, batch: Minibatch, i: int) -> None:
     """Take a logistic AdaGrad step on the candidates and the true labels."""
     row = batch.rows[i]
-    taught = state.taught[: training_labels(batch, i, state.taught)]
+    taught = state.taught[: minibatch.training_labels(batch, i, state.taught)]
     state.cardinality[0] += f32(0.01) * (f32(row.truths - row.first) - state.cardinality[0])
     squared_length = f32(0)
     for x in batch.values[row.start : row.stop]:
@@ -294,10 +302,11 @@ def _learn(state: _State, batch: Minibatch, i: int) -> None:
     wanted = 0
     for j in range(len(taught)):
         label = taught[j]
-        sums, extra, true = state.labels[label], state.extras[label], is_true(batch, label)
-        error = residual(batch, row, label, sigmoid(_margin(sums)))
+        sums, extra = state.labels[label], state.extras[label]
+        true = minibatch.is_true(batch, label)
+        error = minibatch.residual(batch, row, label, sigmoid(_margin(sums)))
         extra.bias_squares = min(extra.bias_squares + error * error, _MAX_SQUARES)
-        sums.bias += state.bias_rate * error / np.sqrt(extra.bias_squares + f32(1))
+        sums.bias += adagrad.scaled(state.settings.bias_rate, error, extra.bias_squares, f32(1))
         if true:
             sums.error = max(error, f32(1e-6))
         elif error < -_LEAST_ERROR:
@@ -306,25 +315,24 @@ def _learn(state: _State, batch: Minibatch, i: int) -> None:
             extra.examples += f32(1)
             extra.squared_norm += f32(2) * sums.overlap + squared_length
             sums.inverse_norm = f32(1) / np.sqrt(extra.squared_norm + f32(1e-6))
-        if true or error < -state.admit:
+        if true or error < -state.settings.admit:
             taught[j], taught[wanted] = taught[wanted], label
             wanted += 1
 
-    # Most features never come again, and a label with many examples can wait and see.
+    # Most features occur only once, so at a feature's first event only rare labels get entries.
     rare = 0
     for j in range(wanted):
-        if state.extras[taught[j]].examples <= state.rare:
+        if state.extras[taught[j]].examples <= state.settings.rare:
             taught[j], taught[rare] = taught[rare], taught[j]
             rare += 1
 
-    if postings.crowded(state.postings):
-        postings.tidy(state.postings, row.clock)
+    if postings.needs_compacting(state.postings):
+        postings.compact(state.postings, row.clock)
     for j in range(row.start, row.stop):
-        head, x = state.postings.heads[batch.features[j]], batch.values[j]
-        if not _is_faint(state, row, head, x):
-            _learn_feature(
-                state, row, batch.features[j], x, taught[: wanted if head.mass else rare]
-            )
+        header, x = state.postings.headers[batch.features[j]], batch.values[j]
+        if not _is_faint(state, row, header, x):
+            admitted = taught[: wanted if header.mass else rare]
+            _learn_feature(state, row, batch.features[j], x, admitted)
     for label in taught:
         state.labels[label].error = 0
         state.labels[label].present = 0
@@ -332,13 +340,14 @@ def _learn(state: _State, batch: Minibatch, i: int) -> None:
 
 @routine
 def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: Ids) -> None:
-    head, entries = state.postings.heads[feature], state.postings.entries
+    """Step the entries of one feature's row, and add entries for the `wanted` labels."""
+    header, entries = state.postings.headers[feature], state.postings.entries
     mass, stamp = x if row.mode == LEARN else f32(0), u32(feature + 1)
-    head.mass += mass
-    head.seen = u32(row.clock)
+    header.mass += mass
+    header.seen = u32(row.clock)
 
-    for first in range(0, head.size, _MASK):
-        start, size = postings.start_of(head) + u64(first), min(_MASK, head.size - first)
+    for first in range(0, header.size, _MASK_BITS):
+        start, size = postings.start_of(header) + u64(first), min(_MASK_BITS, header.size - first)
         taught = u64(0)
         for line in range(0, size, LINE):
             bits = u64(0)
@@ -346,7 +355,7 @@ def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: I
                 error = state.labels[entries[start + u64(line + j)].label].error
                 bits |= u64(abs(error) > 0) << u64(j)
             taught |= bits << u64(line)
-        taught &= ~u64(0) >> u64(_MASK - size)
+        taught &= ~u64(0) >> u64(_MASK_BITS - size)
         while taught:
             entry = entries[start + lowest_bit(taught)]
             sums = state.labels[entry.label]
@@ -354,9 +363,8 @@ def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: I
             sums.present = stamp
             taught &= taught - u64(1)
 
-    # A feature that has long gone without a label is slow to take it up.
-    squares = _RELUCTANCE * head.mass
-    step = state.rate / np.sqrt(f32(0.25) * x * x + _EPSILON + squares)
+    squares = _ADAGRAD_PRIOR * header.mass
+    step = adagrad.scaled(state.settings.rate, f32(1), f32(0.25) * x * x + _EPSILON, squares)
     place, weakest = _NOT_CHOSEN, f32(0)
     for label in wanted:
         sums = state.labels[label]
@@ -366,7 +374,7 @@ def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: I
             place, weakest = _make_room(state, feature)
         gradient = sums.error * x
         if f32(2) * step * abs(gradient) + mass > weakest:
-            entry, place = entries[postings.start_of(head) + u64(place)], _NOT_CHOSEN
+            entry, place = entries[postings.start_of(header) + u64(place)], _NOT_CHOSEN
             entry.label, entry.weight = label, f32(0)
             entry.mass, entry.squares = _LEAST_MASS, squares
             _update(state, entry, gradient, mass)
@@ -374,10 +382,11 @@ def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: I
 
 @routine
 def _update(state: _State, entry: Record, gradient: float, mass: float) -> None:
+    """Step a weight, shrink it by L1, and add the feature's value to a true label's mass."""
     entry.squares = min(entry.squares + gradient * gradient, _MAX_SQUARES)
-    step = state.rate / np.sqrt(entry.squares + _EPSILON)
+    step = adagrad.scaled(state.settings.rate, f32(1), entry.squares, _EPSILON)
     weight = entry.weight + step * gradient
-    entry.weight = weight - min(max(weight, -step * state.l1), step * state.l1)
+    entry.weight = weight - min(max(weight, -step * state.settings.l1), step * state.settings.l1)
     entry.mass += mass * f32(gradient > 0)
 
 
@@ -387,13 +396,13 @@ def _make_room(state: _State, feature: int) -> tuple[int, float]:
 
     That is a new place while the row can grow, and then that of the weakest of a few entries.
     """
-    head, entries = state.postings.heads[feature], state.postings.entries
+    header, entries = state.postings.headers[feature], state.postings.entries
     if postings.append(state.postings, feature):
-        return i64(head.size) - 1, f32(-1)
+        return i64(header.size) - 1, f32(-1)
     place, weakest = 0, f32(np.inf)
-    first = random_below(state.random, head.lines) * LINE
-    for j in range(first, min(first + LINE, head.size)):
-        entry = entries[postings.start_of(head) + u64(j)]
+    first = random_below(state.random, header.lines) * LINE
+    for j in range(first, min(first + LINE, header.size)):
+        entry = entries[postings.start_of(header) + u64(j)]
         strength = abs(entry.weight) + entry.mass
         place = j if strength < weakest else place
         weakest = min(weakest, strength)

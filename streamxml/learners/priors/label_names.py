@@ -10,34 +10,25 @@ from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log
 from streamxml.kernels.types import Flags, Ids, Longs, Record, Records, f32, record, u64
 from streamxml.labels.registry import NAME_WORDS
-from streamxml.learners import base
-from streamxml.learners.minibatch import (
-    LEARN,
-    Minibatch,
-    close_row,
-    consider,
-    is_true,
-    open_row,
-    propose_best,
-    truths,
-)
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import LEARN, Minibatch
 
 _MAX_SHARED = 7
-"""A word leads to the first few labels that have it. Later ones are found by their other words."""
+"""A word lists the first few labels that have it. Later ones are found by their other words."""
 _COMMON = 20
-"""A word leads nowhere once it is in about this many times more texts than names."""
+"""A word proposes no labels once it is in about this many times more texts than names."""
 _LEAST_SHARE = f32(0.3)
 
 _WORD = record(
     labels=(np.uint32, _MAX_SHARED),
-    sharers=np.uint32,
+    sharers=np.uint32,  # labels whose names have the word
     texts=np.float32,  # learned texts that had the word
     position=np.uint32,  # where it first is in the open row, plus one
 )
 _NAME = record(
     words=(np.uint32, NAME_WORDS),
     size=np.uint8,
-    listed=np.bool_,
+    indexed=np.bool_,
     visited=np.bool_,
     matches=np.float32,  # how much it has matched as a candidate
     hits=np.float32,  # and how much of that when it was true
@@ -89,8 +80,13 @@ class LabelNames(base.Learner):
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: find the words of names in its text, propose, write four signals, and count.
+
+    state.words: [distinct words of names]. state.names: [labels].
+    state.label_words: [labels, NAME_WORDS].
+    """
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         found = state.found[: _find_words(state, batch.stems[row.first_stem : row.last_stem])]
         rarest = log(f32(row.clock + 2))
         _propose(state, batch, i, found, rarest)
@@ -106,15 +102,15 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
                 signals[3] = share * _precision(name)
                 if row.mode == LEARN and not row.partial:
                     name.matches += share * share
-                    name.hits += share * share * f32(is_true(batch, label))
+                    name.hits += share * share * f32(minibatch.is_true(batch, label))
         for number in found:
             state.words[number].position = 0
             state.words[number].texts += f32(row.mode == LEARN)
         if row.mode == LEARN:
-            for annotation in truths(batch, row):
-                if not state.names[annotation.label].listed:
-                    _list(state, annotation.label)
-        close_row(batch, i)
+            for annotation in minibatch.truths(batch, row):
+                if not state.names[annotation.label].indexed:
+                    _index_name(state, annotation.label)
+        minibatch.close_row(batch, i)
 
 
 @routine
@@ -153,7 +149,7 @@ def _precision(name: Record) -> float:
 
 @routine
 def _propose(state: _State, batch: Minibatch, i: int, found: Ids, rarest: float) -> None:
-    size = visited = 0
+    row, size, visited = batch.rows[i], 0, 0
     for number in found:
         word = state.words[number]
         common = word.texts > _COMMON * (word.sharers + 8) or word.sharers > 2 * _MAX_SHARED
@@ -167,16 +163,16 @@ def _propose(state: _State, batch: Minibatch, i: int, found: Ids, rarest: float)
                 share, rarity, _ = _match(state, name, rarest)
                 if share > _LEAST_SHARE:
                     score = share * rarity * _precision(name)
-                    size = consider(batch, batch.rows[i], state.packed, size, label, score)
-    propose_best(batch, i, state.packed, size, state.proposals)
+                    size = minibatch.consider(batch, row, state.packed, size, label, score)
+    minibatch.propose_best(batch, i, state.packed, size, state.proposals)
     for label in state.visited[:visited]:
         state.names[label].visited = False
 
 
 @routine
-def _list(state: _State, label: int) -> None:
+def _index_name(state: _State, label: int) -> None:
     name = state.names[label]
-    name.listed = True
+    name.indexed = True
     for stem in state.label_words[label]:
         if stem:
             number = table.find(state.table, mix(stem))
@@ -197,6 +193,7 @@ def _link(word: Record, label: int) -> None:
 
 @kernel
 def _forget(state: _State, gone: Flags) -> None:
+    """Rebuild each word's list of labels without those flagged in `gone`, of shape [labels]."""
     for word in state.words[: state.table.used[0]]:
         word.sharers = 0
     for label in range(len(gone)):

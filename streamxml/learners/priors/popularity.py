@@ -10,6 +10,7 @@ from streamxml.kernels.maths import exp, log
 from streamxml.kernels.types import Flags, Ids, Longs, Records, f32, record
 from streamxml.learners import base
 from streamxml.learners.minibatch import LEARN, Minibatch, close_row, open_row, propose, truths
+from streamxml.learners.shared import counts
 
 _LEADERS = 256
 _TALLY = record(count=np.float32, recent=np.float32, seen=np.int64, rank=np.int32)
@@ -17,7 +18,7 @@ _TALLY = record(count=np.float32, recent=np.float32, seen=np.int64, rank=np.int3
 
 class _State(NamedTuple):
     tallies: Records
-    """By label. `recent` is a decayed count as of `seen`; `rank` is 0 outside the leaders."""
+    """[label], as in `counts`, with a lifetime `count` too."""
     leaders: Ids
     """Labels by falling decayed count."""
     size: Longs
@@ -50,18 +51,18 @@ class Popularity(base.Learner):
 
     def forget_labels(self, gone: Flags) -> None:
         state = self._state
-        leaders = state.leaders[: state.size[0]]
-        kept = leaders[~gone[leaders]]
-        state.size[0] = len(kept)
-        state.leaders[: len(kept)] = kept
-        state.tallies["rank"][kept] = np.arange(1, len(kept) + 1)
+        state.size[0] = counts.unlist(state.leaders[: state.size[0]], state.tallies, gone)
 
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: propose the leaders, write two signals, and count the true labels.
+
+    state.tallies: [labels]. state.leaders: [_LEADERS].
+    """
     for i in range(batch.size):
         row = open_row(batch, i)
-        # Its own best labels, then as many more as the sheet lacks for a full answer.
+        # Propose the leaders, and go on down the list until the row has `depth` candidates.
         for rank in range(state.size[0]):
             if rank >= state.proposals and row.size >= batch.depth:
                 break
@@ -80,17 +81,15 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
 
 @routine
 def _recent(state: _State, label: int, clock: int) -> float:
-    tally = state.tallies[label]
-    return tally.recent * exp(f32(tally.seen - clock) * state.decay)
+    return counts.decayed(state.tallies[label], clock, state.decay)
 
 
 @routine
 def _count(state: _State, label: int, clock: int) -> None:
     """Count an example, and move its label up the leaders. Decay keeps the others' order."""
     tally = state.tallies[label]
-    tally.recent = _recent(state, label, clock) + f32(1)
+    counts.add_example(tally, clock, state.decay)
     tally.count += f32(1)
-    tally.seen = clock
     if tally.rank == 0:
         if state.size[0] < _LEADERS:
             state.size[0] += 1

@@ -8,23 +8,12 @@ from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import sigmoid
 from streamxml.kernels.selection import item_of, pack, score_of, select
 from streamxml.kernels.simd import prefetch
-from streamxml.kernels.types import Flags, Longs, Records, f32, record, u64
-from streamxml.learners import base
-from streamxml.learners.minibatch import (
-    KNOWN,
-    LEARN,
-    NOWHERE,
-    Minibatch,
-    close_row,
-    open_row,
-    position_of,
-    propose,
-    truths,
-)
+from streamxml.kernels.types import Flags, Longs, Record, Records, f32, u64
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import KNOWN, LEARN, NOWHERE, Minibatch
+from streamxml.learners.shared import counts
 
 _SLOTS = 15
-_PARTNER = record(label=np.uint32, count=np.float32)
-"""A label's row is its most frequent partners, and in the last place its own count."""
 _LEAST_VOTE = f32(0.05)
 _MAX_LABELS = 64
 """Labels of one event that are paired."""
@@ -32,9 +21,9 @@ _MAX_LABELS = 64
 
 class _State(NamedTuple):
     partners: Records
+    """[label, _SLOTS + 1]: its most frequent partners, and in the last place its own count."""
     leaders: Longs
-    most_leaders: int
-    proposals: int
+    settings: Record
 
 
 class RelatedLabels(base.Learner):
@@ -51,10 +40,9 @@ class RelatedLabels(base.Learner):
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
         self._state = _State(
-            space.array("partners", _PARTNER, _SLOTS + 1, per=space.labels),
+            space.array("partners", counts.COUNTER, _SLOTS + 1, per=space.labels),
             space.scratch(np.int64, per=space.labels),
-            settings.leaders,
-            settings.proposals,
+            settings.as_record(),
         )
 
     def step(self, batch: Minibatch, column: int) -> None:
@@ -67,52 +55,46 @@ class RelatedLabels(base.Learner):
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: let the known and the likeliest labels vote, and count pairs of true labels.
+
+    It writes three signals. state.partners: [labels, _SLOTS + 1].
+    """
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         for position in range(row.size):
             logit = batch.signals[i, position, batch.anchor]
             state.leaders[position] = pack(logit, batch.candidates[i, position])
-        size, room = select(state.leaders, row.size, state.most_leaders), row.size + state.proposals
+        size = select(state.leaders, row.size, state.settings.leaders)
+        room = row.size + state.settings.proposals
         for leader in state.leaders[:size]:
             prefetch(state.partners, item_of(leader))
         for annotation in batch.annotations[row.truths : row.last]:
             if annotation.kind & KNOWN:
-                _vote(state, batch, i, annotation.label, f32(1), room, column, column + 2)
+                _vote(state.partners[annotation.label], f32(1), batch, i, room, column, column + 2)
         for leader in state.leaders[:size]:
-            _vote(
-                state,
-                batch,
-                i,
-                item_of(leader),
-                sigmoid(score_of(leader)),
-                room,
-                column,
-                column + 1,
-            )
+            chance = sigmoid(score_of(leader))
+            _vote(state.partners[item_of(leader)], chance, batch, i, room, column, column + 1)
         if row.mode == LEARN:
-            annotations = truths(batch, row)[:_MAX_LABELS]
+            annotations = minibatch.truths(batch, row)[:_MAX_LABELS]
             for annotation in annotations:
                 _pair(state.partners[annotation.label], annotation.label, annotations)
-        close_row(batch, i)
+        minibatch.close_row(batch, i)
 
 
 @routine
 def _vote(
-    state: _State,
-    batch: Minibatch,
-    i: int,
-    label: int,
-    chance: float,
-    room: int,
-    column: int,
-    best: int,
+    partners: Records, chance: float, batch: Minibatch, i: int, room: int, column: int, best: int
 ) -> None:
-    partners = state.partners[label]
+    """Give each of a label's partners its chance of coming with the label, times `chance`.
+
+    Votes are summed in `column`, and their maximum is kept in the column `best`. Partners are
+    proposed until the row has `room` candidates.
+    """
     scale = chance / (partners[_SLOTS].count + f32(1))
     for partner in partners[:_SLOTS]:
-        vote, position = partner.count * scale, position_of(batch, partner.label)
+        vote, position = partner.count * scale, minibatch.position_of(batch, partner.label)
         if position == NOWHERE and vote > _LEAST_VOTE and batch.rows[i].size < room:
-            position = propose(batch, i, partner.label)
+            position = minibatch.propose(batch, i, partner.label)
         if position != NOWHERE:
             signals = batch.signals[i, u64(position)]
             signals[column] += vote
@@ -125,13 +107,10 @@ def _pair(partners: Records, label: int, annotations: Records) -> None:
     partners[_SLOTS].count += f32(1)
     for annotation in annotations:
         if annotation.label != label:
-            place, least = 0, f32(np.inf)
-            for j in range(_SLOTS):
-                count = f32(-1) if partners[j].label == annotation.label else partners[j].count
-                place = j if count < least else place
-                least = min(least, count)
-            if least <= 1:
-                partners[place].label = annotation.label
-                partners[place].count = f32(1) + (partners[place].count if least < 0 else f32(0))
+            place, least = counts.find_counter(partners, _SLOTS, annotation.label)
+            if least == counts.OWN:
+                partners[place].count += f32(1)
+            elif least <= 1:
+                partners[place].label, partners[place].count = annotation.label, f32(1)
             else:
                 partners[place].count -= f32(0.25)

@@ -2,7 +2,7 @@
 
 A label set's place is the sum of its labels' random codes, at unit length, so the dot product of
 two places is near the sets' cosine. A linear map learns to send each event to its labels' place.
-The clusters come from spherical k-means, and a busy one buds until there are enough.
+The clusters come from spherical k-means, and a large one starts another until there are enough.
 """
 
 from typing import Annotated, NamedTuple
@@ -12,13 +12,13 @@ import numpy as np
 
 from streamxml.kernels.arena import Extent
 from streamxml.kernels.jit import routine
-from streamxml.kernels.maths import add_scaled, clear, dot
+from streamxml.kernels.maths import add_scaled, clear, dot, length, normalise
 from streamxml.kernels.selection import item_of, pack, select
-from streamxml.kernels.simd import LANES, load, store
-from streamxml.kernels.types import Floats, Ints, Keys, Longs, Record, f32, i64
+from streamxml.kernels.simd import LANES
+from streamxml.kernels.types import Floats, Ints, Longs, Record, f32, i64
 from streamxml.learners.base import Space
 from streamxml.learners.embedding.compressed import codes
-from streamxml.learners.minibatch import Minibatch, truths
+from streamxml.learners.minibatch import Minibatch, truths, vector_of
 from streamxml.learners.shared import embeddings
 
 Width = Annotated[int, msgspec.Meta(ge=LANES, le=1024, multiple_of=LANES)]
@@ -29,8 +29,8 @@ Limit = Annotated[int, msgspec.Meta(ge=1, le=1 << 16)]
 SHARPNESS = f32(20)
 """A neighbour or cluster weighs e to this power times its cosine with the event."""
 _MIX = f32(0.15)
-"""How far a learned event's lasting place lies from its embedding towards its labels' place."""
-_BUD = 48
+"""A learned event is stored this far from its embedding towards its labels' place."""
+_SPLIT_SIZE = 48
 """Events after which a cluster starts another."""
 _MEMORY = 256
 """Events after which a centre's steps stop shrinking, so that it follows a drift."""
@@ -38,10 +38,7 @@ _MEMORY = 256
 
 class Clusters(NamedTuple):
     embeddings: embeddings.Embeddings
-    codes: codes.Codes
-    """By label. Drawn at its first example and then kept, so that a new name changes nothing."""
-    keys: Keys
-    salt: int
+    codebook: codes.Codebook
     centres: Floats
     """Of unit length."""
     sizes: Ints
@@ -53,15 +50,12 @@ class Clusters(NamedTuple):
     direction: Floats
     nearest: Longs
     """Clusters, packed with their closeness to `point`."""
-    rate: float
 
 
 def make_clusters(space: Space, pool: Extent, limit: int, width: int, rate: float) -> Clusters:
     return Clusters(
-        embeddings.make_embeddings(space, width, share=2),
-        space.array("codes", np.uint32, width // LANES, per=space.labels),
-        space.label_keys,
-        codes.salt(space.seed),
+        embeddings.make_embeddings(space, width, rate, share=2),
+        codes.make_codebook(space, width),
         space.array("centres", np.float32, width, per=pool),
         space.array("sizes", np.int32, per=pool),
         pool.used,
@@ -70,20 +64,7 @@ def make_clusters(space: Space, pool: Extent, limit: int, width: int, rate: floa
         space.scratch(np.float32, width),
         space.scratch(np.float32, width),
         space.scratch(np.int64, per=pool),
-        f32(rate),
     )
-
-
-@routine
-def length(vector: Floats) -> float:
-    return np.sqrt(dot(vector, vector) + f32(1e-12))
-
-
-@routine
-def _normalise(vector: Floats) -> None:
-    scale = f32(1) / length(vector)
-    for j in range(0, len(vector), LANES):
-        store(vector, j, scale * load(vector, j))
 
 
 @routine
@@ -98,8 +79,7 @@ def _rank(clusters: Clusters, wanted: int) -> int:
 @routine
 def locate(clusters: Clusters, batch: Minibatch, row: Record, wanted: int) -> int:
     """Embed a row in `point`, and list the `wanted` clusters that are `nearest`. Count them."""
-    features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
-    embeddings.embed(clusters.embeddings, features, values, clusters.point)
+    embeddings.embed(clusters.embeddings, vector_of(batch, row), clusters.point)
     return _rank(clusters, wanted)
 
 
@@ -109,12 +89,11 @@ def learn(clusters: Clusters, batch: Minibatch, row: Record) -> None:
     target, direction = clusters.target, clusters.direction
     clear(target)
     for annotation in truths(batch, row):
-        if clusters.codes[annotation.label, 0] == 0:
-            codes.draw(
-                clusters.keys[annotation.label], clusters.salt, clusters.codes[annotation.label]
-            )
-        codes.add_code(target, annotation.weight, clusters.codes[annotation.label])
-    _normalise(target)
+        code = clusters.codebook.codes[annotation.label]
+        if code[0] == 0:
+            codes.assign(clusters.codebook, annotation.label)
+        codes.add_code(target, annotation.weight, code)
+    normalise(target)
     clear(direction)
     if row.partial:
         # Other labels may be true too, so nothing that points elsewhere is taken away.
@@ -122,24 +101,21 @@ def learn(clusters: Clusters, batch: Minibatch, row: Record) -> None:
     else:
         add_scaled(direction, f32(1), target)
         add_scaled(direction, f32(-1), clusters.point)
-    features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
-    embeddings.move(
-        clusters.embeddings, features, values, direction, clusters.rate, f32(1), row.clock
-    )
+    embeddings.step(clusters.embeddings, vector_of(batch, row), direction, f32(1), row.clock)
 
 
 @routine
 def join(clusters: Clusters) -> int:
-    """Return the cluster of a learned row, and leave its lasting place in `point`."""
+    """Return the cluster of a learned row, and leave in `point` the place to store it at."""
     add_scaled(clusters.point, _MIX, clusters.direction)
-    _normalise(clusters.point)
+    normalise(clusters.point)
     cluster = i64(item_of(clusters.nearest[0])) if _rank(clusters, 1) else -1
     count = clusters.used[0]
-    if cluster < 0 or (clusters.sizes[cluster] >= _BUD and count < clusters.limit):
+    if cluster < 0 or (clusters.sizes[cluster] >= _SPLIT_SIZE and count < clusters.limit):
         clusters.sizes[max(cluster, 0)] //= 2
         cluster = count
         clusters.used[0] += 1
     add_scaled(clusters.centres[cluster], f32(1) / f32(clusters.sizes[cluster] + 1), clusters.point)
-    _normalise(clusters.centres[cluster])
+    normalise(clusters.centres[cluster])
     clusters.sizes[cluster] = min(clusters.sizes[cluster] + 1, _MEMORY)
     return cluster

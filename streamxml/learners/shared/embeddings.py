@@ -4,14 +4,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamxml.kernels import adagrad
 from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import routine
 from streamxml.kernels.maths import add_scaled, clear
 from streamxml.kernels.simd import LANES, prefetch
 from streamxml.kernels.types import Floats, Ids, Keys, Longs, Records, f32, record, u32
 from streamxml.learners.base import GRACE, Space
+from streamxml.learners.minibatch import SparseVector
 
-_HEAD = record(row=np.uint32, squares=np.float32, count=np.uint32, seen=np.uint32)
+_HEADER = record(row=np.uint32, squares=np.float32, count=np.uint32, seen=np.uint32)
 """A feature's row plus one, its AdaGrad sum, and how often and when it was last learned."""
 
 _SAMPLED = 4
@@ -19,71 +21,75 @@ _SAMPLED = 4
 
 
 class Embeddings(NamedTuple):
-    heads: Records
+    headers: Records
+    """[feature]"""
     rows: Floats
+    """[row, width]"""
     owners: Ids
+    """[row]: the feature that has it, or once did."""
     used: Longs
     random: Keys
     evicted: Longs
+    rate: float
     patience: int
     """A feature gets a row once it has been learned more often than this."""
 
 
+@routine
 def padded(width: int) -> int:
     """Return the length of a row that holds `width` numbers."""
     return -(-width // LANES) * LANES
 
 
-def make_embeddings(space: Space, width: int, share: float, patience: int = 0) -> Embeddings:
+def make_embeddings(
+    space: Space, width: int, rate: float, share: float, patience: int = 0
+) -> Embeddings:
     pool = space.extent("rows", share)
     return Embeddings(
-        space.array("heads", _HEAD, per=space.features),
+        space.array("heads", _HEADER, per=space.features),
         space.array("rows", np.float32, padded(width), per=pool),
         space.array("owners", np.uint32, per=pool),
         pool.used,
         space.random("rows.random"),
         space.evicted,
+        f32(rate),
         patience,
     )
 
 
 @routine
-def embed(embeddings: Embeddings, features: Ids, values: Floats, out: Floats) -> None:
+def embed(embeddings: Embeddings, vector: SparseVector, out: Floats) -> None:
     """Set `out` to the sum of the features' rows, each times its value."""
+    features, values = vector
     for feature in features:
-        prefetch(embeddings.rows, embeddings.heads[feature].row - 1)
+        prefetch(embeddings.rows, embeddings.headers[feature].row - 1)
     clear(out)
     for j in range(len(features)):
-        row = embeddings.heads[features[j]].row
+        row = embeddings.headers[features[j]].row
         if row:
             add_scaled(out, values[j], embeddings.rows[u32(row - 1)])
 
 
 @routine
-def move(
-    embeddings: Embeddings,
-    features: Ids,
-    values: Floats,
-    direction: Floats,
-    rate: float,
-    energy: float,
-    clock: int,
+def step(
+    embeddings: Embeddings, vector: SparseVector, direction: Floats, energy: float, clock: int
 ) -> None:
     """Move the event's embedding along `direction`, by AdaGrad with one sum per feature.
 
     That sum grows by `energy` times the feature's squared value.
     """
+    features, values = vector
     for j in range(len(features)):
-        head, x = embeddings.heads[features[j]], values[j]
-        head.count += 1
-        head.seen = u32(clock)
-        if head.row == 0 and head.count > embeddings.patience:
-            head.row = _claim(embeddings, features[j], clock) + 1
-            head.squares = 0
-        if head.row:
-            head.squares += energy * x * x
-            step = rate * x / np.sqrt(head.squares + f32(0.5))
-            add_scaled(embeddings.rows[u32(head.row - 1)], step, direction)
+        header, x = embeddings.headers[features[j]], values[j]
+        header.count += 1
+        header.seen = u32(clock)
+        if header.row == 0 and header.count > embeddings.patience:
+            header.row = _claim(embeddings, features[j], clock) + 1
+            header.squares = 0
+        if header.row:
+            header.squares += energy * x * x
+            scale = adagrad.scaled(embeddings.rate, x, header.squares, f32(0.5))
+            add_scaled(embeddings.rows[u32(header.row - 1)], scale, direction)
 
 
 @routine
@@ -96,13 +102,14 @@ def _claim(embeddings: Embeddings, feature: int, clock: int) -> int:
         least = f32(np.inf)
         for _ in range(_SAMPLED):
             other = random_below(embeddings.random, len(embeddings.rows))
-            head = embeddings.heads[embeddings.owners[other]]
+            header = embeddings.headers[embeddings.owners[other]]
             # A row whose feature was evicted is no longer that feature's, and has no merit.
-            merit = f32(head.row == other + 1) * head.count / (f32(u32(clock - head.seen)) + GRACE)
+            age = f32(u32(clock - header.seen)) + GRACE
+            merit = f32(header.row == other + 1) * header.count / age
             if merit < least:
                 row, least = other, f32(merit)
         if least > 0:
-            embeddings.heads[embeddings.owners[row]].row = 0
+            embeddings.headers[embeddings.owners[row]].row = 0
             embeddings.evicted[0] += 1
         clear(embeddings.rows[row])
     embeddings.owners[row] = feature

@@ -4,11 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamxml.kernels import adagrad
 from streamxml.kernels.jit import routine
 from streamxml.kernels.maths import sigmoid
 from streamxml.kernels.types import Floats, Ids, Records, f32, record
+from streamxml.learners import minibatch
 from streamxml.learners.base import Space
-from streamxml.learners.minibatch import PREDICT, Minibatch, is_true, residual, training_labels
+from streamxml.learners.minibatch import PREDICT, Minibatch, is_true, residual, vector_of
 from streamxml.learners.shared import weights
 
 _BIAS = record(value=np.float32, squares=np.float32)
@@ -47,13 +49,13 @@ def make_scorers(space: Space, rate: float, share: float) -> Scorers:
 def rescore(scorers: Scorers, batch: Minibatch, i: int, column: int) -> None:
     """Write each candidate's logit to `column`, given its log odds in the next. Then learn."""
     row = batch.rows[i]
-    features, values = batch.features[row.start : row.stop], batch.values[row.start : row.stop]
-    taught = scorers.taught[: training_labels(batch, i, scorers.taught)]
+    vector = vector_of(batch, row)
+    taught = scorers.taught[: minibatch.training_labels(batch, i, scorers.taught)]
     # All are scored before any learns, since a new weight can displace another label's.
     for j in range(len(taught)):
         odds = batch.signals[i, j, column + 1] if j < row.size else _UNLISTED
         offset = _FIRST_BIAS + _TRUST * odds + scorers.biases[taught[j]].value
-        scorers.logits[j] = offset + weights.margin(scorers.weights, taught[j], features, values)
+        scorers.logits[j] = offset + weights.margin(scorers.weights, taught[j], vector)
     for j in range(row.size):
         batch.signals[i, j, column] = scorers.logits[j]
     if row.mode == PREDICT:
@@ -62,10 +64,9 @@ def rescore(scorers: Scorers, batch: Minibatch, i: int, column: int) -> None:
         label, bias = taught[j], scorers.biases[taught[j]]
         error = residual(batch, row, label, sigmoid(scorers.logits[j]))
         if j < row.size:
-            bias.squares += error * error
-            bias.value += _BIAS_RATE * error / np.sqrt(bias.squares + f32(1))
+            bias.value += adagrad.step(bias, _BIAS_RATE, error)
         else:
             error *= _MISSED / f32(len(taught) - row.size)
         if abs(error) > _NEGLIGIBLE:
             add = is_true(batch, label) or error < -_ADMITTED
-            weights.update(scorers.weights, label, features, values, error, scorers.rate, add)
+            weights.update(scorers.weights, label, vector, error, scorers.rate, add)

@@ -5,7 +5,7 @@ seen with the event's features, so the cost does not depend on how many labels t
 
     labels = shortlist.labels[: gather(shortlist, batch, i)]
     ...  # set shortlist.scores[j] for each labels[j]
-    propose_scored(shortlist, batch, i, len(labels), proposals, column)
+    propose_scored(shortlist, batch, i, len(labels), column)
     ...
     observe(shortlist, batch, row)
 """
@@ -17,26 +17,17 @@ import numpy as np
 
 from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import routine
-from streamxml.kernels.maths import exp
 from streamxml.kernels.selection import item_of, pack, select
 from streamxml.kernels.simd import prefetch
 from streamxml.kernels.types import Flags, Floats, Ids, Keys, Longs, Record, Records, f32, record
+from streamxml.learners import minibatch
 from streamxml.learners.base import Space
-from streamxml.learners.minibatch import (
-    LEARN,
-    NOWHERE,
-    Minibatch,
-    eligible,
-    position_of,
-    propose,
-    truths,
-)
+from streamxml.learners.minibatch import LEARN, NOWHERE, Minibatch
+from streamxml.learners.shared import counts
 
 ShortlistSize = Annotated[int, msgspec.Meta(ge=16, le=1 << 16)]
 
 _TALLY = record(recent=np.float32, rank=np.int32, seen=np.int64)
-"""A label's decayed count as of `seen`, and its place among the frequent ones plus one."""
-_COMPANION = record(label=np.uint32, count=np.float32)
 _COMPANIONS = 8
 """Labels that a feature remembers. They fill one cache line."""
 _DECAY = f32(1 / 20_000)
@@ -49,9 +40,11 @@ class Shortlist(NamedTuple):
     labels: Ids
     scores: Floats
     tallies: Records
+    """[label], as in `counts`."""
     frequent: Ids
     """Labels, roughly by falling decayed count."""
     sizes: Longs
+    """How many labels are in `frequent`, and how many have been counted at all."""
     companions: Records
     """[feature, _COMPANIONS]: a Space-Saving summary of the feature's labels."""
     features: Longs
@@ -59,32 +52,32 @@ class Shortlist(NamedTuple):
     votes: Floats
     """By label, and 0 between rows."""
     packed: Longs
+    proposals: int
 
 
-def make_shortlist(space: Space, size: int) -> Shortlist:
-    """Return a list that adds at most `size` labels to a sheet's. With 0 it costs nothing."""
+def make_shortlist(space: Space, size: int, proposals: int) -> Shortlist:
+    """Return a list of up to `size` labels beside a row's candidates, or none without proposals."""
+    size = size if proposals else 0
     return Shortlist(
         space.scratch(np.uint32, per=space.labels),
         space.scratch(np.float32, per=space.labels),
         space.array("shortlist.tallies", _TALLY, per=space.labels),
         space.array("shortlist.frequent", np.uint32, size),
         space.array("shortlist.sizes", np.int64, 2),
-        space.array("shortlist.companions", _COMPANION, _COMPANIONS, per=space.features)
+        space.array("shortlist.companions", counts.COUNTER, _COMPANIONS, per=space.features)
         if size
-        else np.zeros((0, _COMPANIONS), _COMPANION),
+        else np.zeros((0, _COMPANIONS), counts.COUNTER),
         space.features.used,
         space.random("shortlist.random"),
         space.scratch(np.float32, per=space.labels),
         space.scratch(np.int64, per=space.labels),
+        proposals,
     )
 
 
 def forget_labels(shortlist: Shortlist, gone: Flags) -> None:
     frequent = shortlist.frequent[: shortlist.sizes[_LISTED]]
-    kept = frequent[~gone[frequent]]
-    shortlist.frequent[: len(kept)] = kept
-    shortlist.tallies["rank"][kept] = np.arange(1, len(kept) + 1)
-    shortlist.sizes[_LISTED] = len(kept)
+    shortlist.sizes[_LISTED] = counts.unlist(frequent, shortlist.tallies, gone)
     shortlist.sizes[_KNOWN] -= np.count_nonzero(shortlist.tallies["recent"][: len(gone)][gone])
     companions = shortlist.companions[: shortlist.features[0]]
     companions[gone[companions["label"]]] = 0
@@ -101,7 +94,7 @@ def gather(shortlist: Shortlist, batch: Minibatch, i: int) -> int:
         frequent = min(frequent, len(shortlist.frequent) // _PART)
         size = _add_companions(shortlist, batch, row, size, frequent)
     for label in shortlist.frequent[:frequent]:
-        if position_of(batch, label) == NOWHERE:
+        if minibatch.position_of(batch, label) == NOWHERE:
             shortlist.labels[size] = label
             size += 1
     return size
@@ -130,7 +123,7 @@ def _add_companions(
     for label in shortlist.packed[:voted]:
         listed = 0 < shortlist.tallies[label].rank <= frequent
         shortlist.packed[others] = pack(shortlist.votes[label], label)
-        others += not listed and position_of(batch, label) == NOWHERE
+        others += not listed and minibatch.position_of(batch, label) == NOWHERE
         shortlist.votes[label] = 0
     for j in range(select(shortlist.packed, others, len(shortlist.frequent) // _PART)):
         shortlist.labels[size] = item_of(shortlist.packed[j])
@@ -139,9 +132,7 @@ def _add_companions(
 
 
 @routine
-def propose_scored(
-    shortlist: Shortlist, batch: Minibatch, i: int, size: int, proposals: int, column: int
-) -> None:
+def propose_scored(shortlist: Shortlist, batch: Minibatch, i: int, size: int, column: int) -> None:
     """Propose the best of the `size` gathered labels, and write every candidate's score."""
     row, count = batch.rows[i], 0
     for position in range(row.size):
@@ -150,9 +141,10 @@ def propose_scored(
         return
     for j in range(size):
         shortlist.packed[count] = pack(shortlist.scores[j], j)
-        count += eligible(batch, row, shortlist.labels[j])
-    for entry in shortlist.packed[: select(shortlist.packed, count, max(proposals, batch.depth))]:
-        position = propose(batch, i, shortlist.labels[item_of(entry)])
+        count += minibatch.eligible(batch, row, shortlist.labels[j])
+    wanted = max(shortlist.proposals, batch.depth)
+    for entry in shortlist.packed[: select(shortlist.packed, count, wanted)]:
+        position = minibatch.propose(batch, i, shortlist.labels[item_of(entry)])
         if position != NOWHERE:
             batch.signals[i, position, column] = shortlist.scores[item_of(entry)]
 
@@ -162,43 +154,32 @@ def observe(shortlist: Shortlist, batch: Minibatch, row: Record) -> None:
     """Count the open row's true labels, if it is an event to learn."""
     if row.mode != LEARN or len(shortlist.frequent) == 0:
         return
-    for annotation in truths(batch, row):
+    for annotation in minibatch.truths(batch, row):
         _count(shortlist, annotation.label, row.clock)
         for feature in batch.features[row.start : row.plain]:
-            _accompany(shortlist.companions[feature], annotation.label)
-
-
-@routine
-def _recent(tally: Record, clock: int) -> float:
-    return tally["recent"] * exp(f32(tally["seen"] - clock) * _DECAY)
+            companions = shortlist.companions[feature]
+            place, _ = counts.find_counter(companions, _COMPANIONS, annotation.label)
+            companions[place].label = annotation.label
+            companions[place].count += f32(1)
 
 
 @routine
 def _count(shortlist: Shortlist, label: int, clock: int) -> None:
-    """Count an example, and let its label challenge one that is listed somewhat higher."""
+    """Count an example, and swap its label with a random one above it, if that is now rarer.
+
+    This keeps a long list roughly in order in constant time.
+    """
     tally, listed = shortlist.tallies[label], shortlist.sizes[_LISTED]
     shortlist.sizes[_KNOWN] += tally.recent == 0
-    tally.recent, tally.seen = _recent(tally, clock) + f32(1), clock
+    counts.add_example(tally, clock, _DECAY)
     if tally.rank == 0 and listed < len(shortlist.frequent):
         shortlist.frequent[listed] = label
         shortlist.sizes[_LISTED] = tally.rank = listed + 1
     above = tally.rank - 1 if tally.rank else listed
     place = above // 2 + random_below(shortlist.random, above - above // 2)
     rival = shortlist.frequent[place]
-    if above and _recent(shortlist.tallies[rival], clock) < tally.recent:
+    if above and counts.decayed(shortlist.tallies[rival], clock, _DECAY) < tally.recent:
         if tally.rank:
             shortlist.frequent[tally.rank - 1] = rival
         shortlist.frequent[place] = label
         shortlist.tallies[rival].rank, tally.rank = tally.rank, place + 1
-
-
-@routine
-def _accompany(companions: Records, label: int) -> None:
-    """Count a label in a summary, in the place of the rarest if it has none."""
-    place, least = 0, f32(np.inf)
-    for j in range(_COMPANIONS):
-        count = f32(-1) if companions[j].label == label else companions[j].count
-        place = j if count < least else place
-        least = min(least, count)
-    companions[place].label = label
-    companions[place].count += f32(1)

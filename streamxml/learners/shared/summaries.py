@@ -13,22 +13,10 @@ import numpy as np
 from streamxml.kernels.arena import Extent
 from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.maths import log
-from streamxml.kernels.types import (
-    Flags,
-    Floats,
-    Ids,
-    Ints,
-    Keys,
-    Longs,
-    Records,
-    f32,
-    i64,
-    record,
-    u64,
-)
+from streamxml.kernels.types import Flags, Ids, Ints, Keys, Longs, Records, f32, i64, record
 from streamxml.learners.base import Space
-from streamxml.learners.minibatch import Minibatch, consider, propose_best
+from streamxml.learners.minibatch import Minibatch
+from streamxml.learners.shared import votes
 
 _TOTALS = record(events=np.int32, mass=np.int32, size=np.int32)
 """Events counted, their labels, and places in use."""
@@ -46,23 +34,6 @@ class Summaries(NamedTuple):
     random: Keys
 
 
-class Mixture(NamedTuple):
-    """Working space for a weighted mean of several summaries."""
-
-    shares: Floats
-    """By label, and 0 between rows."""
-    touched: Ids
-    packed: Longs
-
-
-def make_mixture(space: Space) -> Mixture:
-    return Mixture(
-        space.scratch(np.float32, per=space.labels),
-        space.scratch(np.uint32, 2, per=space.labels).reshape(-1),
-        space.scratch(np.int64, per=space.labels),
-    )
-
-
 def make_summaries(space: Space, places: int, owners: Extent) -> Summaries:
     return Summaries(
         space.array("summaries.totals", _TOTALS, per=owners),
@@ -72,12 +43,6 @@ def make_summaries(space: Space, places: int, owners: Extent) -> Summaries:
         owners.used,
         space.random("summaries.random"),
     )
-
-
-@routine
-def log_odds(share: float) -> float:
-    """Return the log odds of a share, kept finite at both ends."""
-    return log((share + f32(0.001)) / (f32(1.05) - share))
 
 
 @routine
@@ -106,34 +71,29 @@ def covered(summaries: Summaries, owner: int, places: int) -> int:
 
 
 @routine
-def pour(mixture: Mixture, summaries: Summaries, owner: int, weight: float, size: int) -> int:
-    """Add each label's share of the owner's events to a mixture of `size` labels. Count them."""
-    totals, count = summaries.totals[owner], u64(size)
+def vote(summaries: Summaries, owner: int, weight: float, mixture: votes.Votes, size: int) -> int:
+    """Vote for each label by its share of the owner's events, times `weight`. Return the size."""
+    totals = summaries.totals[owner]
     scale = weight / f32(max(totals.events, 1))
     for place in range(totals.size):
-        label = summaries.labels[owner, place]
-        # The tiny floor annotations a label as touched, without a branch.
-        mixture.touched[count] = label
-        count += u64(mixture.shares[label] == 0)
-        mixture.shares[label] += scale * f32(summaries.sure[owner, place]) + f32(1e-20)
-    return i64(count)
+        share = scale * f32(summaries.sure[owner, place]) + f32(1e-20)  # A vote must be positive.
+        size = votes.cast(mixture, size, summaries.labels[owner, place], share)
+    return size
 
 
 @routine
-def serve(mixture: Mixture, size: int, batch: Minibatch, i: int, wanted: int, column: int) -> int:
+def propose(
+    mixture: votes.Votes, size: int, batch: Minibatch, i: int, wanted: int, column: int
+) -> int:
     """Propose a mixture's best labels, write every candidate's log odds, and empty the mixture.
 
-    Return how many were proposed. They are at the front of `packed`.
+    Return how many were proposed. They are at the front of `mixture.packed`.
     """
-    row, count = batch.rows[i], 0
-    for label in mixture.touched[:size]:
-        count = consider(batch, row, mixture.packed, count, label, mixture.shares[label])
-    count = propose_best(batch, i, mixture.packed, count, max(wanted, batch.depth))
-    for position in range(row.size):
-        share = mixture.shares[batch.candidates[i, position]]
-        batch.signals[i, position, column] = log_odds(share)
-    for label in mixture.touched[:size]:
-        mixture.shares[label] = 0
+    count = votes.propose_most_voted(mixture, size, batch, i, wanted)
+    for position in range(batch.rows[i].size):
+        share = mixture.totals[batch.candidates[i, position]]
+        batch.signals[i, position, column] = votes.log_odds(share)
+    votes.reset(mixture, size)
     return count
 
 
@@ -172,6 +132,10 @@ def observe(summaries: Summaries, owner: int, annotations: Records, places: int)
 
 @kernel
 def forget_labels(summaries: Summaries, gone: Flags) -> None:
+    """Remove from every summary the labels flagged in `gone`, and keep the others' order.
+
+    gone: [labels]. summaries.labels, counts and sure: [owners, places].
+    """
     for owner in range(summaries.used[0]):
         totals, size = summaries.totals[owner], 0
         labels, counts = summaries.labels[owner], summaries.counts[owner]

@@ -8,26 +8,16 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamxml.kernels import adagrad
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.simd import bits_float, float_bits, prefetch
-from streamxml.kernels.types import (
-    Flags,
-    Floats,
-    Ids,
-    Longs,
-    Record,
-    Records,
-    f32,
-    i64,
-    record,
-    u32,
-    u64,
-)
+from streamxml.kernels.types import Flags, Longs, Record, Records, f32, i64, record, u32, u64
 from streamxml.learners.base import Space
+from streamxml.learners.minibatch import SparseVector
 
 _WAYS = 8
 _BUCKET = record(keys=(np.uint64, _WAYS), values=(np.float32, _WAYS), squares=(np.float32, _WAYS))
-"""A key is the owner plus one above the feature, and 0 where there is no weight."""
+"""A key has the owner plus one in its high half and the feature in its low half. 0 is free."""
 _MEAN_LOAD = 3
 """Weights to a bucket at which the table grows."""
 _HALF = u64(32)
@@ -64,6 +54,10 @@ def forget_features(weights: Weights, gone: Flags) -> None:
 
 @kernel
 def _forget(weights: Weights, gone: Flags, shift: int) -> None:
+    """Free each weight whose key, shifted right by `shift`, has its low half flagged in `gone`.
+
+    gone: [features] with a shift of 0, or [owners + 1] with a shift of 32.
+    """
     for bucket in weights.buckets[: weights.used[0]]:
         for way in range(_WAYS):
             if bucket.keys[way] and gone[u32(bucket.keys[way] >> shift)]:
@@ -83,8 +77,9 @@ def _home(weights: Weights, key: int) -> int:
 
 
 @routine
-def margin(weights: Weights, owner: int, features: Ids, values: Floats) -> float:
+def margin(weights: Weights, owner: int, vector: SparseVector) -> float:
     """Return the dot product of an owner's weights with a vector."""
+    features, values = vector
     for feature in features:
         bucket = weights.buckets[_home(weights, _key(owner, feature))]
         prefetch(bucket.keys, 0)
@@ -102,17 +97,12 @@ def margin(weights: Weights, owner: int, features: Ids, values: Floats) -> float
 
 @routine
 def update(
-    weights: Weights,
-    owner: int,
-    features: Ids,
-    values: Floats,
-    error: float,
-    rate: float,
-    add: bool,
+    weights: Weights, owner: int, vector: SparseVector, error: float, rate: float, add: bool
 ) -> float:
     """Take an AdaGrad step, with `add` also on missing weights. Return the margin's change."""
     if weights.size[0] > _MEAN_LOAD * weights.used[0] and weights.used[0] < len(weights.buckets):
         _grow(weights)
+    features, values = vector
     change = f32(0)
     for j in range(len(features)):
         key, gradient = _key(owner, features[j]), error * values[j]
@@ -123,7 +113,7 @@ def update(
             way = _claim(weights, bucket, key)
         if way >= 0:
             bucket.squares[way] += gradient * gradient
-            step = rate * gradient / np.sqrt(bucket.squares[way] + _EPSILON)
+            step = adagrad.scaled(rate, gradient, bucket.squares[way], _EPSILON)
             bucket.values[way] += step
             change += step * values[j]
     return change

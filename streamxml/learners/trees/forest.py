@@ -24,15 +24,15 @@ from streamxml.kernels.types import (
     record,
     u32,
 )
-from streamxml.learners import base
-from streamxml.learners.minibatch import LEARN, Minibatch, close_row, open_row
-from streamxml.learners.shared import examples
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import LEARN, Minibatch
+from streamxml.learners.shared import examples, neighbour_vote
 from streamxml.learners.trees import splits
 
 _LEAF_SIZE = 16
 _DEEPEST = 48
 _NEAR = f32(0.1)
-"""Added to a voter's cosine with the event, since it did reach the same leaf."""
+"""Added to a neighbour's cosine with the event, since it did reach the same leaf."""
 _EXAMPLES_PER_NODE = _LEAF_SIZE // 3
 """The memory holds no more examples than the trees have leaves for."""
 
@@ -40,21 +40,21 @@ _EXAMPLES_PER_NODE = _LEAF_SIZE // 3
 # number, or twice a fork's plus one. Fork 0 only links to the root.
 _FORK = record(links=(np.uint32, 2), plane=splits.PLANE)
 _LEAF = record(
-    fork=np.uint32, side=np.uint8, depth=np.uint8, size=np.uint16, tickets=(np.int64, _LEAF_SIZE)
+    fork=np.uint32, side=np.uint8, depth=np.uint8, size=np.uint16, ids=(np.int64, _LEAF_SIZE)
 )
 _JOB = record(leaf=np.int64, start=np.int64, stop=np.int64)
 """A leaf of the spare tree that is yet to be split, and its stretch of `order`."""
 _GROWTH = record(
     spare=np.int64,
     jobs=np.int64,
-    next=np.int64,  # the ticket of the first example that the spare tree has not met
-    credit=np.int64,
+    next=np.int64,  # the id of the first example that is not in the spare tree
+    credit=np.int64,  # work that may still be spent on it
 )
 
 
 class _State(NamedTuple):
     examples: examples.Examples
-    ballot: examples.Ballot
+    vote: neighbour_vote.NeighbourVote
     splitter: splits.Splitter
     forks: Records
     """[number, tree]"""
@@ -69,13 +69,13 @@ class _State(NamedTuple):
     vector: Floats
     """By feature: the event that is being routed, and 0 between events."""
     links: Ids
-    """By tree: how far that event has come."""
-    voters: Records
+    """By tree: the link that the event has reached."""
+    neighbours: Records
     effort: int
 
 
 class Forest(base.Learner):
-    """Signals: those of `examples.elect`."""
+    """Signals: those of `neighbour_vote`."""
 
     class Settings(base.Settings, frozen=True):
         trees: Annotated[int, msgspec.Meta(ge=1, le=256)] = 24
@@ -85,7 +85,7 @@ class Forest(base.Learner):
         """Examples taken one level down the spare tree, for each event and tree."""
         proposals: base.Count = 10
 
-    signals = examples.SIGNALS
+    signals = neighbour_vote.SIGNALS
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
@@ -94,7 +94,7 @@ class Forest(base.Learner):
         limit = min(settings.examples, _EXAMPLES_PER_NODE * nodes.capacity, order.capacity)
         self._state = _State(
             examples.make_examples(space, limit, share=0.7),
-            examples.make_ballot(space, settings.proposals),
+            neighbour_vote.make_neighbour_vote(space, settings.proposals),
             splits.make_splitter(space),
             space.array("forks", _FORK, trees, per=nodes),
             space.array("leaves", _LEAF, trees, per=nodes),
@@ -106,7 +106,7 @@ class Forest(base.Learner):
             order.used,
             space.scratch(np.float32, per=space.features),
             space.scratch(np.uint32, trees),
-            space.scratch(examples.VOTER, trees * _LEAF_SIZE),
+            space.scratch(neighbour_vote.NEIGHBOUR, trees * _LEAF_SIZE),
             settings.regrowth * settings.trees,
         )
         if space.arena.fresh:
@@ -126,23 +126,28 @@ class Forest(base.Learner):
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: route it down every tree, let the leaves' examples vote, and store it.
+
+    It writes three signals. state.forks and leaves: [nodes, trees + 1]. state.vector: [features].
+    """
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         for j in range(row.start, row.plain):
             state.vector[batch.features[j]] = batch.values[j]
         _descend(state, 0, len(state.links))
-        voters = state.voters[: _list_voters(state)]
-        examples.elect(state.ballot, state.examples, voters, batch, i, column)
+        neighbours = state.neighbours[: _find_neighbours(state)]
+        neighbour_vote.score(state.vote, state.examples, neighbours, batch, i, column)
         for feature in batch.features[row.start : row.plain]:
             state.vector[feature] = 0
         if row.mode == LEARN and row.truths > row.first:
-            _learn(state, examples.remember(state.examples, batch, row, row.plain))
-        close_row(batch, i)
+            vector = minibatch.plain_vector_of(batch, row)
+            _learn(state, examples.remember(state.examples, minibatch.truths(batch, row), vector))
+        minibatch.close_row(batch, i)
 
 
 @routine
 def _descend(state: _State, first: int, last: int) -> None:
-    """Route `vector` to a leaf of these trees. They go abreast, so their cache misses overlap."""
+    """Route `vector` to a leaf of these trees. They advance together, to overlap cache misses."""
     for tree in range(first, last):
         state.links[tree] = state.forks[0, tree].links[0]
     moving = True
@@ -156,53 +161,53 @@ def _descend(state: _State, first: int, last: int) -> None:
 
 
 @routine
-def _list_voters(state: _State) -> int:
+def _find_neighbours(state: _State) -> int:
     """List the examples in the leaves reached. Leaves weigh the same, and close examples more."""
     count = 0
     for tree in range(len(state.links)):
         leaf = state.leaves[state.links[tree] >> 1, tree]
         for j in range(leaf.size if tree != state.growth[0].spare else 0):
-            voter = state.voters[count]
-            voter.ticket, voter.weight = leaf.tickets[j], f32(1) / f32(leaf.size)
-            examples.expect(state.examples, voter.ticket)
-            count += examples.is_kept(state.examples, voter.ticket)
-    for voter in state.voters[:count]:
-        voter.closeness = examples.project(state.examples, voter.ticket, state.vector)
-        voter.weight *= (voter.closeness + _NEAR) ** 2
+            neighbour = state.neighbours[count]
+            neighbour.example, neighbour.weight = leaf.ids[j], f32(1) / f32(leaf.size)
+            examples.prefetch_example(state.examples, neighbour.example)
+            count += examples.is_kept(state.examples, neighbour.example)
+    for neighbour in state.neighbours[:count]:
+        neighbour.closeness = examples.project(state.examples, neighbour.example, state.vector)
+        neighbour.weight *= (neighbour.closeness + _NEAR) ** 2
     return count
 
 
 @routine
-def _learn(state: _State, ticket: int) -> None:
+def _learn(state: _State, example: int) -> None:
     growth = state.growth[0]
     for tree in range(len(state.links)):
         if tree != growth.spare:
-            _plant(state, tree, ticket)
+            _add_to_leaf(state, tree, example)
     growth.credit += state.effort
     while growth.credit > 0:
         growth.next = max(growth.next, state.examples.ring[0].oldest)
         if growth.jobs:
             growth.credit -= _do_job(state)
-        elif growth.next <= ticket and state.ordered[0]:
+        elif growth.next <= example and state.ordered[0]:
             growth.credit -= _catch_up(state)
         else:
             growth.credit -= _start_tree(state)
 
 
 @routine
-def _plant(state: _State, tree: int, ticket: int) -> None:
+def _add_to_leaf(state: _State, tree: int, example: int) -> None:
     """Add an example to the leaf that it was routed to."""
     number = i64(state.links[tree] >> 1)
     leaf = state.leaves[number, tree]
-    leaf.tickets[leaf.size] = ticket
+    leaf.ids[leaf.size] = example
     leaf.size += 1
     if leaf.size == _LEAF_SIZE:
-        _split(state, tree, number, leaf.tickets[:])
+        _split(state, tree, number, leaf.ids[:])
 
 
 @routine
 def _start_tree(state: _State) -> int:
-    """Put the finished spare tree to work, and fell the oldest. Return the work done."""
+    """Let the finished spare tree vote, and start to regrow the oldest. Return the work done."""
     growth, ring = state.growth[0], state.examples.ring[0]
     if state.ordered[0]:
         growth.spare = (growth.spare + 1) % len(state.links)
@@ -250,28 +255,28 @@ def _catch_up(state: _State) -> int:
     _descend(state, growth.spare, growth.spare + 1)
     for cell in cells:
         state.vector[cell.number] = 0
-    _plant(state, growth.spare, growth.next)
+    _add_to_leaf(state, growth.spare, growth.next)
     growth.next = examples.following(state.examples, growth.next)
     return 1
 
 
 @routine
-def _split(state: _State, tree: int, number: int, tickets: Longs) -> tuple[int, int]:
+def _split(state: _State, tree: int, number: int, ids: Longs) -> tuple[int, int]:
     """Share examples between a leaf and a new one, or leave it the latest if they do not part.
 
-    Return how many stay, which is 0 if there was no split, and how many are not void.
+    Return how many stay, which is 0 if there was no split, and how many are still in the store.
     """
     size = i64(0)
-    for ticket in tickets:
-        tickets[size] = ticket
-        size += examples.is_kept(state.examples, ticket)
+    for example in ids:
+        ids[size] = example
+        size += examples.is_kept(state.examples, example)
     leaf, new, below = state.leaves[number, tree], state.sizes[tree] + 1, i64(0)
     if size >= _LEAF_SIZE and leaf.depth < _DEEPEST and new < len(state.forks):
         state.used[0] = max(state.used[0], new + 1)
         plane = state.forks[new, tree].plane
-        below = splits.split(state.splitter, state.examples, tickets[:size], plane) % size
+        below = splits.split(state.splitter, state.examples, ids[:size], plane) % size
     if below == 0:
-        _fill(leaf, tickets[: select(tickets, size, _LEAF_SIZE * 3 // 4)])
+        _fill(leaf, ids[: select(ids, size, _LEAF_SIZE * 3 // 4)])
         return below, size
 
     state.sizes[tree] = new
@@ -281,13 +286,13 @@ def _split(state: _State, tree: int, number: int, tickets: Longs) -> tuple[int, 
     leaf.fork = sibling.fork = new
     leaf.depth = sibling.depth = leaf.depth + 1
     leaf.side, sibling.side = 0, 1
-    _fill(sibling, tickets[below:size])
-    _fill(leaf, tickets[:below])
+    _fill(sibling, ids[below:size])
+    _fill(leaf, ids[:below])
     return below, size
 
 
 @routine
-def _fill(leaf: Record, tickets: Longs) -> None:
-    leaf.size = min(len(tickets), _LEAF_SIZE - 1)
+def _fill(leaf: Record, ids: Longs) -> None:
+    leaf.size = min(len(ids), _LEAF_SIZE - 1)
     for j in range(leaf.size):
-        leaf.tickets[j] = tickets[j]
+        leaf.ids[j] = ids[j]

@@ -10,21 +10,14 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
+from streamxml.kernels import adagrad
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log, sigmoid
 from streamxml.kernels.selection import item_of
 from streamxml.kernels.types import Array, Flags, Longs, Record, Records, f32, i64, record
-from streamxml.learners import base
-from streamxml.learners.minibatch import (
-    LEARN,
-    PREDICT,
-    Minibatch,
-    close_row,
-    is_true,
-    open_row,
-    truths,
-)
-from streamxml.learners.shared import scorers, summaries, weights
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch
+from streamxml.learners.shared import scorers, summaries, votes, weights
 
 _NODE = record(
     parent=np.uint32,
@@ -33,7 +26,7 @@ _NODE = record(
     squares=np.float32,
     parent_recall=np.float32,  # of the parent's candidates, on this node's events
 )
-_STOP = record(node=np.int32, margin=np.float32)
+_VISIT = record(node=np.int32, margin=np.float32)
 _USAGE = record(events=np.int64, depth=np.int64, work=np.int64, truths=np.int64, recalled=np.int64)
 
 _ROOT = 0
@@ -42,9 +35,9 @@ _LEAST_PLACES = 64
 _PATIENCE = 8
 """Events that a node sees before it gets children."""
 _PENALTY = f32(3.5)
-"""Over a node's label mass, what the recall bound takes off for a small sample."""
+"""The recall bound takes off this much divided by the node's label mass, for a small sample."""
 _RECENCY = f32(3)
-"""Above 1, a running mean leans to later events, and forgets how a young parent did."""
+"""Above 1, the running mean `parent_recall` leans to later events, when the parent knew more."""
 _BALANCE = f32(0.3)
 """How much a router favours the smaller child."""
 _BIAS_RATE = f32(0.1)
@@ -73,7 +66,7 @@ class _State(NamedTuple):
     nodes: Records
     used: Longs
     summaries: summaries.Summaries
-    mixture: summaries.Mixture
+    mixture: votes.Votes
     routers: weights.Weights
     scorers: scorers.Scorers
     taught: Flags
@@ -82,11 +75,7 @@ class _State(NamedTuple):
     usage: Records
     path: Records
     """By depth: the routers that the open row passed."""
-    breadth: int
-    proposals: int
-    deepest: int
-    scoring: bool
-    rate: float
+    settings: Record
 
 
 class RecallTree(base.Learner):
@@ -115,18 +104,14 @@ class RecallTree(base.Learner):
             space.array("nodes", _NODE, per=nodes),
             nodes.used,
             summaries.make_summaries(space, max(settings.proposals * 3 // 2, _LEAST_PLACES), nodes),
-            summaries.make_mixture(space),
+            votes.make_votes(space),
             weights.make_weights(space, "routers", share=1),
             scorers.make_scorers(space, settings.rate, share=2 if settings.scorers else 0.02),
             space.array("taught", np.bool_, per=space.labels),
             space.array("label_count", np.int64, 1),
             space.array("usage", _USAGE, 1),
-            space.scratch(_STOP, _DEEPEST),
-            settings.breadth,
-            settings.proposals,
-            settings.depth,
-            settings.scorers,
-            f32(settings.router_rate),
+            space.scratch(_VISIT, _DEEPEST),
+            settings.as_record(),
         )
 
     def step(self, batch: Minibatch, column: int) -> None:
@@ -151,31 +136,37 @@ def statistics(arrays: Mapping[str, Array]) -> Statistics:
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: route it, propose its node's labels, rescore them, and teach the path.
+
+    It writes two signals. state.nodes: [nodes]. state.summaries.labels: [nodes, places].
+    """
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         levels = i64(1)
         while 1 << levels < state.label_count[0]:
             levels += 1
-        breadth = min(state.breadth * levels, state.proposals)
+        breadth = min(state.settings.breadth * levels, state.settings.proposals)
         node, depth, passed = _route(state, batch, row, breadth)
         size = _mix_path(state, node, max(breadth, batch.depth))
-        proposed = summaries.serve(state.mixture, size, batch, i, breadth, column + 1)
-        if state.scoring:
+        proposed = summaries.propose(state.mixture, size, batch, i, breadth, column + 1)
+        if state.settings.scorers:
             scorers.rescore(state.scorers, batch, i, column)
         else:
             for position in range(row.size):
                 batch.signals[i, position, column] = batch.signals[i, position, column + 1]
         if row.mode != PREDICT and row.truths > row.first:
-            routed = _learn_path(state, batch, row, passed, min(levels, state.deepest), breadth)
+            deepest = min(levels, state.settings.depth)
+            routed = _learn_path(state, batch, row, passed, deepest, breadth)
             if row.mode == LEARN:
-                _account(state, batch, row, proposed, depth, routed + row.size * state.scoring)
-        close_row(batch, i)
+                work = routed + row.size * state.settings.scorers
+                _record_usage(state, batch, row, proposed, depth, work)
+        minibatch.close_row(batch, i)
 
 
 @routine
 def _margin(state: _State, batch: Minibatch, row: Record, node: int) -> float:
-    features, values = batch.features[row.start : row.plain], batch.values[row.start : row.plain]
-    return state.nodes[node].bias + weights.margin(state.routers, node, features, values)
+    vector = minibatch.plain_vector_of(batch, row)
+    return state.nodes[node].bias + weights.margin(state.routers, node, vector)
 
 
 @routine
@@ -195,9 +186,9 @@ def _route(state: _State, batch: Minibatch, row: Record, breadth: int) -> tuple[
     """
     node, depth = i64(_ROOT), i64(0)
     while state.nodes[node].children:
-        stop = state.path[depth]
-        stop.node, stop.margin = node, _margin(state, batch, row, node)
-        child = i64(state.nodes[node].children) + (stop.margin > 0)
+        visit = state.path[depth]
+        visit.node, visit.margin = node, _margin(state, batch, row, node)
+        child = i64(state.nodes[node].children) + (visit.margin > 0)
         if _recall_bound(state, child, breadth) < state.nodes[child].parent_recall:
             return node, depth, depth + 1
         node, depth = child, depth + 1
@@ -211,7 +202,7 @@ def _mix_path(state: _State, node: int, wanted: int) -> int:
     while rest > _LEAST_WEIGHT or size < wanted:
         events = f32(state.summaries.totals[node].events)
         own = _OWN_SHARE * events / (events + _OWN_PRIOR) if node != _ROOT else f32(1)
-        size = summaries.pour(state.mixture, state.summaries, node, rest * own, size)
+        size = summaries.vote(state.summaries, node, rest * own, state.mixture, size)
         if node == _ROOT:
             break
         node, rest = i64(state.nodes[node].parent), rest * (f32(1) - own)
@@ -222,11 +213,12 @@ def _mix_path(state: _State, node: int, wanted: int) -> int:
 def _learn_path(
     state: _State, batch: Minibatch, row: Record, passed: int, deepest: int, breadth: int
 ) -> int:
-    """Teach each router and follow it, past any stop, so that children can earn a bound.
+    """Teach each router and follow it to a leaf, so that nodes not yet trusted get events too.
 
     Return how many routers were evaluated for the row in all.
     """
-    annotations, number, depth, evaluated, above = truths(batch, row), i64(_ROOT), 0, passed, i64(0)
+    annotations = minibatch.truths(batch, row)
+    number, depth, evaluated, above = i64(_ROOT), 0, passed, i64(0)
     while True:
         node, totals = state.nodes[number], state.summaries.totals[number]
         if row.mode == LEARN:
@@ -254,18 +246,16 @@ def _teach_router(
     state: _State, batch: Minibatch, row: Record, number: int, margin: float
 ) -> float:
     """Step towards the child whose entropy grows less. Return the change of the margin."""
-    node, annotations = state.nodes[number], truths(batch, row)
+    node, annotations = state.nodes[number], minibatch.truths(batch, row)
     left = i64(node.children)
     saving = _entropy_cost(state, left, annotations) - _entropy_cost(state, left + 1, annotations)
     # Where little is at stake, as for a new label, the event goes with those that look like it.
     error = (f32(saving > 0) - sigmoid(margin)) * min(abs(saving), f32(1))
     if abs(error) < _NEGLIGIBLE:
         return f32(0)
-    node.squares += error * error
-    node.bias += _BIAS_RATE * error / np.sqrt(node.squares + f32(1))
-    features, values = batch.features[row.start : row.plain], batch.values[row.start : row.plain]
-    add = abs(error) > _ADMITTED
-    return weights.update(state.routers, number, features, values, error, state.rate, add)
+    node.bias += adagrad.step(node, _BIAS_RATE, error)
+    vector, add = minibatch.plain_vector_of(batch, row), abs(error) > _ADMITTED
+    return weights.update(state.routers, number, vector, error, state.settings.router_rate, add)
 
 
 @routine
@@ -284,7 +274,7 @@ def _growth(t: float) -> float:
 
 
 @routine
-def _account(
+def _record_usage(
     state: _State, batch: Minibatch, row: Record, proposed: int, depth: int, work: int
 ) -> None:
     usage = state.usage[0]
@@ -292,8 +282,8 @@ def _account(
     usage.depth += depth
     usage.work += work
     for entry in state.mixture.packed[:proposed]:
-        usage.recalled += is_true(batch, item_of(entry))
-    for annotation in truths(batch, row):
+        usage.recalled += minibatch.is_true(batch, item_of(entry))
+    for annotation in minibatch.truths(batch, row):
         usage.truths += 1
         state.label_count[0] += not state.taught[annotation.label]
         state.taught[annotation.label] = True

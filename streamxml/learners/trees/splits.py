@@ -14,7 +14,8 @@ from streamxml.kernels.jit import routine
 from streamxml.kernels.selection import item_of, pack, select
 from streamxml.kernels.types import Floats, Keys, Longs, Record, Records, f32, i64, record, u64
 from streamxml.learners.base import Space
-from streamxml.learners.shared.examples import Examples, expect, features_of, labels_of, project
+from streamxml.learners.shared import examples
+from streamxml.learners.shared.examples import Examples, features_of, labels_of
 
 TERMS = 32
 """Features in a hyperplane."""
@@ -57,32 +58,32 @@ def is_above(plane: Record, by_feature: Floats) -> bool:
 
 
 @routine
-def split(splitter: Splitter, examples: Examples, tickets: Longs, plane: Record) -> int:
+def split(splitter: Splitter, store: Examples, ids: Longs, plane: Record) -> int:
     """Fit a hyperplane, and move the examples that are not above it to the front. Count them."""
-    size = min(len(tickets), _SAMPLE)
-    if size < len(tickets):
+    size = min(len(ids), _SAMPLE)
+    if size < len(ids):
         for j in range(size):
-            other = j + random_below(splitter.random, len(tickets) - j)
-            tickets[j], tickets[other] = tickets[other], tickets[j]
-    _take_sides(splitter, examples, tickets[:size])
-    _fit(splitter, examples, tickets[:size], plane)
+            other = j + random_below(splitter.random, len(ids) - j)
+            ids[j], ids[other] = ids[other], ids[j]
+    _take_sides(splitter, store, ids[:size])
+    _fit(splitter, store, ids[:size], plane)
 
     for j in range(TERMS):
         splitter.by_feature[plane.features[j]] += plane.weights[j]
     below = i64(0)
-    for j in range(len(tickets)):
-        ticket = tickets[j]
-        expect(examples, tickets[min(j + _AHEAD, len(tickets) - 1)])
-        tickets[j] = tickets[u64(below)]
-        tickets[u64(below)] = ticket
-        below += project(examples, ticket, splitter.by_feature) <= plane.threshold
+    for j in range(len(ids)):
+        example = ids[j]
+        examples.prefetch_example(store, ids[min(j + _AHEAD, len(ids) - 1)])
+        ids[j] = ids[u64(below)]
+        ids[u64(below)] = example
+        below += examples.project(store, example, splitter.by_feature) <= plane.threshold
     for j in range(TERMS):
         splitter.by_feature[plane.features[j]] = 0
     return below
 
 
 @routine
-def _take_sides(splitter: Splitter, examples: Examples, sample: Longs) -> None:
+def _take_sides(splitter: Splitter, store: Examples, sample: Longs) -> None:
     """Give each example a side, 0 or 1, by a few rounds of power iteration on the labels.
 
     More rounds would reach the principal component, and make every tree the same.
@@ -90,31 +91,31 @@ def _take_sides(splitter: Splitter, examples: Examples, sample: Longs) -> None:
     sides, by_label = splitter.sides, splitter.by_label
     mean = f32(0)
     for j in range(len(sample)):
-        expect(examples, sample[j])
+        examples.prefetch_example(store, sample[j])
         sides[j] = random_unit(splitter.random)
         mean += sides[j] / f32(len(sample))
     for _ in range(_ROUNDS):
         for j in range(len(sample)):
-            labels = labels_of(examples, sample[j])
+            labels = labels_of(store, sample[j])
             pull = (sides[j] - mean) / np.sqrt(f32(len(labels)))
             for cell in labels:
                 by_label[cell.number] += pull * cell.value
         mean = f32(0)
         for j in range(len(sample)):
-            labels, total = labels_of(examples, sample[j]), f32(0)
+            labels, total = labels_of(store, sample[j]), f32(0)
             for cell in labels:
                 total += by_label[cell.number] * cell.value
             sides[j] = total / np.sqrt(f32(len(labels)))
             mean += sides[j] / f32(len(sample))
-        for ticket in sample:
-            for cell in labels_of(examples, ticket):
+        for example in sample:
+            for cell in labels_of(store, example):
                 by_label[cell.number] = 0
     for j in range(len(sample)):
         sides[j] = sides[j] > mean
 
 
 @routine
-def _fit(splitter: Splitter, examples: Examples, sample: Longs, plane: Record) -> None:
+def _fit(splitter: Splitter, store: Examples, sample: Longs, plane: Record) -> None:
     """Regress the side on each feature alone, keep the best, and cut at the sample's mean."""
     mean = f32(0)
     for side in splitter.sides[: len(sample)]:
@@ -123,7 +124,7 @@ def _fit(splitter: Splitter, examples: Examples, sample: Longs, plane: Record) -
     count = u64(0)
     for j in range(len(sample)):
         side = splitter.sides[j] - mean
-        for cell in features_of(examples, sample[j]):
+        for cell in features_of(store, sample[j]):
             sums = splitter.sums[cell.number]
             splitter.packed[count] = cell.number
             count += u64(sums.mass == 0)

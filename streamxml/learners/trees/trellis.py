@@ -15,24 +15,14 @@ from typing import Annotated, NamedTuple
 import msgspec
 import numpy as np
 
+from streamxml.kernels import adagrad
 from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import clear, dot, sigmoid
 from streamxml.kernels.selection import item_of, pack, score_of, select
-from streamxml.kernels.simd import LANES
 from streamxml.kernels.types import Flags, Floats, Ids, Keys, Longs, Records, f32, i64, record
-from streamxml.learners import base
-from streamxml.learners.minibatch import (
-    PREDICT,
-    Minibatch,
-    close_row,
-    consider,
-    open_row,
-    propose_best,
-    residual,
-    training_labels,
-    truths,
-)
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import PREDICT, Minibatch
 from streamxml.learners.shared import embeddings
 
 _LABEL = record(path=np.uint32, bias=np.float32, squares=np.float32)
@@ -70,7 +60,6 @@ class _State(NamedTuple):
     direction: Floats
     width: int
     most_paths: int
-    rate: float
     proposals: int
 
 
@@ -91,7 +80,7 @@ class Trellis(base.Learner):
         edges = embeddings.padded(_first_edge(width, steps))
         paths = space.extent("paths", share=0.05)
         self._state = _State(
-            embeddings.make_embeddings(space, edges, share=3, patience=1),
+            embeddings.make_embeddings(space, edges, settings.rate, share=3, patience=1),
             space.array("labels", _LABEL, per=space.labels),
             space.array("paths", np.uint32, per=paths),
             paths.used,
@@ -108,7 +97,6 @@ class Trellis(base.Learner):
             space.scratch(np.float32, edges),
             width,
             min(paths.capacity, sum(width**step for step in range(steps + 1))),
-            f32(settings.rate),
             settings.proposals,
         )
 
@@ -123,28 +111,27 @@ class Trellis(base.Learner):
 
 @kernel
 def _step(state: _State, batch: Minibatch, column: int) -> None:
+    """For each row: score the edges, propose the best paths' labels, write a logit, and learn.
+
+    state.edges and direction: [edges]. state.onward: [steps, width]. state.owners: [paths].
+    """
     for i in range(batch.size):
-        row = open_row(batch, i)
-        features, values = (
-            batch.features[row.start : row.plain],
-            batch.values[row.start : row.plain],
-        )
-        embeddings.embed(state.embeddings, features, values, state.edges[: _open_edges(state)])
+        row = minibatch.open_row(batch, i)
+        vector = minibatch.plain_vector_of(batch, row)
+        embeddings.embed(state.embeddings, vector, state.edges[: _open_edges(state)])
         if state.proposals:
             _search(state, batch, i)
         for position in range(row.size):
             batch.signals[i, position, column] = _logit(state, batch.candidates[i, position])
         if row.mode != PREDICT:
-            for annotation in truths(batch, row):
+            for annotation in minibatch.truths(batch, row):
                 if not state.labels[annotation.label].path:
                     _assign(state, annotation.label)
             direction = state.direction[: _open_edges(state)]
-            _aim(state, batch, i, direction)
+            _set_direction(state, batch, i, direction)
             energy = dot(direction, direction)
-            embeddings.move(
-                state.embeddings, features, values, state.direction, state.rate, energy, row.clock
-            )
-        close_row(batch, i)
+            embeddings.step(state.embeddings, vector, state.direction, energy, row.clock)
+        minibatch.close_row(batch, i)
 
 
 @routine
@@ -164,8 +151,7 @@ def _steps(width: int, path: int) -> int:
 @routine
 def _open_edges(state: _State) -> int:
     """Return how much of a row the open paths use, in whole vectors."""
-    edges = _first_edge(state.width, _steps(state.width, state.opened[0] - 1))
-    return -(-edges // LANES) * LANES
+    return embeddings.padded(_first_edge(state.width, _steps(state.width, state.opened[0] - 1)))
 
 
 @routine
@@ -191,7 +177,7 @@ def _logit(state: _State, label: int) -> float:
 
 
 @routine
-def _look_ahead(state: _State, steps: int) -> None:
+def _fill_onward(state: _State, steps: int) -> None:
     """Fill `onward`: the Viterbi recursion, run back from the sink."""
     width = state.width
     for step in range(steps - 1, -1, -1):
@@ -213,7 +199,7 @@ def _search(state: _State, batch: Minibatch, i: int) -> None:
     """
     row, width, steps = batch.rows[i], state.width, _steps(state.width, state.opened[0] - 1)
     wanted = max(state.proposals, batch.depth)
-    _look_ahead(state, steps)
+    _fill_onward(state, steps)
     state.beam[0] = pack(f32(0), 0)
     kept, found = 1, 0
     for step in range(steps):
@@ -230,12 +216,12 @@ def _search(state: _State, batch: Minibatch, i: int) -> None:
                 if state.owners[path]:
                     label = state.owners[path] - 1
                     ended = so_far + state.edges[first + vertex] + state.labels[label].bias
-                    found = consider(batch, row, state.found, found, label, ended)
+                    found = minibatch.consider(batch, row, state.found, found, label, ended)
         room = min(_SPARE * wanted, len(state.beam))
         kept = select(state.extended, size, room) if step + 1 < steps else 0
         for j in range(kept):
             state.beam[j] = state.extended[j]
-    propose_best(batch, i, state.found, found, wanted)
+    minibatch.propose_best(batch, i, state.found, found, wanted)
 
 
 @routine
@@ -265,13 +251,12 @@ def _assign(state: _State, label: int) -> None:
 
 
 @routine
-def _aim(state: _State, batch: Minibatch, i: int, direction: Floats) -> None:
+def _set_direction(state: _State, batch: Minibatch, i: int, direction: Floats) -> None:
     """Sum the residuals of the candidates and the true labels along their paths."""
     clear(direction)
-    for label in state.taught[: training_labels(batch, i, state.taught)]:
+    for label in state.taught[: minibatch.training_labels(batch, i, state.taught)]:
         known = state.labels[label]
-        error = residual(batch, batch.rows[i], label, sigmoid(_logit(state, label)))
+        error = minibatch.residual(batch, batch.rows[i], label, sigmoid(_logit(state, label)))
         for edge in state.route[: _trace(state, i64(known.path))]:
             direction[edge] += error
-        known.squares += error * error
-        known.bias += _BIAS_RATE * error / np.sqrt(known.squares + f32(1))
+        known.bias += adagrad.step(known, _BIAS_RATE, error)

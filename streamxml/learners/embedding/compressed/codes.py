@@ -4,21 +4,33 @@ The entries of a code of length m are ±1/√m. It is stored as their signs, in 
 """
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 from numpy.typing import NDArray
 
 from streamxml.errors import SettingsError
 from streamxml.kernels.hashing import combine, label_keys
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.simd import LANES, load, splat, store, total
+from streamxml.kernels.simd import LANES, instruction, load, splat, store, total
 from streamxml.kernels.types import Floats, Keys, f32, u32, u64
+from streamxml.learners.base import Space
 
 Codes: TypeAlias = NDArray[np.uint32]
+
+
+class Codebook(NamedTuple):
+    codes: Codes
+    """[label, words]. A code is drawn at its label's first example, and outlasts a rename."""
+    keys: Keys
+    salt: int
+
+
+def make_codebook(space: Space, length: int) -> Codebook:
+    codes = space.array("codes", np.uint32, length // LANES, per=space.labels)
+    return Codebook(codes, space.label_keys, u64(space.seed % 2**64))
 
 
 def label_codes(names: Sequence[str], length: int, seed: int = 0) -> Codes:
@@ -26,7 +38,7 @@ def label_codes(names: Sequence[str], length: int, seed: int = 0) -> Codes:
     if length <= 0 or length % LANES:
         raise SettingsError(f"the code length is {length}: it must be a multiple of {LANES}")
     codes = np.empty((len(names), length // LANES), np.uint32)
-    _draw_all(label_keys(names), salt(seed), codes)
+    _assign_all(Codebook(codes, label_keys(names), u64(seed % 2**64)))
     return codes
 
 
@@ -36,20 +48,19 @@ def expand(codes: Codes) -> Floats:
     return np.where(signs, f32(1), f32(-1)) / np.sqrt(f32(signs.shape[-1]))
 
 
-def salt(seed: int) -> int:
-    return u64(seed % 2**64)
-
-
 @routine
-def draw(key: int, salt: int, code: Codes) -> None:
+def assign(codebook: Codebook, label: int) -> None:
+    """Draw a label's code from its key."""
+    code = codebook.codes[label]
     for word in range(len(code)):
-        code[word] = u32(combine(combine(key, salt), word))
+        code[word] = u32(combine(combine(codebook.keys[label], codebook.salt), word))
 
 
 @kernel
-def _draw_all(keys: Keys, salt: int, codes: Codes) -> None:
-    for j in range(len(keys)):
-        draw(keys[j], salt, codes[j])
+def _assign_all(codebook: Codebook) -> None:
+    """Fill `codes`, of shape [labels, words], from `keys`, of shape [labels]."""
+    for label in range(len(codebook.keys)):
+        assign(codebook, label)
 
 
 @routine
@@ -77,10 +88,7 @@ def overlap(first: Codes, second: Codes) -> float:
     return 1 - 2 * differences / (len(first) * LANES)
 
 
-_instruction: Any = intrinsic
-
-
-@_instruction
+@instruction
 def _signed(_: Any, vector: Any, word: Any) -> Any:
     """Return a vector, negated in the lanes whose bit of a 32-bit word is 0."""
 
@@ -91,7 +99,7 @@ def _signed(_: Any, vector: Any, word: Any) -> Any:
     return vector(vector, types.uint32), generate
 
 
-@_instruction
+@instruction
 def _ones(_: Any, word: Any) -> Any:
     """Return how many bits of a 32-bit word are 1."""
     return types.int32(types.uint32), lambda _, builder, __, args: builder.ctpop(args[0])

@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from streamxml.errors import SettingsError
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.maths import add_scaled, clear, dot, log
+from streamxml.kernels.maths import clear, dot, log, set_scaled
 from streamxml.kernels.simd import LANES
 from streamxml.kernels.types import Array, Floats, Ids, Longs, f32
 from streamxml.learners.embedding.compressed.codes import Codes, add_code, correlate, overlap
@@ -210,6 +210,10 @@ def _compiled(name: str) -> Decoder:
     decoder = DECODERS[name]
 
     def run(problem: Problem, work: Work) -> None:
+        """Write the decoder's score for each of `problem.labels` to `problem.scores`.
+
+        codes: [all labels, length / 32]. measurement: [length]. labels and scores: [n].
+        """
         decoder(problem, work)
 
     run.__qualname__ = name
@@ -270,8 +274,7 @@ def _fit(problem: Problem, work: Work, size: int) -> float:
     _solve(problem, work, size)
     for s in range(size):
         work.amounts[s] = work.solution[s]
-    clear(work.residual)
-    add_scaled(work.residual, f32(1), problem.measurement)
+    set_scaled(work.residual, f32(1), problem.measurement)
     _add_solution(problem, work, size, -1.0)
     return float(dot(work.residual, work.residual))
 

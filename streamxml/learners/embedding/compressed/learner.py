@@ -8,23 +8,13 @@ import msgspec
 import numpy as np
 
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.maths import add_scaled, clear
+from streamxml.kernels.maths import add_scaled, set_scaled
 from streamxml.kernels.simd import LANES
-from streamxml.kernels.types import Flags, Floats, Keys, f32
-from streamxml.learners import base
+from streamxml.kernels.types import Flags, Floats, f32
+from streamxml.learners import base, minibatch
 from streamxml.learners.embedding.compressed import codes, decoders
-from streamxml.learners.minibatch import (
-    KNOWN,
-    PREDICT,
-    REJECTED,
-    TRUE,
-    Minibatch,
-    close_row,
-    open_row,
-    residual,
-    training_labels,
-    truths,
-)
+from streamxml.learners.embedding.compressed.decoders import Problem, soft_logit
+from streamxml.learners.minibatch import KNOWN, PREDICT, REJECTED, TRUE, Minibatch
 from streamxml.learners.shared import embeddings, shortlist
 from streamxml.learners.shared.shortlist import ShortlistSize
 
@@ -37,16 +27,11 @@ class _State(NamedTuple):
     embeddings: embeddings.Embeddings
     shortlist: shortlist.Shortlist
     work: decoders.Work
-    codes: codes.Codes
-    """By label. Drawn at its first example and then kept, so that a new name changes nothing."""
-    drawn: Flags
-    keys: Keys
-    salt: int
+    codebook: codes.Codebook
+    has_code: Flags
     intercept: Floats
     measurement: Floats
     direction: Floats
-    rate: float
-    proposals: int
     plain: bool
 
 
@@ -73,18 +58,14 @@ class Compressed(base.Learner):
         length, slopes = settings.length, space.scratch(np.float32, per=space.labels)
         self._step = _stepper(settings.decoder)
         self._state = _State(
-            embeddings.make_embeddings(space, length, share=2),
-            shortlist.make_shortlist(space, settings.shortlist if settings.proposals else 0),
+            embeddings.make_embeddings(space, length, settings.rate, share=2),
+            shortlist.make_shortlist(space, settings.shortlist, settings.proposals),
             decoders.make_work(space.scratch, length, settings.sparsity, slopes),
-            space.array("codes", np.uint32, length // LANES, per=space.labels),
+            codes.make_codebook(space, length),
             space.array("drawn", np.bool_, per=space.labels),
-            space.label_keys,
-            codes.salt(space.seed),
             space.array("intercept", np.float32, length),
             space.scratch(np.float32, length),
             space.scratch(np.float32, length),
-            f32(settings.rate),
-            settings.proposals,
             settings.plain,
         )
 
@@ -100,70 +81,63 @@ def _stepper(name: str) -> Callable[[_State, Minibatch, int], None]:
     """Return the kernel for one decoder, so that the others are never compiled."""
     decoder = decoders.DECODERS[name]
 
-    def step(state: _State, batch: Minibatch, column: int) -> None:
+    def run(state: _State, batch: Minibatch, column: int) -> None:
+        """For each row: regress its measurement, decode that, write two signals, and learn.
+
+        state.measurement, intercept and direction: [length]. The codes: [labels, length / 32].
+        """
         listed, direction = state.shortlist, state.direction
         for i in range(batch.size):
-            row = open_row(batch, i)
-            stop = row.plain if state.plain else row.stop
-            features, values = batch.features[row.start : stop], batch.values[row.start : stop]
-            embeddings.embed(state.embeddings, features, values, state.measurement)
+            row = minibatch.open_row(batch, i)
+            vector = minibatch.vector_of(batch, row)
+            if state.plain:
+                vector = minibatch.plain_vector_of(batch, row)
+            embeddings.embed(state.embeddings, vector, state.measurement)
             add_scaled(state.measurement, f32(1), state.intercept)
             labels = listed.labels[: shortlist.gather(listed, batch, i)]
-            decoder(
-                decoders.Problem(state.codes, labels, state.measurement, listed.scores), state.work
-            )
-            shortlist.propose_scored(listed, batch, i, len(labels), state.proposals, column)
-            _write_signals(batch.signals[i, : row.size], column)
+            problem = Problem(state.codebook.codes, labels, state.measurement, listed.scores)
+            decoder(problem, state.work)
+            shortlist.propose_scored(listed, batch, i, len(labels), column)
+            minibatch.write_gaps(batch, i, column, f32(0))
+            for position in range(row.size):
+                batch.signals[i, position, column] = soft_logit(batch.signals[i, position, column])
             if row.mode != PREDICT:
-                _aim(state, batch, i)
-                embeddings.move(
-                    state.embeddings, features, values, direction, state.rate, f32(1), row.clock
-                )
+                _set_direction(state, batch, i)
+                embeddings.step(state.embeddings, vector, direction, f32(1), row.clock)
                 pace = _INTERCEPT_RATE / np.sqrt(f32(min(row.clock, _INTERCEPT_MEMORY) + 1))
                 add_scaled(state.intercept, pace, direction)
                 shortlist.observe(listed, batch, row)
-            close_row(batch, i)
+            minibatch.close_row(batch, i)
 
-    step.__qualname__ = f"step_{name}"
-    return kernel(step)
-
-
-@routine
-def _write_signals(signals: Floats, column: int) -> None:
-    best = f32(0)
-    for position in range(len(signals)):
-        best = max(best, signals[position, column])
-    for position in range(len(signals)):
-        amount = signals[position, column]
-        signals[position, column] = decoders.soft_logit(amount)
-        signals[position, column + 1] = amount - best
+    run.__qualname__ = f"step_{name}"
+    return kernel(run)
 
 
 @routine
-def _aim(state: _State, batch: Minibatch, i: int) -> None:
+def _set_direction(state: _State, batch: Minibatch, i: int) -> None:
     """Set the direction to the true measurement minus the predicted one.
 
     Where a label's truth is unknown, its predicted amount stands in for it.
     """
-    row, taught = batch.rows[i], state.shortlist.labels
-    for annotation in truths(batch, row):
-        if not state.drawn[annotation.label]:
-            codes.draw(state.keys[annotation.label], state.salt, state.codes[annotation.label])
-            state.drawn[annotation.label] = True
+    row, taught, by_label = batch.rows[i], state.shortlist.labels, state.codebook.codes
+    for annotation in minibatch.truths(batch, row):
+        if not state.has_code[annotation.label]:
+            codes.assign(state.codebook, annotation.label)
+            state.has_code[annotation.label] = True
     complete = f32(not row.partial)
-    clear(state.direction)
-    add_scaled(state.direction, -complete, state.measurement)
-    for label in taught[: training_labels(batch, i, taught)]:
+    set_scaled(state.direction, -complete, state.measurement)
+    for label in taught[: minibatch.training_labels(batch, i, taught)]:
         if batch.notes[label].kinds or batch.softness:
             amount = _amount(state, label)
-            error = residual(batch, row, label, amount)
-            codes.add_code(state.direction, error + complete * amount, state.codes[label])
+            error = minibatch.residual(batch, row, label, amount)
+            codes.add_code(state.direction, error + complete * amount, by_label[label])
     for annotation in batch.annotations[row.truths : row.last]:
         if annotation.kind & KNOWN and not batch.notes[annotation.label].kinds & (TRUE | REJECTED):
             amount = _amount(state, annotation.label)
-            codes.add_code(state.direction, complete * amount, state.codes[annotation.label])
+            codes.add_code(state.direction, complete * amount, by_label[annotation.label])
 
 
 @routine
 def _amount(state: _State, label: int) -> float:
-    return min(max(codes.correlate(state.codes[label], state.measurement), f32(0)), f32(1))
+    """Return the label's predicted amount in the measurement, clipped to a probability."""
+    return min(max(codes.correlate(state.codebook.codes[label], state.measurement), f32(0)), f32(1))

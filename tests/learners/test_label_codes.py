@@ -32,7 +32,7 @@ def accuracy(model, topics):
 
 
 def state_of(model):
-    return model._parts.learners[0]._state
+    return model._pipeline.learners[0]._state
 
 
 @pytest.mark.parametrize("labels", [500, 5000])
@@ -44,7 +44,7 @@ def test_a_short_shortlist_finds_rare_labels_through_their_features(labels):
     assert 0 < np.flatnonzero(state_of(model).shortlist.scores).max() < 32
 
 
-def test_frequent_labels_rise_to_the_head_of_the_shortlist():
+def test_frequent_labels_rise_to_the_front_of_the_shortlist():
     model = make("compressed", shortlist=32)
     step(model, stream(range(500)), 1)
     step(model, stream(["x", "y"], repeats=30), 1)
@@ -82,14 +82,14 @@ def test_matching_pursuit_ranks_large_label_sets_that_correlation_confuses():
 def test_a_renamed_label_keeps_its_code():
     model = make("compressed")
     step(model, stream(range(20)), 1)
-    model.rename("l3", "three")
+    model.labels.move("l3", "three")
     step(model, [Event(features={"other": 1.0}, labels=["three"])], 1)
     assert best(model, [3]) == [{"three"}]
 
 
 @pytest.mark.parametrize("name", ["compressed", "label-selection", "trellis"])
-def test_without_proposals_it_still_scores_the_sheet(name):
-    """Allowed labels start on the sheet, and popularity cannot tell these apart."""
+def test_without_proposals_it_still_scores_the_candidates(name):
+    """Allowed labels are candidates from the start, and popularity cannot tell these apart."""
     options = {f"{name}.proposals": 0}
     model = Model(ModelSettings(memory=64 << 20, sources=(name, "popularity"), options=options))
     names, events = [f"l{topic}" for topic in range(20)], stream(range(20), repeats=50)
@@ -139,7 +139,7 @@ def test_list_viterbi_agrees_with_scoring_every_label():
     model = make("trellis", width=4)
     step(model, stream(range(300), repeats=6), 1)
     state = state_of(model)
-    names = model._labels.spell(np.arange(300, dtype=np.int32)).decode().split("\0")
+    names = model.labels.names_of(np.arange(300, dtype=np.int32)).decode().split("\0")
     routes = [route(state, int(path)) for path in state.labels["path"][:300]]
     for topic in range(30):
         (found,) = best(model, [topic], k=5)

@@ -1,0 +1,49 @@
+"""The last step of a model with one source: online Platt scaling, which keeps that source's order.
+
+    logit = exp(a) · score + b
+
+It learns as the blender does, from candidates that were scored before their labels were seen.
+"""
+
+import numpy as np
+
+from streamxml.kernels import adagrad
+from streamxml.kernels.jit import kernel
+from streamxml.kernels.maths import exp, sigmoid
+from streamxml.kernels.types import Floats, f32
+from streamxml.learners.base import Space
+from streamxml.learners.minibatch import Minibatch, close_row, is_fair_sample, open_row, residual
+
+_RATE = f32(0.1)
+_SQUARES_KEPT = f32(0.9999)
+
+
+class Calibrator:
+    def __init__(self, space: Space) -> None:
+        self._line = space.array("line", np.float32, 2, 2)
+
+    def step(self, batch: Minibatch) -> None:
+        _calibrate(self._line, batch)
+
+
+@kernel
+def _calibrate(line: Floats, batch: Minibatch) -> None:
+    """Write each candidate's logit to the last column of `batch.signals`, and then learn the row.
+
+    line: [2, 2], with a row for a and one for b, each the value and its sum of squared gradients.
+    """
+    for i in range(batch.size):
+        row = open_row(batch, i)
+        slope, by_slope, by_intercept = exp(line[0, 0]), f32(0), f32(0)
+        for position in range(row.size):
+            signals = batch.signals[i, position]
+            signals[-1] = slope * signals[batch.anchor] + line[1, 0]
+            error = residual(batch, row, batch.candidates[i, position], sigmoid(signals[-1]))
+            by_slope += error * slope * signals[batch.anchor]
+            by_intercept += error
+        if is_fair_sample(batch, row):
+            for j, gradient in enumerate((by_slope, by_intercept)):
+                line[j, 1] = _SQUARES_KEPT * line[j, 1] + gradient * gradient
+                line[j, 0] += adagrad.scaled(_RATE, gradient, line[j, 1], f32(1))
+            line[0, 0] = min(max(line[0, 0], f32(-3)), f32(5))
+        close_row(batch, i)
