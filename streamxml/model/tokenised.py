@@ -41,8 +41,13 @@ class Tokenised(NamedTuple):
     """No event has more words, features and labels than this."""
 
 
-def tokenise(events: EventBatch, learn: bool = True) -> Tokenised:
-    """Hash a batch. Without `learn`, its labels are there to be scored alone."""
+def tokenise(
+    events: EventBatch, learn: bool = True, replaced: Mapping[int, Sequence[str]] | None = None
+) -> Tokenised:
+    """Hash a batch. Without `learn`, its labels are there to be scored alone.
+
+    `replaced` has, for each row that corrects an earlier verdict, the labels of that verdict.
+    """
     words, word_starts = _words([text or "" for text in events.text])
     features = [named or {} for named in events.features]
     annotations: list[dict[str, int]] = [{}] * len(events)
@@ -50,6 +55,8 @@ def tokenise(events: EventBatch, learn: bool = True) -> Tokenised:
     for row in [row for row, named in enumerate(lists) if any(named)]:
         annotations[row] = _annotations(events[row])
         features[row] = features[row] | {f"\x01{name}": 1.0 for name in events.known[row] or ()}
+    for row, names in (replaced or {}).items():
+        annotations[row] = annotations[row] | dict.fromkeys(names, REJECTED)
     feature_keys, feature_values, feature_starts = _ragged(features, np.float64)
     annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, np.uint8)
     labels = hash_labels([true or () for true in events.labels])
