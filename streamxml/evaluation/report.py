@@ -1,20 +1,12 @@
 """An evaluation's tables, and its report as one self-contained HTML file."""
 
-from html import escape
-from typing import NamedTuple
-
 from streamxml.evaluation.run import Evaluation
 from streamxml.metrics.quality import BANDS, HEADLINE, KS
 from streamxml.service.http import html
+from streamxml.service.http.html import Chart, Table, percent
 
 MEASURES = ("P", "nDCG", "PSP", "PSnDCG", "R")
 LABELS_SHOWN = 20
-
-
-class Table(NamedTuple):
-    title: str
-    header: list[str]
-    rows: list[list[str]]
 
 
 def headline(evaluation: Evaluation) -> str:
@@ -30,11 +22,11 @@ def tables(evaluation: Evaluation) -> list[Table]:
     models = evaluation.engine.report().models
 
     def compare(title: str, names: list[str]) -> Table:
-        rows = [[m.name, *(html.percent(m.total.figures.get(n)) for n in names)] for m in models]
+        rows = [[m.name, *(percent(m.total.figures.get(n)) for n in names)] for m in models]
         return Table(title, ["model", *names], rows)
 
     ranking = [
-        [model.name, str(k), *(html.percent(model.total.figures.get(f"{m}@{k}")) for m in MEASURES)]
+        [model.name, str(k), *(percent(model.total.figures.get(f"{m}@{k}")) for m in MEASURES)]
         for model in models
         for k in KS
     ]
@@ -50,7 +42,7 @@ def tables(evaluation: Evaluation) -> list[Table]:
 def to_html(evaluation: Evaluation, title: str) -> str:
     models = evaluation.engine.report().models
     curves = [
-        html.chart(
+        Chart(
             f"{figure} by events scored in training",
             {model.name: evaluation.curve(model.name, figure) for model in models},
             shares=True,
@@ -58,26 +50,27 @@ def to_html(evaluation: Evaluation, title: str) -> str:
         for figure in HEADLINE
     ]
     reliability = {m.name: [(b.score, b.accuracy) for b in m.total.calibration] for m in models}
-    calibration = html.chart(
+    calibration = Chart(
         "Share right, by score",
         reliability | {"perfectly calibrated": [(0, 0), (1, 1)]},
         "{:.2f}".format,
         shares=True,
     )
-    labels = html.table(
+    labels = Table(
         "The most common labels, in the top five",
         ["label", "times true", "precision", "recall"],
         [
-            [q.label, f"{q.true:,}", html.percent(q.precision), html.percent(q.recall)]
+            [q.label, f"{q.true:,}", percent(q.precision), percent(q.recall)]
             for q in evaluation.engine.label_quality()[:LABELS_SHOWN]
         ],
     )
-    ranking, *others = (html.table(*table) for table in tables(evaluation))
-    rows = (curves, [ranking, calibration], others, [labels])
-    body = "".join(f'<div class="row">{"".join(row)}</div>' for row in rows)
-    return (
-        '<!doctype html><html lang="en"><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(title)}</title><style>{html.asset('page.css')}</style>"
-        f"<h1>{escape(title)}</h1><p>{escape(headline(evaluation))}</p>{body}</html>\n"
+    return html.render(
+        "report.html",
+        title=title,
+        style=html.asset("page.css"),
+        headline=headline(evaluation),
+        curves=curves,
+        calibration=calibration,
+        tables=tables(evaluation),
+        labels=labels,
     )

@@ -1,4 +1,4 @@
-"""The Prometheus metrics, read from the status at each scrape.
+"""The Prometheus metrics, read from the service at each scrape.
 
 Counters start from zero whenever a model is loaded. A total resumed from a snapshot would come back
 a little lower than its last scrape, and `rate()` would count the whole of it again.
@@ -15,7 +15,9 @@ from prometheus_client.utils import floatToGoString
 
 from streamxml.engine.report import DELAY_BOUNDS, Report
 from streamxml.metrics.quality import BANDS, KS
-from streamxml.service.status import Status
+from streamxml.service.health import Health
+from streamxml.service.service import Service
+from streamxml.service.stats import Stats
 
 PREFIX = "streamxml_"
 
@@ -60,61 +62,60 @@ _LOOP_COUNTERS = {
 }
 
 
-def registry(status: Status) -> CollectorRegistry:
+def registry(service: Service) -> CollectorRegistry:
     """Return a new registry with streamxml's metrics and the process's own."""
     metrics = CollectorRegistry()
-    metrics.register(_StatusCollector(status))
+    metrics.register(_ServiceCollector(service))
     ProcessCollector(registry=metrics)
     return metrics
 
 
-class _StatusCollector(Collector):
-    def __init__(self, status: Status) -> None:
-        self._status = status
+class _ServiceCollector(Collector):
+    def __init__(self, service: Service) -> None:
+        self._service = service
 
     def collect(self) -> Iterator[Metric]:
-        status = self._status
-        yield from _loop(status)
-        with status.lock:
-            if status.engine is None:
-                return
-            report, first = status.engine.report(time.time()), status.engine.first_report
+        service = self._service
+        yield from _loop(service.stats, service.health)
+        if (task := service.task) is None:
+            return
+        report, first = task.report(), task.first_report
         yield _gauge(
             "model_info",
             "The published model, and this process's role.",
             ["model", "role"],
-            [([report.published.name, status.role], 1)],
+            [([report.published.name, service.role], 1)],
         )
         yield from _models(report, first)
         yield from _inputs(report, first)
-        if status.role == "learner":
+        if service.role == "learner":
             yield from _quality(report, first)
             yield from _feedback(report, first)
 
 
-def _loop(status: Status) -> Iterator[Metric]:
+def _loop(stats: Stats, health: Health) -> Iterator[Metric]:
     for name, meaning in _LOOP_COUNTERS.items():
-        yield CounterMetricFamily(PREFIX + name, meaning, getattr(status.counters, name))
-    yield _value("live", "1 unless the loop has stalled.", status.why_not_live() is None)
-    yield _value("ready", "1 while records are being answered.", status.why_not_ready() is None)
+        yield CounterMetricFamily(PREFIX + name, meaning, getattr(stats, name))
+    yield _value("live", "1 unless the loop has stalled.", health.why_not_live() is None)
+    yield _value("ready", "1 while records are being answered.", health.why_not_ready() is None)
     yield _histogram(
         "latency_seconds",
         "From a record's timestamp to the commit of its prediction.",
-        status.latency.bounds,
-        status.latency.counts.tolist(),
-        status.latency.total,
+        stats.latency.bounds,
+        stats.latency.counts.tolist(),
+        stats.latency.total,
     )
     yield _gauge(
         "lag_records",
         "Offsets between this process and the end of a partition.",
         ["topic", "partition"],
-        [(name.rpartition("/")[::2], lag) for name, lag in status.lag.items()],
+        [(name.rpartition("/")[::2], lag) for name, lag in stats.lag.items()],
     )
-    if status.snapshot_time is not None:
-        age = time.time() - status.snapshot_time
+    if stats.snapshot_time is not None:
+        age = time.time() - stats.snapshot_time
         yield _value("snapshot_age_seconds", "The age of the newest snapshot.", age)
-        yield _value("snapshot_bytes", "The size of the newest snapshot.", status.snapshot_bytes)
-        pause = status.snapshot_pause
+        yield _value("snapshot_bytes", "The size of the newest snapshot.", stats.snapshot_bytes)
+        pause = stats.snapshot_pause
         yield _value("snapshot_pause_seconds", "How long it held up the stream.", pause)
 
 

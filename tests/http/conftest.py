@@ -2,13 +2,15 @@ import time
 from contextlib import ExitStack
 
 import pytest
+from streamxml.service.service import Service
+from streamxml.service.task import Task
 
+from streamxml.codecs.reader import Reader
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.event import Event
 from streamxml.service.http.server import Server
 from streamxml.service.http.settings import HttpSettings
-from streamxml.service.status import Status
 from tests.engine.helpers import feed
 
 
@@ -18,18 +20,19 @@ def hostile_label():
 
 
 @pytest.fixture
-def status(hostile_label):
-    status = Status()
-    status.engine, status.waiting = Engine(EngineSettings(memory=2**26)), None
+def service(hostile_label):
+    service = Service()
+    service.task = Task(Engine(EngineSettings(memory=2**26)), Reader())
+    service.health.waiting = None
     pets = [Event(text="purr meow", labels=["cat"]), Event(text="woof", labels=[hostile_label])]
-    feed(status.engine, pets * 100, time.time())
-    status.beat()
-    return status
+    feed(service.task.engine, pets * 100, time.time())
+    service.health.beat()
+    return service
 
 
 @pytest.fixture
-def serve(status):
+def serve(service):
     with ExitStack() as stack:
         yield lambda token=None: stack.enter_context(
-            Server(HttpSettings.parse("127.0.0.1:0", token), status)
+            Server(HttpSettings.parse("127.0.0.1:0", token), service)
         )

@@ -20,13 +20,13 @@ def page():
         browser.close()
 
 
-def test_the_page_is_live_and_shows_a_label_as_text(page, serve, status, hostile_label):
+def test_the_page_is_live_and_shows_a_label_as_text(page, serve, service, hostile_label):
     server, requested, errors = serve("s3cret"), [], []
     page.on("request", lambda request: requested.append(request.url))
     page.on("pageerror", lambda error: errors.append(error))
     page.goto(server.url)
 
-    status.lag = {"events/0": 1200, "events/1": 34}
+    service.stats.lag = {"events/0": 1200, "events/1": 34}
     expect(page.locator(".tiles")).to_contain_text("Lag1,234")
     curve = page.get_by_role("img", name="Quality").locator("polyline").first
     expect(curve).to_have_attribute("points", re.compile(r"\d,\d.* \d"))

@@ -3,7 +3,6 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from urllib.error import HTTPError, URLError
 from urllib.request import Request, urlopen
-from wsgiref.util import setup_testing_defaults
 
 import jsonschema
 import msgspec
@@ -11,12 +10,11 @@ import numpy as np
 import openapi_spec_validator
 import pytest
 
-from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.reader import Reader
 from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.engine import Engine
 from streamxml.errors import SettingsError
 from streamxml.events.synthetic import Catalogue
-from streamxml.service.http.app import Application
 from streamxml.service.http.server import Server
 from streamxml.service.http.settings import MAX_BATCH, MAX_BODY_BYTES, HttpSettings
 from tests.engine.helpers import feed
@@ -57,11 +55,11 @@ def test_answers_match_the_openapi_description(serve):
         jsonschema.validate(answer, schema | {"components": description["components"]})
 
 
-def test_the_streams_fields_and_our_own_are_both_read(serve, status):
-    status.decoder = Decoder(FieldMapping(text=("after.name",)))
+def test_the_streams_fields_and_our_own_are_both_read(serve, service):
+    service.task.reader = Reader(FieldMapping(text=("after.name",)))
     _, answers = call(serve(), "/v1/predict", [{"after": {"name": "meow"}}, {"text": "meow"}])
     assert list(map(best, answers)) == ["cat", "cat"]
-    assert status.decoder.state() == Decoder(status.decoder.mapping).state()
+    assert service.task.reader.state() == Reader(service.task.reader.mapping).state()
 
 
 @pytest.mark.parametrize(
@@ -99,28 +97,36 @@ def test_the_token_guards_predictions_alone(serve):
     assert "s3cret" not in repr(HttpSettings.parse(None, "s3cret"))
 
 
-def test_beyond_loopback_predictions_need_a_token(serve, status):
-    codes = []
-    for path, method in (("/v1/predict", "POST"), ("/metrics", "GET")):
-        request = {"PATH_INFO": path, "REQUEST_METHOD": method}
-        setup_testing_defaults(request)
-        Application(status, None, local=False)(request, lambda line, _: codes.append(line))
-    assert codes == ["403 Forbidden", "200 OK"]
+def test_beyond_loopback_predictions_need_a_token(serve, monkeypatch):
     assert call(serve(), "/v1/predict", {"text": "a"}, Host="elsewhere.example")[0] == 403
+    monkeypatch.setattr("streamxml.service.http.server.is_loopback", lambda _: False)
+    exposed = serve()
+    assert call(exposed, "/v1/predict", {"text": "a"})[0] == 403
+    assert call(exposed, "/metrics")[0] == 200
 
 
-def test_while_no_model_is_loaded(serve, status):
-    status.engine, status.waiting = None, "loading the model"
+def test_a_refusal_reaches_a_client_that_is_still_sending(serve):
+    server, body = serve("s3cret"), b" " * (3 * MAX_BODY_BYTES)
+    assert call(server, "/v1/predict", body)[0] == 401
+    assert call(server, "/v1/predict", body, Authorization="Bearer s3cret")[0] == 413
+
+
+def test_a_scrape_chooses_its_format(serve):
+    assert call(serve(), "/metrics", Accept="application/openmetrics-text")[1].endswith("# EOF\n")
+
+
+def test_while_no_model_is_loaded(serve, service):
+    service.task, service.health.waiting = None, "loading the model"
     server = serve()
     assert call(server, "/readyz") == (503, "loading the model\n")
     assert call(server, "/v1/predict", {"text": "a"})[0] == 503
     assert [call(server, path)[0] for path in ("/healthz", "/metrics", "/")] == [200] * 3
-    status.stall_seconds = 0
+    service.health.stall_seconds = 0
     assert call(server, "/healthz")[0] == 503
 
 
-def test_asking_during_learning_leaves_the_model_as_if_nobody_had(serve, status):
-    meta, arrays = status.engine.state()
+def test_asking_during_learning_leaves_the_model_as_if_nobody_had(serve, service):
+    meta, arrays = service.task.engine.state()
     undisturbed = Engine.from_state(meta, {name: a.copy() for name, a in arrays.items()})
     server, catalogue, now = serve(), Catalogue(labels=50), time.time()
     question = {"text": "oak lamp unheard", "labels": ["never-learned"]}
@@ -128,20 +134,20 @@ def test_asking_during_learning_leaves_the_model_as_if_nobody_had(serve, status)
         asked = [clients.submit(call, server, "/v1/predict", question) for _ in range(100)]
         while not all(request.done() for request in asked):
             events = catalogue.events(10)
-            with status.lock:
-                published = feed(status.engine, events, now)
+            with service.task.lock:
+                published = feed(service.task.engine, events, now)
             assert published == feed(undisturbed, events, now)
     assert {request.result()[0] for request in asked} == {200}
     for name, array in undisturbed.state()[1].items():
         if name.startswith("model."):
-            assert np.array_equal(array, status.engine.state()[1][name]), name
+            assert np.array_equal(array, service.task.engine.state()[1][name]), name
 
 
-def test_a_taken_port_is_an_error_unless_nobody_chose_it(serve, status):
+def test_a_taken_port_is_an_error_unless_nobody_chose_it(serve, service):
     taken = HttpSettings.parse(serve().url.removeprefix("http://"))
     with pytest.raises(SettingsError, match=r"cannot listen on .*--metrics-addr"):
-        Server(taken, status)
-    with Server(msgspec.structs.replace(taken, movable=True), status) as moved:
+        Server(taken, service)
+    with Server(msgspec.structs.replace(taken, movable=True), service) as moved:
         assert call(moved, "/healthz") == (200, "ok\n")
     with pytest.raises(URLError):
         call(moved, "/healthz")

@@ -5,11 +5,13 @@ import time
 import pytest
 from msgspec.structs import replace
 from prometheus_client import generate_latest
+from streamxml.service.service import Service
+from streamxml.service.task import Task
 
+from streamxml.codecs.reader import Reader
 from streamxml.engine.engine import Engine
 from streamxml.metrics.settings import MetricSettings
 from streamxml.service.prometheus import registry
-from streamxml.service.status import Status
 from tests.broker import require
 from tests.data import ROOT
 from tests.engine.helpers import (
@@ -26,9 +28,10 @@ MODEL = {"model": "sparse-index"}
 
 
 def metrics_of(engine, role="learner"):
-    status = Status(role)
-    status.engine, status.lag, status.snapshot_time = engine, {"a/b/0": 3}, time.time()
-    return registry(status)
+    service = Service(role)
+    service.task = engine and Task(engine, Reader())
+    service.stats.lag, service.stats.snapshot_time = {"a/b/0": 3}, time.time()
+    return registry(service)
 
 
 def series(metrics):

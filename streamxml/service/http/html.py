@@ -1,23 +1,15 @@
-"""Tiles, tables and line charts as HTML, for the status page and the evaluation report.
-
-Every function escapes the text that it is given.
-"""
+"""The templates of the status page and the evaluation report, and what they draw."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from html import escape
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache
 from importlib.resources import files
+from typing import TYPE_CHECKING, NamedTuple
+
+if TYPE_CHECKING:
+    from jinja2 import Environment
 
 Points = Sequence[tuple[float, float]]
-
-WIDTH, HEIGHT = 520, 200
-LEFT, RIGHT, TOP, BOTTOM = 46, 20, 8, 24
-COLOURS = 6
-"""How many series classes the style sheet has."""
-
-
-def asset(name: str) -> str:
-    return files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
 
 
 def percent(share: float | None) -> str:
@@ -31,58 +23,63 @@ def short(number: float) -> str:
     return f"{number:.3g}"
 
 
-def tiles(figures: Mapping[str, str]) -> str:
-    pairs = (f"<div><dt>{escape(k)}</dt><dd>{escape(v)}</dd></div>" for k, v in figures.items())
-    return f'<dl class="tiles">{"".join(pairs)}</dl>'
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
 
 
-def table(title: str, header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
-    def line(tag: str, cells: Sequence[str]) -> str:
-        return "<tr>" + "".join(f"<{tag}>{escape(cell)}</{tag}>" for cell in cells) + "</tr>"
+class Chart:
+    """Lines over a y axis that starts at 0, and ends at 100% for `shares`.
 
-    body = "".join(line("td", row) for row in rows)
-    return f"<section><h2>{escape(title)}</h2><table>{line('th', header)}{body}</table></section>"
+    Positions are percentages of the plot, from its left and its bottom.
+    """
 
-
-def chart(
-    title: str,
-    series: Mapping[str, Points],
-    x_label: Callable[[float], str] = short,
-    shares: bool = False,
-) -> str:
-    """Draw lines over a y axis that starts at 0, and ends at 100% for `shares`."""
-    points = [point for line in series.values() for point in line] or [(0, 0)]
-    first, last = min(x for x, _ in points), max(x for x, _ in points)
-    top = 1.0 if shares else _round_up(max(y for _, y in points))
-
-    def across(x: float) -> float:
-        return LEFT + (WIDTH - LEFT - RIGHT) * (x - first) / (last - first or 1)
-
-    def down(y: float) -> float:
-        return TOP + (HEIGHT - TOP - BOTTOM) * (1 - y / top)
-
-    parts, legend = [], []
-    for step in range(5):
-        x, y = first + (last - first) * step / 4, top * step / 4
-        parts.append(
-            f'<path class="grid" d="M{LEFT} {down(y):.1f}H{WIDTH - RIGHT}"/>'
-            f'<text x="{LEFT - 6}" y="{down(y) + 4:.1f}" text-anchor="end">'
-            f"{f'{y:.0%}' if shares else short(y)}</text>"
-            f'<text x="{across(x):.1f}" y="{HEIGHT - 6}" text-anchor="middle">'
-            f"{escape(x_label(x))}</text>"
+    def __init__(
+        self,
+        title: str,
+        series: Mapping[str, Points],
+        x_label: Callable[[float], str] = short,
+        shares: bool = False,
+    ) -> None:
+        xs, ys = zip(
+            *[point for line in series.values() for point in line] or [(0, 0)], strict=True
         )
-    for index, (name, line) in enumerate(series.items()):
-        path = " ".join(f"{across(x):.1f},{down(y):.1f}" for x, y in line)
-        parts.append(f'<polyline class="s{index % COLOURS}" points="{path}"/>')
-        legend.append(f'<span class="s{index % COLOURS}">{escape(name)}</span>')
-    return (
-        f"<section><h2>{escape(title)}{''.join(legend) if len(legend) > 1 else ''}</h2>"
-        f'<svg viewBox="0 0 {WIDTH} {HEIGHT}" role="img" aria-label="{escape(title)}">'
-        f"{''.join(parts)}</svg></section>"
-    )
+        left, width = min(xs), max(xs) - min(xs) or 1
+        top = 1.0 if shares else _round_up(max(ys))
+        y_label = "{:.0%}".format if shares else short
+        self.title = title
+        self.x_ticks = {at: x_label(left + width * at / 100) for at in range(0, 101, 25)}
+        self.y_ticks = {at: y_label(top * at / 100) for at in range(0, 101, 25)}
+        self.lines = {
+            name: " ".join(f"{100 * (x - left) / width:.1f},{100 * y / top:.1f}" for x, y in line)
+            for name, line in series.items()
+        }
 
 
 def _round_up(value: float) -> float:
     """Return a top for an axis that divides into four round steps."""
     power = 10 ** math.floor(math.log10(max(value, 4) / 4))
     return next(4 * step * power for step in (1, 2, 5, 10) if 4 * step * power >= value)
+
+
+def asset(name: str) -> str:
+    return files(__package__).joinpath("assets", name).read_text(encoding="utf-8")
+
+
+def render(template: str, **values: object) -> str:
+    """Fill a template. Every value is escaped."""
+    return _environment().get_template(template).render(values)
+
+
+@cache
+def _environment() -> "Environment":
+    import jinja2  # Most runs draw no page, and need not wait for it.
+
+    return jinja2.Environment(
+        loader=jinja2.PackageLoader(__package__),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )

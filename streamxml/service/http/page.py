@@ -2,14 +2,13 @@
 
 import time
 from collections import deque
-from html import escape
 from itertools import pairwise
-from string import Template
 from typing import NamedTuple
 
+from streamxml.engine.report import Report
 from streamxml.metrics.quality import HEADLINE
 from streamxml.service.http import html
-from streamxml.service.status import Status
+from streamxml.service.service import Service
 
 SAMPLE_SECONDS = 1.0
 SAMPLES = 900
@@ -23,28 +22,30 @@ class Sample(NamedTuple):
 
 
 class Page:
-    def __init__(self, status: Status) -> None:
-        self._status = status
+    def __init__(self, service: Service) -> None:
+        self._service = service
         self._history: deque[Sample] = deque(maxlen=SAMPLES)
 
     def sample(self) -> None:
         """Add the present to the curves."""
-        status, quality = self._status, {}
-        if report := status.report():
+        stats, quality = self._service.stats, {}
+        if report := self._report():
             figures = report.published.window.figures
             quality = {name: figures[name] for name in HEADLINE if name in figures}
             for model in report.models[1:]:
                 if "P@1" in model.window.figures:
                     quality[f"P@1 of {model.name}"] = model.window.figures["P@1"]
-        lag = sum(status.lag.values())
-        self._history.append(Sample(time.monotonic(), status.counters.records, lag, quality))
+        lag = sum(stats.lag.values())
+        self._history.append(Sample(time.monotonic(), stats.records, lag, quality))
 
     def document(self, asks_token: bool) -> str:
-        template = Template(html.asset("page.html"))
-        return template.substitute(figures=self.figures(), token="" if asks_token else "hidden")
+        return html.render("page.html", asks_token=asks_token, **self._figures())
 
     def figures(self) -> str:
         """Return the part of the page that changes. It names no label, so it needs no token."""
+        return html.render("figures.html", **self._figures())
+
+    def _figures(self) -> dict[str, object]:
         history, now = list(self._history), time.monotonic()
         rate = [
             (after.time - now, (after.records - before.records) / (after.time - before.time))
@@ -55,34 +56,33 @@ class Page:
             for name, value in sample.quality.items():
                 quality.setdefault(name, []).append((sample.time - now, value))
         lag = [(sample.time - now, sample.lag) for sample in history]
-        charts = (
-            html.chart("Quality", quality, _ago, shares=True),
-            html.chart("Events a second", {"events": rate}, _ago),
-            html.chart("Lag, in records", {"lag": lag}, _ago),
-        )
-        return (
-            f'{self._summary(rate[-1][1] if rate else 0)}<div class="row">{"".join(charts)}</div>'
-        )
+        report = self._report()
+        return {
+            "role": self._service.role,
+            "fault": self._service.health.why_not_ready(),
+            "report": report,
+            "tiles": self._tiles(report, rate[-1][1] if rate else 0) if report else {},
+            "charts": [
+                html.Chart("Quality", quality, _ago, shares=True),
+                html.Chart("Events a second", {"events": rate}, _ago),
+                html.Chart("Lag, in records", {"lag": lag}, _ago),
+            ],
+        }
 
-    def _summary(self, rate: float) -> str:
-        status, report = self._status, self._status.report()
-        fault = status.why_not_ready()
-        state = f'<b class="{"bad" if fault else "good"}">{escape(fault or "ready")}</b>'
-        if report is None:
-            return f"<p>{state}</p>"
-        model = report.published
-        figures = {name: html.percent(model.window.figures.get(name)) for name in HEADLINE} | {
+    def _tiles(self, report: Report, rate: float) -> dict[str, str]:
+        model, stats = report.published, self._service.stats
+        return {name: html.percent(model.window.figures.get(name)) for name in HEADLINE} | {
             "Events a second": f"{rate:,.0f}",
             "Learned": f"{report.learned:,}",
             "Labels": f"{model.labels:,}",
-            "Lag": f"{sum(status.lag.values()):,}",
-            "Dead letters": f"{status.counters.dead_letters:,}",
+            "Lag": f"{sum(stats.lag.values()):,}",
+            "Dead letters": f"{stats.dead_letters:,}",
             "Memory": f"{sum(report.memory.values()) / 2**20:,.0f} MiB",
         }
-        return (
-            f"<p>{state} {status.role}, model {escape(model.name)}. Quality is over the last "
-            f"{model.window.events:,} labelled events.</p>{html.tiles(figures)}"
-        )
+
+    def _report(self) -> Report | None:
+        task = self._service.task
+        return task.report() if task else None
 
 
 def _ago(seconds: float) -> str:

@@ -1,70 +1,77 @@
-"""Run the application on Waitress, in threads beside the stream's loop."""
+"""Run the application on Uvicorn, in a thread beside the stream's loop.
+
+An event loop holds idle and waiting clients at no cost, so they cannot hold up a probe.
+"""
 
 import errno
 import logging
 import socket
 import threading
-from typing import Any, Self
+from typing import Self
 
-from waitress import create_server, wasyncore
+import uvicorn
 
 from streamxml.errors import SettingsError
-from streamxml.service.http.app import Application
-from streamxml.service.http.page import SAMPLE_SECONDS
-from streamxml.service.http.settings import MAX_BODY_BYTES, HttpSettings, is_loopback
-from streamxml.service.status import Status
+from streamxml.service.http.app import create_app
+from streamxml.service.http.page import SAMPLE_SECONDS, Page
+from streamxml.service.http.settings import HttpSettings, is_loopback
+from streamxml.service.service import Service
 
 log = logging.getLogger(__name__)
 
-THREADS = 8
-CLOSE_SECONDS = 5.0
+KEEP_ALIVE_SECONDS = 120
+CLOSE_SECONDS = 5
+
+_HEADERS = [
+    ("Cache-Control", "no-store"),
+    ("X-Content-Type-Options", "nosniff"),
+    ("Content-Security-Policy", "default-src 'self'; img-src data:; frame-ancestors 'none'"),
+    ("Server", "streamxml"),
+]
 
 
 class Server:
     """Serves from the moment it is made until `close`, or the end of its `with` block."""
 
-    def __init__(self, settings: HttpSettings, status: Status) -> None:
+    def __init__(self, settings: HttpSettings, service: Service) -> None:
         listener = _listen(settings)
+        # Connections inherit this. Without it, a body waits 40 ms for its head to be acknowledged.
+        listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        self._app = Application(status, settings.token, local=is_loopback(host))
-        self._sockets: dict[int, Any] = {}
-        self._server: Any = create_server(
-            self._app,
-            map=self._sockets,
-            sockets=[listener],
-            threads=THREADS,
-            ident="streamxml",
-            asyncore_use_poll=True,
-            # Up to here the application refuses in JSON; past it, the body is not even read.
-            max_request_body_size=4 * MAX_BODY_BYTES,
-            inbuf_overflow=MAX_BODY_BYTES + 1,
+        self._page = Page(service)
+        config = uvicorn.Config(
+            create_app(service, self._page, settings.token, local=is_loopback(host)),
+            loop="asyncio",
+            ws="none",
+            lifespan="off",
+            log_config=None,
+            log_level=logging.ERROR,
+            access_log=False,
+            headers=_HEADERS,
+            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_graceful_shutdown=CLOSE_SECONDS,
         )
-        logging.getLogger("waitress.queue").setLevel(logging.ERROR)
+        self._uvicorn = uvicorn.Server(config)
         self._closing = threading.Event()
-        self._threads = [
-            threading.Thread(target=job, name="http", daemon=True)
-            for job in (self._server.run, self._sample)
-        ]
-        for thread in self._threads:
-            thread.start()
+        self._serving = threading.Thread(
+            target=self._uvicorn.run, args=([listener],), name="http", daemon=True
+        )
+        self._serving.start()
+        threading.Thread(target=self._sample, name="page", daemon=True).start()
         log.info("the status page is at %s/ and metrics are at %s/metrics", self.url, self.url)
         if settings.token is None and not is_loopback(host):
             log.warning("/v1/predict is closed: beyond loopback it needs STREAMXML_TOKEN")
 
     def _sample(self) -> None:
         while not self._closing.wait(SAMPLE_SECONDS):
-            self._app.page.sample()
+            self._page.sample()
 
     def close(self) -> None:
-        if self._closing.is_set():
-            return
+        """Stop listening, and let the requests under way finish."""
         self._closing.set()
-        self._server.task_dispatcher.shutdown(timeout=CLOSE_SECONDS)
-        # The sockets belong to the server's thread, whose loop ends when it has none.
-        self._server.trigger.pull_trigger(lambda: wasyncore.close_all(self._sockets))
-        for thread in self._threads:
-            thread.join(CLOSE_SECONDS)
+        self._uvicorn.should_exit = True
+        self._serving.join(2 * CLOSE_SECONDS)
 
     def __enter__(self) -> Self:
         return self
