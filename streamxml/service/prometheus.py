@@ -6,6 +6,7 @@ a little lower than its last scrape, and `rate()` would count the whole of it ag
 
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import partial
 from itertools import accumulate
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
@@ -77,25 +78,25 @@ class _ServiceCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         service = self._service
         yield from _loop(service.stats, service.health)
-        if (task := service.task) is None:
-            return
-        report, first = task.report(), task.first_report
-        yield _gauge(
-            "model_info",
-            "The published model, and this process's role.",
-            ["model", "role"],
-            [([report.published.name, service.role], 1)],
-        )
-        yield from _models(report, first)
-        yield from _inputs(report, first)
-        if service.role == "learner":
-            yield from _quality(report, first)
-            yield from _feedback(report, first)
+        if task := service.task:
+            now, first = (_engine(x, service.role) for x in (task.report(), task.first_report))
+            yield from map(_counted_since, now, first)
+
+
+def _counted_since(family: Metric, first: Metric) -> Metric:
+    """Take from each counter what it held in the first report."""
+    if family.type != "gauge":
+        start = {(s.name, *s.labels.values()): s.value for s in first.samples}
+        family.samples = [
+            s._replace(value=s.value - start.get((s.name, *s.labels.values()), 0))
+            for s in family.samples
+        ]
+    return family
 
 
 def _loop(stats: Stats, health: Health) -> Iterator[Metric]:
     for name, meaning in _LOOP_COUNTERS.items():
-        yield CounterMetricFamily(PREFIX + name, meaning, getattr(stats, name))
+        yield _total(name, meaning, getattr(stats, name))
     yield _value("live", "1 unless the loop has stalled.", health.why_not_live() is None)
     yield _value("ready", "1 while records are being answered.", health.why_not_ready() is None)
     yield _histogram(
@@ -119,55 +120,40 @@ def _loop(stats: Stats, health: Health) -> Iterator[Metric]:
         yield _value("snapshot_pause_seconds", "How long it held up the stream.", pause)
 
 
-def _models(report: Report, first: Report) -> Iterator[Metric]:
+def _engine(report: Report, role: str) -> Iterator[Metric]:
+    published = [([report.published.name, role], 1)]
+    meaning = "The published model, and this process's role."
+    yield _gauge("model_info", meaning, ["model", "role"], published)
+    yield from _models(report)
+    yield _counter("events", "Inputs by kind.", ["outcome"], _rows(report.events))
+    yield _total("abstentions", "Predictions that held no label.", report.abstained)
+    if role == "learner":
+        yield from _quality(report)
+        yield from _feedback(report)
+
+
+def _models(report: Report) -> Iterator[Metric]:
     yield _value("model_version", "Events that the model has learned.", report.learned)
     yield _value("retired_labels", "Labels that are retired.", report.retired)
-    yield _gauge(
-        "labels", "Labels known.", ["model"], [([m.name], m.labels) for m in report.models]
-    )
-    yield _gauge(
-        "model_bytes",
-        "A model's memory.",
-        ["model", "part"],
-        [([m.name, part], size) for m in report.models for part, size in m.memory.items()],
-    )
-    yield _gauge(
-        "memory_bytes",
-        "Memory that counts against the budget.",
-        ["part"],
-        [([part], size) for part, size in report.memory.items()],
-    )
+    labels = [([m.name], m.labels) for m in report.models]
+    yield _gauge("labels", "Labels known.", ["model"], labels)
+    sizes = [row for m in report.models for row in _rows(m.memory, m.name)]
+    yield _gauge("model_bytes", "A model's memory.", ["model", "part"], sizes)
+    parts = _rows(report.memory)
+    yield _gauge("memory_bytes", "Memory that counts against the budget.", ["part"], parts)
     yield _value("memory_budget_bytes", "The --memory budget.", report.memory_budget)
-    yield _counter(
-        "evictions",
-        "Entries that a full model has dropped.",
-        ["model", "kind"],
-        [
-            ([model.name, *kind], count)
-            for model, before in zip(report.models, first.models, strict=True)
-            for kind, count in _gains(model.evictions, before.evictions)
-        ],
-    )
+    gone = [row for m in report.models for row in _rows(m.evictions, m.name)]
+    yield _counter("evictions", "Entries that a full model has dropped.", ["model", "kind"], gone)
 
 
-def _inputs(report: Report, first: Report) -> Iterator[Metric]:
-    yield _counter("events", "Inputs by kind.", ["outcome"], _gains(report.events, first.events))
-    empty = report.abstained - first.abstained
-    yield CounterMetricFamily(PREFIX + "abstentions", "Predictions that held no label.", empty)
-
-
-def _quality(report: Report, first: Report) -> Iterator[Metric]:
-    pairs = list(zip(report.models, first.models, strict=True))
+def _quality(report: Report) -> Iterator[Metric]:
     for name, (meaning, extra, figures) in _RATIOS.items():
         labels = ["model", *extra]
-        series = [(m, m0, f, [m.name, *values]) for m, m0 in pairs for f, values in figures.items()]
-        recent = [(key, m.window.figures[f]) for m, _, f, key in series if f in m.window.figures]
+        series = [(m, f, [m.name, *values]) for m in report.models for f, values in figures.items()]
+        recent = [(key, m.window.figures[f]) for m, f, key in series if f in m.window.figures]
         yield _gauge(name, f"{meaning}, over the rolling window.", labels, recent)
         for side, part in enumerate(("numerator", "denominator")):
-            sums = [
-                (key, m.total.ratios[f][side] - m0.total.ratios[f][side])
-                for m, m0, f, key in series
-            ]
+            sums = [(key, m.total.ratios[f][side]) for m, f, key in series]
             yield _counter(f"{name}_{part}", f"{meaning}: the {part}.", labels, sums)
     yield _gauge(
         "calibration_error",
@@ -177,47 +163,48 @@ def _quality(report: Report, first: Report) -> Iterator[Metric]:
     )
     sizes = [([m.name], m.window.events) for m in report.models]
     yield _gauge("window_events", "Scored events in the rolling window.", ["model"], sizes)
-    scored = [([m.name], m.total.events - m0.total.events) for m, m0 in pairs]
+    scored = [([m.name], m.total.events) for m in report.models]
     yield _counter("scored_events", "Predictions that met their labels.", ["model"], scored)
     last = report.last_label_time
     yield _value("last_label_timestamp_seconds", "When labels last came, or 0.", last)
-    drifts = report.drifts - first.drifts
-    yield CounterMetricFamily(PREFIX + "drifts", "Falls in P@1 that ADWIN found.", drifts)
+    yield _total("drifts", "Falls in P@1 that ADWIN found.", report.drifts)
 
 
-def _feedback(report: Report, first: Report) -> Iterator[Metric]:
+def _feedback(report: Report) -> Iterator[Metric]:
     yield _value("held_items", "Ids held for feedback.", report.held)
-    outcomes = _gains(report.joins, first.joins)
+    outcomes = _rows(report.joins)
     yield _counter("joins", "What became of held items and feedback.", ["outcome"], outcomes)
     yield _histogram(
         "feedback_delay_seconds",
         "Event time from an item to its first feedback.",
         DELAY_BOUNDS,
-        [now - then for now, then in zip(report.delay_counts, first.delay_counts, strict=True)],
-        report.delay_seconds - first.delay_seconds,
+        report.delay_counts,
+        report.delay_seconds,
     )
 
 
-def _gains(now: Mapping[str, int], before: Mapping[str, int]) -> Rows:
-    return [([name], count - before.get(name, 0)) for name, count in now.items()]
+def _rows(numbers: Mapping[str, float], *before: str) -> Rows:
+    """Return a series for each name, which is its last label value."""
+    return [([*before, name], number) for name, number in numbers.items()]
+
+
+def _family(kind: type, name: str, meaning: str, labels: Sequence[str], rows: Rows) -> Metric:
+    family = kind(PREFIX + name, meaning, labels=labels)
+    for values, number in rows:
+        family.add_metric(values, number)
+    return family
+
+
+_gauge = partial(_family, GaugeMetricFamily)
+_counter = partial(_family, CounterMetricFamily)
 
 
 def _value(name: str, meaning: str, value: float) -> Metric:
     return GaugeMetricFamily(PREFIX + name, meaning, value)
 
 
-def _gauge(name: str, meaning: str, labels: Sequence[str], rows: Rows) -> Metric:
-    family = GaugeMetricFamily(PREFIX + name, meaning, labels=labels)
-    for values, number in rows:
-        family.add_metric(values, number)
-    return family
-
-
-def _counter(name: str, meaning: str, labels: Sequence[str], rows: Rows) -> Metric:
-    family = CounterMetricFamily(PREFIX + name, meaning, labels=labels)
-    for values, number in rows:
-        family.add_metric(values, number)
-    return family
+def _total(name: str, meaning: str, value: float) -> Metric:
+    return CounterMetricFamily(PREFIX + name, meaning, value)
 
 
 def _histogram(
