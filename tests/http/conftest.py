@@ -2,8 +2,6 @@ import time
 from contextlib import ExitStack
 
 import pytest
-from streamxml.service.service import Service
-from streamxml.service.task import Task
 
 from streamxml.codecs.reader import Reader
 from streamxml.engine.engine import Engine
@@ -11,6 +9,8 @@ from streamxml.engine.settings import EngineSettings
 from streamxml.events.event import Event
 from streamxml.service.http.server import Server
 from streamxml.service.http.settings import HttpSettings
+from streamxml.service.service import Service
+from streamxml.service.task import Task
 from tests.engine.helpers import feed
 
 

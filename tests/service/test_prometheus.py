@@ -5,13 +5,13 @@ import time
 import pytest
 from msgspec.structs import replace
 from prometheus_client import generate_latest
-from streamxml.service.service import Service
-from streamxml.service.task import Task
 
 from streamxml.codecs.reader import Reader
 from streamxml.engine.engine import Engine
 from streamxml.metrics.settings import MetricSettings
 from streamxml.service.prometheus import registry
+from streamxml.service.service import Service
+from streamxml.service.task import Task
 from tests.broker import require
 from tests.data import ROOT
 from tests.engine.helpers import (
