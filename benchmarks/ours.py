@@ -13,16 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 import msgspec
 
 from benchmarks.datasets import Accuracy, DataSet, K
-from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.reader import Reader
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.event import Event, EventBatch
 from streamxml.events.record import Record
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from streamxml.model.tokenised import Tokenised, tokenise
-from streamxml.service.intake import decode
 from streamxml.service.process import quiet_collector
-from streamxml.transport.base import RecordBatch
 
 T = TypeVar("T")
 
@@ -133,10 +131,10 @@ def write_lines(path: Path, lines: Sequence[bytes]) -> Path:
 def predict_and_learn(lines: Sequence[bytes], name: str) -> float:
     """Return the CPU microseconds from an event's bytes to its ranked names and the update."""
     records = [Record(i, str(i), line) for i, line in enumerate(lines)]
-    batches = [RecordBatch("", records[at : at + BATCH], 0) for at in range(0, len(records), BATCH)]
-    model, decoder = make(name), Decoder()
+    batches = [records[at : at + BATCH] for at in range(0, len(records), BATCH)]
+    model, reader = make(name), Reader()
     with quiet_collector():
         start = time.process_time()
         for batch in batches:
-            model.step(_tokenised(decode(batch, decoder)[1]), K).names()
+            model.step(tokenise(reader.read(batch).events), K).names()
         return 1e6 * (time.process_time() - start) / len(records)

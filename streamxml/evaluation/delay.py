@@ -7,7 +7,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from streamxml.errors import InputError
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
 
 
 class Delay(NamedTuple):
@@ -16,7 +16,7 @@ class Delay(NamedTuple):
     """Whether `amount` is event time, as opposed to a number of items."""
 
 
-def delay_labels(batches: Iterable[list[Event]], delay: Delay) -> Iterator[list[Event]]:
+def delay_labels(batches: Iterable[EventBatch], delay: Delay) -> Iterator[EventBatch]:
     """Split each labelled item into the item and its later feedback."""
     waiting: deque[tuple[float, Event]] = deque()
     items, clock = 0, float("-inf")
@@ -49,5 +49,5 @@ def delay_labels(batches: Iterable[list[Event]], delay: Delay) -> Iterator[list[
                 waiting.append((due, feedback))
                 event = replace(event, id=own_id, labels=None, rejected=None, partial=False)
             stream.append(event)
-        yield stream
-    yield [feedback for _, feedback in waiting]
+        yield EventBatch.of(stream)
+    yield EventBatch.of(feedback for _, feedback in waiting)

@@ -9,7 +9,7 @@ import msgspec
 
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
-from streamxml.events.event import Event, EventBatch
+from streamxml.events.event import EventBatch
 from streamxml.metrics.settings import LabelCounts
 
 FIRST_STRIDE = 20
@@ -36,23 +36,23 @@ class Evaluation:
         self._points: list[Point] = []
         self._stride = FIRST_STRIDE
 
-    def train(self, batches: Iterable[list[Event]], count_labels: bool) -> None:
+    def train(self, batches: Iterable[EventBatch], count_labels: bool) -> None:
         """Score and then learn each event. `test` needs the labels to have been counted."""
         for batch in batches:
             if count_labels:
-                truths = [set(event.labels) for event in batch if event.labels is not None]
+                truths = [set(labels) for labels in batch.labels if labels is not None]
                 self._labelled += len(truths)
                 self._counts.update(label for truth in truths for label in truth)
             while batch:
                 room = self._stride - self.events % self._stride
-                self._process(batch[:room])
-                batch = batch[room:]
+                self._process(batch.slice(0, room))
+                batch = batch.slice(room)
                 if self.events % self._stride == 0:
                     self._mark()
         if self.events % self._stride > self._stride // 2:
             self._mark()
 
-    def test(self, batches: Iterable[list[Event]]) -> None:
+    def test(self, batches: Iterable[EventBatch]) -> None:
         """Score each event with the model and the propensities frozen."""
         self.is_holdout = True
         given = self.engine.settings.metrics.label_counts
@@ -60,9 +60,9 @@ class Evaluation:
         for batch in batches:
             self._process(batch)
 
-    def _process(self, events: list[Event]) -> None:
+    def _process(self, events: EventBatch) -> None:
         start = time.process_time()
-        self.engine.process(EventBatch.of(events))
+        self.engine.process(events)
         self.seconds += time.process_time() - start
         self.events += len(events)
 

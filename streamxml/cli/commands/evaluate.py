@@ -11,7 +11,7 @@ import click
 from streamxml.cli.options.engine import engine_options
 from streamxml.cli.options.mapping import mapping_options
 from streamxml.cli.options.types import DURATION, INPUT_FILE
-from streamxml.cli.reading import Refusals, read_with_progress
+from streamxml.cli.reading import Refusals, read_input
 from streamxml.cli.terminal import printable
 from streamxml.cli.warm_up import share_compiling
 from streamxml.codecs.settings import FieldMapping
@@ -103,11 +103,11 @@ def _evaluate(
     settings: EngineSettings,
     mapping: FieldMapping,
 ) -> "Evaluation":
-    from streamxml.codecs.decoder import Decoder
+    from streamxml.codecs.reader import Reader
     from streamxml.evaluation.run import Evaluation
 
-    evaluation, decoder = Evaluation(settings), Decoder(mapping)
-    with closing(read_with_progress("Learning", train, decoder, refusals)) as batches:
+    evaluation, reader = Evaluation(settings), Reader(mapping)
+    with closing(read_input("Learning", train, reader, refusals)) as batches:
         evaluation.train(delay_labels(batches, delay) if delay else batches, test is not None)
     report = evaluation.engine.report()
     if lost := report.joins["expired"] + report.joins["evicted"]:
@@ -115,7 +115,7 @@ def _evaluate(
     if not report.learned:
         raise _nothing_labelled(train)
     if test is not None:
-        with closing(read_with_progress("Testing", test, decoder, refusals)) as batches:
+        with closing(read_input("Testing", test, reader, refusals)) as batches:
             evaluation.test(batches)
         if not evaluation.engine.report().published.total.events:
             raise _nothing_labelled(test)
