@@ -4,7 +4,7 @@ import logging
 import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
+from dataclasses import dataclass
 
 from msgspec.structs import replace
 
@@ -38,27 +38,20 @@ def learning_loop(
     from streamxml.service.status import Status
 
     settings, service = settings or LearnerSettings(), service or Status()
-    mapping = mapping or FieldMapping()
-    keeper = BlankKeeper(service, transport, engine_settings, mapping)
-    if settings.state:
-        keeper = StateKeeper(service, transport, engine_settings, mapping, settings.state, settings)
+    kind = StateKeeper if settings.state else BlankKeeper
+    keeper = kind(service, transport, engine_settings, mapping or FieldMapping(), settings)
     return Loop(service, transport, keeper, settings.max_refused)
 
 
+@dataclass
 class BlankKeeper(Keeper):
     """Starts from a model that has learned nothing, which a replay of the topics then rebuilds."""
 
-    def __init__(
-        self,
-        service: Service,
-        transport: Transport,
-        engine_settings: EngineSettings,
-        mapping: FieldMapping,
-    ) -> None:
-        self._service = service
-        self._transport = transport
-        self._engine_settings = engine_settings
-        self._mapping = mapping
+    _service: Service
+    _transport: Transport
+    _engine_settings: EngineSettings
+    _mapping: FieldMapping
+    _settings: LearnerSettings
 
     def restore(self) -> None:
         self._service.health.waiting = "loading the model"
@@ -79,22 +72,15 @@ class BlankKeeper(Keeper):
         return Engine(self._engine_settings), Checkpoint()
 
 
+@dataclass
 class StateKeeper(BlankKeeper):
     """Starts from the newest whole snapshot in a folder, and adds snapshots to it."""
 
-    def __init__(
-        self,
-        service: Service,
-        transport: Transport,
-        engine_settings: EngineSettings,
-        mapping: FieldMapping,
-        folder: Path,
-        settings: LearnerSettings,
-    ) -> None:
-        super().__init__(service, transport, engine_settings, mapping)
-        self._store = Store(folder, settings.keep_snapshots)
+    def __post_init__(self) -> None:
+        assert self._settings.state
+        self._store = Store(self._settings.state, self._settings.keep_snapshots)
         self._order = OrderLog(self._store)
-        self._snapshots = Snapshotter(self._store, self._order, settings, service)
+        self._snapshots = Snapshotter(self._store, self._order, self._settings, self._service)
         self._loaded_number = 0
         self._commands_seen = 0
 

@@ -12,20 +12,12 @@ class Status(Service):
     lock = property(lambda self: self.task.lock if self.task else contextlib.nullcontext())
     counters = property(lambda self: self.stats)
     engine = property(lambda self: self.task and self.task.engine)
-    decoder = property(lambda self: self.task and self.task.reader.decoder)
 
     def __getattr__(self, name):
         return getattr(self.stats if name in Stats.__struct_fields__ else self.health, name)
 
     def __setattr__(self, name, value):
-        if name == "engine":
-            from streamxml.codecs.reader import Reader
-            from streamxml.service.task import Task
-
-            self.task = value and Task(value, Reader())
-        elif name == "decoder":
-            self.task.reader.decoder = value
-        elif name in Stats.__struct_fields__:
+        if name in Stats.__struct_fields__:
             setattr(self.stats, name, value)
         elif name in ("waiting", "stall_seconds"):
             setattr(self.health, name, value)

@@ -78,10 +78,10 @@ def command(
     """
     from streamxml.service.http.server import Server
     from streamxml.service.process import stop_on_signal
-    from streamxml.service.status import Status
+    from streamxml.service.service import Service
 
     share_compiling(settings.model)
-    service = Status()
+    service = Service()
     if rate is None and events is None:
         rate = ENDLESS_RATE
     source = click.get_current_context().get_parameter_source("bootstrap_servers")

@@ -89,9 +89,9 @@ def running(
 ) -> Iterator[tuple["Service", threading.Event]]:
     """Set up signals, the watchdog and HTTP. Yields the service and the event that stops it."""
     from streamxml.service import process
-    from streamxml.service.status import Status
+    from streamxml.service.service import Service
 
-    service = Status(role, stall_timeout)
+    service = Service(role, stall_timeout)
     with ExitStack() as stack:
         stop = stack.enter_context(process.stop_on_signal())
         stack.enter_context(process.watchdog(service.health))
