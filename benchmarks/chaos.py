@@ -20,10 +20,10 @@ from urllib.request import urlopen
 from benchmarks.datasets import DATA
 from benchmarks.report import publish
 from benchmarks.servers import broker_in_folder, committed, resident_mib, run_parts
-from streamxml.codecs.decoder import Decoder
 from streamxml.codecs.predictions import to_json
+from streamxml.codecs.reader import Reader
 from streamxml.engine.engine import Engine
-from streamxml.events.event import EventBatch
+from streamxml.events.record import Record
 from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import DEADLINE_SECONDS, HOST, Broker, free_port, until
 from tests.daemons import fingerprint, saved_engine, spawned
@@ -82,13 +82,10 @@ class Job:
             partition, _, offset = prediction["source"].rpartition("/")
             offsets.setdefault(partition, []).append(int(offset))
         assert all(seen == sorted(seen) for seen in offsets.values()), "a partition out of order"
-        decode, undisturbed = Decoder().decode, Engine(survivor.settings)
-        again = [
-            decode(json.dumps(by_id[p["id"]]).encode(), source=p["source"]) for p in predictions
-        ]
-        assert (
-            list(map(json.loads, to_json(undisturbed.process(EventBatch.of(again))))) == predictions
-        )
+        undisturbed = Engine(survivor.settings)
+        records = [Record(0, p["source"], json.dumps(by_id[p["id"]]).encode()) for p in predictions]
+        again = to_json(undisturbed.process(Reader().read(records).events))
+        assert list(map(json.loads, again)) == predictions
         assert fingerprint(undisturbed) == fingerprint(survivor), "the models differ"
         return len(predictions)
 

@@ -25,15 +25,15 @@ from benchmarks.report import publish
 from benchmarks.servers import broker_in_folder, resident_mib, run_parts
 from streamxml.engine.settings import MIB, EngineSettings
 from streamxml.model.settings import ModelSettings
-from streamxml.service.learner import Learner
+from streamxml.service.learning import learning_loop
 from streamxml.service.process import quiet_collector
 from streamxml.service.settings import LearnerSettings
 from streamxml.state.store import Store
 from streamxml.transport.files import StreamTransport
 from streamxml.transport.kafka.client import POLL_RECORDS
 from streamxml.transport.kafka.kafka_python import BATCH_BYTES
-from streamxml.transport.kafka.outbox import TRANSACTION_LINGER_MS
 from streamxml.transport.kafka.producer import Sender
+from streamxml.transport.kafka.publisher import TRANSACTION_LINGER_MS
 from streamxml.transport.kafka.settings import CLIENTS, GUARANTEES
 from tests.broker import Broker, until
 from tests.daemons import learner, spawned
@@ -188,16 +188,16 @@ def snapshot() -> None:
 
     def steady() -> Iterator[list]:
         for start in itertools.cycle(range(0, len(records), 20)):
-            if loop.status.counters.snapshots >= SNAPSHOTS:
+            if loop.service.stats.snapshots >= SNAPSHOTS:
                 return
             yield list(enumerate(records[start : start + 20]))
 
     with tempfile.TemporaryDirectory() as name, quiet_collector():
         keeping = LearnerSettings(state=Path(name), keep_snapshots=1)
-        Learner(StreamTransport("fill", filling(), len), settings, settings=keeping).run()
+        learning_loop(StreamTransport("fill", filling(), len), settings, settings=keeping).run()
         sink = StreamTransport("steady", steady(), lambda _: answered.append(time.perf_counter()))
         keeping = LearnerSettings(state=Path(name), keep_snapshots=1, snapshot_interval=5)
-        loop = Learner(sink, settings, settings=keeping)
+        loop = learning_loop(sink, settings, settings=keeping)
         loop.run()
         gaps = np.diff(answered[10:]) * 1000
         on_disk = Store(name).snapshots()[-1].path.stat().st_blocks * 512
@@ -216,9 +216,8 @@ def snapshot() -> None:
             assert process.stdout.readline()
             recovery = time.perf_counter() - began
     header = ["Model, MiB", "On disk, MiB", "Usual gap, ms", "Longest pause, ms", "Restart, s"]
-    sizes = [
-        f"{size / MIB:,.0f}" for size in (loop.status.engine.report().memory["models"], on_disk)
-    ]
+    in_memory = loop.service.task.report().memory["models"]
+    sizes = [f"{size / MIB:,.0f}" for size in (in_memory, on_disk)]
     times = [f"{np.median(gaps):.1f}", f"{gaps.max():.0f}", f"{recovery:.1f}"]
     publish("daemon-snapshot", header, [sizes + times])
 

@@ -13,7 +13,7 @@ from contextlib import closing, suppress
 from kafka import KafkaAdminClient
 from kafka.errors import RetriableError
 
-from streamxml.transport.kafka.client import partitions_of
+from streamxml.transport.kafka.client import Mark, partitions_of
 from streamxml.transport.kafka.connection import connect, ensure_topic
 from streamxml.transport.kafka.producer import Sender
 from streamxml.transport.kafka.settings import KafkaSettings
@@ -125,7 +125,8 @@ class Broker:
         with self.client() as client:
             if not (names := partitions_of(client.describe([topic]))):
                 return []
-            starts, ends, records = client.beginnings(names), client.ends(names), []
+            starts, ends = client.offsets(names, Mark.FIRST), client.offsets(names, Mark.STABLE)
+            records = []
             client.assign("test-reader", starts)
             deadline = time.monotonic() + DEADLINE_SECONDS
             while any((starts | client.positions())[name] < ends[name] for name in names):

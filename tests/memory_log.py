@@ -9,7 +9,7 @@ import msgspec
 
 from streamxml.events.record import Record
 from streamxml.transport.base import Interrupted, RecordBatch
-from streamxml.transport.kafka.client import Commit, Message, Topic, partitions_of
+from streamxml.transport.kafka.client import Commit, Mark, Message, Topic, partitions_of
 
 
 class _Transaction(msgspec.Struct):
@@ -92,11 +92,10 @@ class MemoryClient:
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         self._log.create(topic, partitions)
 
-    def beginnings(self, partitions: Collection[str]) -> dict[str, int]:
-        return dict.fromkeys(partitions, 0)
-
-    def ends(self, partitions: Collection[str]) -> dict[str, int]:
-        return {name: self._log.end(name) for name in partitions}
+    def offsets(self, partitions: Collection[str], mark: Mark) -> dict[str, int]:
+        if mark is Mark.HIGH:
+            return {name: len(self._log.entries[name]) for name in partitions}
+        return {name: 0 if mark is Mark.FIRST else self._log.end(name) for name in partitions}
 
     def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
         return {name: at for name, at in self._log.groups[group].items() if name in partitions}

@@ -10,13 +10,13 @@ from confluent_kafka import Producer
 from kafka import KafkaAdminClient, TopicPartition
 
 from streamxml.errors import InputError
-from streamxml.service import status as health
-from streamxml.service.learner import Learner
+from streamxml.service import health
+from streamxml.service.learning import learning_loop
 from streamxml.service.settings import LearnerSettings
 from streamxml.transport.base import BrokerError, Fenced, Gap
 from streamxml.transport.files import FileTransport
 from streamxml.transport.kafka import reader
-from streamxml.transport.kafka.client import partitions_of
+from streamxml.transport.kafka.client import Mark, partitions_of
 from streamxml.transport.kafka.connection import ensure_topic
 from streamxml.transport.kafka.producer import send_commands
 from streamxml.transport.kafka.settings import CLIENTS, GUARANTEES
@@ -44,11 +44,11 @@ def test_every_event_is_answered_once_across_a_restart(broker, kafka, tmp_path, 
     drain(kafka, [topic, more], tmp_path, **details)
     broker.send(topic, events(20, 80), headers=headers)
     broker.send(labels, feedback(20, 60))
-    status = drain(kafka, [topic, more], tmp_path, **details)
+    service = drain(kafka, [topic, more], tmp_path, **details)
 
     records = broker.read(f"{topic}.predictions")
     assert ids(json.loads(record.value) for record in records) == list(range(100))
-    assert (status.engine.learned, status.counters.replayed) == (100, 0)
+    assert (service.task.engine.learned, service.stats.replayed) == (100, 0)
     latest = {}
     for record in records:
         prediction = json.loads(record.value)
@@ -60,8 +60,9 @@ def test_every_event_is_answered_once_across_a_restart(broker, kafka, tmp_path, 
     assert [letter.value for letter in broker.read(f"{topic}.dead-letter")] == [b"{"]
     with broker.client() as client:
         commits = client.commits(f"streamxml.{topic}", partitions_of(client.describe([topic])))
+        ends = client.offsets(commits, Mark.STABLE)
         assert len(commits) == 3
-        assert {name: commit.offset for name, commit in commits.items()} == client.ends(commits)
+        assert {name: commit.offset for name, commit in commits.items()} == ends
 
 
 def test_a_paused_replay_rebuilds_the_same_model_on_the_other_client(
@@ -74,9 +75,9 @@ def test_a_paused_replay_rebuilds_the_same_model_on_the_other_client(
     max(tmp_path.glob("*.snapshot")).unlink()
     [other] = set(CLIENTS) - {kafka.client}
     second = drain(broker.settings(other), topic, tmp_path)
-    assert second.counters.replayed > 0 == second.counters.published
-    assert fingerprint(second.engine) == fingerprint(first.engine)
-    assert first.engine.learned == 6000
+    assert second.stats.replayed > 0 == second.stats.published
+    assert fingerprint(second.task.engine) == fingerprint(first.task.engine)
+    assert first.task.engine.learned == 6000
 
 
 def test_all_four_codecs_are_read(broker, kafka):
@@ -85,7 +86,7 @@ def test_all_four_codecs_are_read(broker, kafka):
         producer = Producer({"bootstrap.servers": broker.address, "compression.type": codec})
         producer.produce(topic, json.dumps({"text": "packs well " * 200, "labels": [codec]}))
         assert producer.flush(60) == 0
-    assert drain(kafka, topic).engine.learned == 4
+    assert drain(kafka, topic).task.engine.learned == 4
 
 
 def test_a_header_name_that_is_not_utf8_does_not_stop_the_stream(broker, kafka):
@@ -96,7 +97,7 @@ def test_a_header_name_that_is_not_utf8_does_not_stop_the_stream(broker, kafka):
     topic = broker.topic()
     broker.send(topic, events(99), headers=[(BadName("xx"), b"1"), ("trace", b"2")])
     broker.send(topic, events(1, 99), headers=[("trace", b"3")])
-    assert drain(kafka, topic).engine.learned == 100
+    assert drain(kafka, topic).task.engine.learned == 100
     assert ids(broker.predictions(topic)) == list(range(100))
     assert broker.read(f"{topic}.predictions")[-1].headers == [("trace", b"3")]
 
@@ -122,11 +123,11 @@ def test_aborted_records_are_not_learned_and_leave_no_lag(broker, kafka):
         producer.flush(60)
         end(60)
     with broker.client() as client:
-        until(lambda: client.ends([f"{topic}/0"]) == {f"{topic}/0": 7})
-        status = drain(kafka, topic)
+        until(lambda: client.offsets([f"{topic}/0"], Mark.STABLE) == {f"{topic}/0": 7})
+        service = drain(kafka, topic)
         assert client.commits(f"streamxml.{topic}", [f"{topic}/0"])[f"{topic}/0"].offset == 7
-    assert status.engine.learned == 3
-    assert status.lag[f"{topic}/0"] == 0
+    assert service.task.engine.learned == 3
+    assert service.stats.lag[f"{topic}/0"] == 0
 
 
 def test_a_gap_stops_the_stream_unless_it_is_skipped(broker, kafka, admin, tmp_path):
@@ -137,15 +138,15 @@ def test_a_gap_stops_the_stream_unless_it_is_skipped(broker, kafka, admin, tmp_p
     admin.delete_records({TopicPartition(topic, 0): 17})
     with pytest.raises(Gap, match=f"{topic}/0 no longer holds offsets 10 to 16"):
         drain(kafka, topic, tmp_path)
-    status = drain(kafka, topic, tmp_path, skip_gaps=True)
-    assert (status.counters.skipped, status.engine.learned) == (7, 13)
+    service = drain(kafka, topic, tmp_path, skip_gaps=True)
+    assert (service.stats.skipped, service.task.engine.learned) == (7, 13)
 
     admin.delete_topics([topic])
     until(lambda: topic not in admin.list_topics())
     broker.send(broker.topic(name=topic), events(30, 20))
     with pytest.raises(Gap, match="deleted and created again"):
         drain(kafka, topic, tmp_path)
-    assert drain(kafka, topic, tmp_path, skip_gaps=True).engine.learned == 43
+    assert drain(kafka, topic, tmp_path, skip_gaps=True).task.engine.learned == 43
 
 
 def test_new_partitions_and_commands_are_read_while_running(broker, kafka, admin):
@@ -153,16 +154,16 @@ def test_new_partitions_and_commands_are_read_while_running(broker, kafka, admin
     broker.send(topic, events(10))
     loop = learner(kafka, topic)
     with running(loop):
-        until(lambda: loop.status.counters.commits)
+        until(lambda: loop.service.stats.commits)
         admin.create_partitions({topic: 2})
         with broker.client() as client:
             until(lambda: client.describe([topic])[topic].partitions == 2)
         broker.send(topic, events(10, 10), partition=1)
         send_commands(kafka, f"{topic}.control", [b'{"action": "retire", "label": "label1"}'])
-        until(lambda: loop.status.counters.records == 21)
+        until(lambda: loop.service.stats.records == 21)
     assert ids(broker.predictions(topic)) == list(range(20))
-    assert loop.status.report().retired == 1
-    assert loop.status.counters.recoveries == 0
+    assert loop.service.task.report().retired == 1
+    assert loop.service.stats.recoveries == 0
 
 
 @pytest.mark.parametrize("guarantee", GUARANTEES)
@@ -171,12 +172,12 @@ def test_of_two_learners_with_one_identity_the_older_exits(broker, kafka, tmp_pa
     broker.send(topic, events(10))
     old, new = (learner(kafka, topic, tmp_path / n, guarantee=guarantee) for n in ("old", "new"))
     with pytest.raises(Fenced, match="another learner has taken over"), running(old) as old_run:
-        until(lambda: old.status.counters.commits)
+        until(lambda: old.service.stats.commits)
         with running(new):
-            until(lambda: new.status.waiting is None)
+            until(lambda: new.service.health.waiting is None)
             broker.send(topic, events(10, 10))
-            until(lambda: not old_run.is_alive() and new.status.counters.commits)
-    assert new.status.engine.learned == 20
+            until(lambda: not old_run.is_alive() and new.service.stats.commits)
+    assert new.service.task.engine.learned == 20
     answered = ids(broker.predictions(topic))
     assert (answered if guarantee == "exactly-once" else sorted(set(answered))) == list(range(20))
 
@@ -187,16 +188,16 @@ def test_a_stalled_broker_fails_readiness_and_loses_nothing(broker, kafka, tmp_p
     broker.send(topic, events(3000))
     loop = learner(msgspec.structs.replace(kafka, timeout=2), topic, tmp_path)
     with running(loop):
-        until(lambda: loop.status.counters.records)
+        until(lambda: loop.service.stats.records)
         broker.process.send_signal(signal.SIGSTOP)
         try:
-            until(loop.status.why_not_ready)
-            assert loop.status.why_not_live() is None
+            until(loop.service.health.why_not_ready)
+            assert loop.service.health.why_not_live() is None
         finally:
             broker.process.send_signal(signal.SIGCONT)
         broker.send(topic, events(100, 3000))
-        until(lambda: (r := loop.status.report()) and r.learned == 3100)
-        until(lambda: not loop.status.why_not_ready())
+        until(lambda: (task := loop.service.task) and task.report().learned == 3100)
+        until(lambda: not loop.service.health.why_not_ready())
     assert ids(broker.predictions(topic)) == list(range(3100))
 
 
@@ -210,7 +211,7 @@ def test_a_missing_topic_is_named_and_nothing_is_created(broker, kafka):
 def test_a_state_warmed_on_files_goes_on_from_a_topic(broker, tmp_path):
     history = write_lines(tmp_path / "history.jsonl", events(200))
     with closing(FileTransport([str(history)], str(tmp_path / "out"))) as files:
-        Learner(files, SMALL, settings=LearnerSettings(state=tmp_path / "state")).run()
+        learning_loop(files, SMALL, settings=LearnerSettings(state=tmp_path / "state")).run()
     topic = broker.topic()
     [event] = events(1, 200)
     broker.send(topic, [event])

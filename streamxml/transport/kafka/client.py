@@ -1,30 +1,47 @@
 """The part of a Kafka client that streamxml uses. Partitions are named `topic/number`."""
 
+import enum
 import pkgutil
 from collections.abc import Callable, Collection, Iterable, Mapping
 from typing import NamedTuple, Protocol
 
 from streamxml.errors import SettingsError
 from streamxml.events.record import Headers
-from streamxml.transport.base import BrokerError, RecordBatch
+from streamxml.transport.base import RecordBatch
 
 POLL_RECORDS = 2000
 FETCH_WAIT_MS = 100
-RETRY_BACKOFF_MS = 5
-RECONNECT_BACKOFF_MAX_MS = 1000
 MAX_REQUEST_BYTES = 1 << 24
 """Above any topic's usual limit, so that the topic decides what is too large."""
-DELIVERY_TIMEOUT_MS = 30_000
-SESSION_TIMEOUT_MS = 10_000
-HEARTBEAT_MS = 1000
+DELIVERY_SECONDS = 30
+
+# The settings that both libraries have, under their names in Kafka's own clients.
+COMMON = {
+    "client.id": "streamxml",
+    "allow.auto.create.topics": False,
+    "reconnect.backoff.max.ms": 1000,
+}
+CONSUMER = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1000}
+PRODUCER = {
+    "retry.backoff.ms": 5,
+    "delivery.timeout.ms": DELIVERY_SECONDS * 1000,
+    "transaction.timeout.ms": DELIVERY_SECONDS * 1000,
+}
+READ_COMMITTED = {"enable.auto.commit": False, "isolation.level": "read_committed"}
+"""The guarantees rest on these, so `--client-option` cannot change them."""
 
 Message = tuple[bytes | None, bytes | None, Headers | None]
 """Key, value and headers."""
 
 
-class LoginRefused(BrokerError):
-    def __init__(self) -> None:
-        super().__init__("the broker refused the login: check the SASL user, password or token")
+class Mark(enum.Enum):
+    """A place in a partition."""
+
+    FIRST = enum.auto()
+    STABLE = enum.auto()
+    """The end of what can be read: every transaction before it is decided."""
+    HIGH = enum.auto()
+    """The high watermark: the end of what is stored."""
 
 
 class Topic(NamedTuple):
@@ -47,10 +64,7 @@ class Client(Protocol):
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
         """Create a topic, unless it exists."""
 
-    def beginnings(self, partitions: Collection[str]) -> dict[str, int]: ...
-
-    def ends(self, partitions: Collection[str]) -> dict[str, int]:
-        """Return the offsets up to which every transaction is decided."""
+    def offsets(self, partitions: Collection[str], mark: Mark) -> dict[str, int]: ...
 
     def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
         """Return the group's offsets, without waiting for open transactions."""

@@ -17,30 +17,17 @@ from streamxml.errors import SettingsError
 from streamxml.events.record import Headers, Record
 from streamxml.transport.base import BrokerError, Interrupted, RecordBatch
 from streamxml.transport.kafka import client
-from streamxml.transport.kafka.client import Commit, Message, Topic
+from streamxml.transport.kafka.client import DELIVERY_SECONDS, Commit, Mark, Message, Topic
+from streamxml.transport.kafka.failures import LoginRefused, classify
 from streamxml.transport.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 log.setLevel(logging.CRITICAL)  # librdkafka's own lines; what matters reaches us as an exception
 
-DELIVERY_SECONDS = client.DELIVERY_TIMEOUT_MS / 1000
 OFFSETS_SECONDS = 10
 CALLBACK_SECONDS = 0.05
 PREFETCH_KIB = 4096
 PREFETCH_BACKOFF_MS = 25
-FATAL = {
-    KafkaError.TOPIC_AUTHORIZATION_FAILED,
-    KafkaError.GROUP_AUTHORIZATION_FAILED,
-    KafkaError.CLUSTER_AUTHORIZATION_FAILED,
-    KafkaError.TRANSACTIONAL_ID_AUTHORIZATION_FAILED,
-    KafkaError.UNSUPPORTED_VERSION,
-    KafkaError._UNSUPPORTED_FEATURE,
-    KafkaError.TOPIC_EXCEPTION,
-    KafkaError.INVALID_RECORD,
-    KafkaError.INVALID_REPLICATION_FACTOR,
-    KafkaError.POLICY_VIOLATION,
-    KafkaError.MSG_SIZE_TOO_LARGE,
-}
 
 
 @contextmanager
@@ -49,9 +36,9 @@ def _translated() -> Iterator[None]:
         yield
     except KafkaException as exception:
         error = exception.args[0]
-        if error.code() in FATAL:
-            raise BrokerError(f"Kafka refused a request: {error.str()}") from exception
-        raise Interrupted(error.str()) from exception
+        if error.code() == KafkaError._UNSUPPORTED_FEATURE:
+            raise BrokerError(f"the brokers are too old: {error.str()}") from exception
+        raise classify(error.code(), error.str()) from exception
     except SystemError as error:
         # The library loses a fatal error, such as being fenced, if another callback follows it.
         raise Interrupted("the producer has failed") from error
@@ -98,9 +85,6 @@ class ConfluentClient:
         settings = self._settings
         config: dict[str, Any] = {
             "bootstrap.servers": settings.bootstrap_servers,
-            "client.id": "streamxml",
-            "allow.auto.create.topics": False,
-            "reconnect.backoff.max.ms": client.RECONNECT_BACKOFF_MAX_MS,
             "socket.nagle.disable": True,
             "security.protocol": settings.security_protocol,
             "ssl.ca.location": settings.ssl_ca and str(settings.ssl_ca),
@@ -116,7 +100,7 @@ class ConfluentClient:
         if settings.oauth_hook:
             hook = client.oauth_hook(settings.oauth_hook)
             config["oauth_cb"] = lambda _: hook()
-        config |= defaults | settings.options | dict(fixed)
+        config |= client.COMMON | defaults | settings.options | dict(fixed)
         try:
             return kind({key: value for key, value in config.items() if value is not None})
         except KafkaException as exception:
@@ -134,7 +118,7 @@ class ConfluentClient:
                 self._login_refused = False
                 return exception
             if self._login_refused:
-                raise client.LoginRefused
+                raise LoginRefused
 
     @_translated()
     def _await(self, future: Future[Any]) -> Any:
@@ -157,16 +141,12 @@ class ConfluentClient:
         if not _has_code(self._settle(future), KafkaError.TOPIC_ALREADY_EXISTS):
             self._await(future)
 
-    def beginnings(self, partitions: Collection[str]) -> dict[str, int]:
-        return self._offsets(partitions, OffsetSpec.earliest())
-
-    def ends(self, partitions: Collection[str]) -> dict[str, int]:
-        return self._offsets(partitions, OffsetSpec.latest())
-
-    def _offsets(self, partitions: Collection[str], spec: Any) -> dict[str, int]:
+    def offsets(self, partitions: Collection[str], mark: Mark) -> dict[str, int]:
+        spec = OffsetSpec.earliest() if mark is Mark.FIRST else OffsetSpec.latest()
+        levels = ck.IsolationLevel
         futures = self._admin.list_offsets(
             dict.fromkeys(map(_partition, partitions), spec),
-            isolation_level=ck.IsolationLevel.READ_COMMITTED,
+            isolation_level=levels.READ_UNCOMMITTED if mark is Mark.HIGH else levels.READ_COMMITTED,
             request_timeout=self._settings.timeout,
         )
         return {_name(p): self._await(future).offset for p, future in futures.items()}
@@ -180,29 +160,22 @@ class ConfluentClient:
         observer = self._observers[group]
         observer.poll(0)
         found = observer.committed(list(map(_partition, partitions)), self._settings.timeout)
-        if failed := [p.error for p in found if p.error]:
-            raise KafkaException(failed[0])
+        _require_success(found)
         return {_name(p): Commit(p.offset, _owner(p)) for p in found if p.offset >= 0}
 
     def _start_consumer(self, group: str, reset: str) -> None:
-        self._consumer = self._build(
-            ck.Consumer,
-            {
-                "fetch.wait.max.ms": client.FETCH_WAIT_MS,
-                "fetch.queue.backoff.ms": PREFETCH_BACKOFF_MS,
-                "queued.max.messages.kbytes": PREFETCH_KIB,
-                "session.timeout.ms": client.SESSION_TIMEOUT_MS,
-                "heartbeat.interval.ms": client.HEARTBEAT_MS,
-            },
-            {
-                "group.id": group,
-                "enable.auto.commit": False,
-                "enable.partition.eof": True,
-                "auto.offset.reset": reset,
-                "isolation.level": "read_committed",
-                "partition.assignment.strategy": "range",
-            },
-        )
+        defaults = client.CONSUMER | {
+            "fetch.wait.max.ms": client.FETCH_WAIT_MS,
+            "fetch.queue.backoff.ms": PREFETCH_BACKOFF_MS,
+            "queued.max.messages.kbytes": PREFETCH_KIB,
+        }
+        fixed = client.READ_COMMITTED | {
+            "group.id": group,
+            "enable.partition.eof": True,
+            "auto.offset.reset": reset,
+            "partition.assignment.strategy": "range",
+        }
+        self._consumer = self._build(ck.Consumer, defaults, fixed)
 
     @_translated()
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
@@ -265,23 +238,18 @@ class ConfluentClient:
 
     @_translated()
     def start_producer(self, transactional_id: str | None, linger_ms: int) -> None:
-        self._producer = self._build(
-            ck.Producer,
-            {
-                "linger.ms": linger_ms,
-                "message.max.bytes": client.MAX_REQUEST_BYTES,
-                "retry.backoff.ms": client.RETRY_BACKOFF_MS,
-                "delivery.timeout.ms": client.DELIVERY_TIMEOUT_MS,
-                "transaction.timeout.ms": client.DELIVERY_TIMEOUT_MS,
-                "enable.idempotence": True,
-                "partitioner": "murmur2_random",
-            },
-            {
-                "transactional.id": transactional_id,
-                "delivery.report.only.error": True,
-                "on_delivery": lambda error, _: self._failures.append(error),
-            },
-        )
+        defaults = client.PRODUCER | {
+            "linger.ms": linger_ms,
+            "message.max.bytes": client.MAX_REQUEST_BYTES,
+            "enable.idempotence": True,
+            "partitioner": "murmur2_random",
+        }
+        fixed = {
+            "transactional.id": transactional_id,
+            "delivery.report.only.error": True,
+            "on_delivery": lambda error, _: self._failures.append(error),
+        }
+        self._producer = self._build(ck.Producer, defaults, fixed)
         self._producer.poll(0)
         if transactional_id:
             self._producer.init_transactions(DELIVERY_SECONDS)
@@ -314,7 +282,7 @@ class ConfluentClient:
 
     @_translated()
     def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        commits = [_partition(name, offset, owner) for name, offset in offsets.items()]
+        commits = _commits(offsets, owner)
         # If the broker restarts during this call, librdkafka ignores the timeout and never returns.
         # Leaving it behind is safe, since the next producer fences this one.
         call = self._producer.send_offsets_to_transaction
@@ -326,10 +294,9 @@ class ConfluentClient:
 
     @_translated()
     def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        commits = [_partition(name, offset, owner) for name, offset in offsets.items()]
-        for result in self._consumer.commit(offsets=commits, asynchronous=False):
-            if result.error:
-                raise KafkaException(result.error)
+        _require_success(
+            self._consumer.commit(offsets=_commits(offsets, owner), asynchronous=False)
+        )
 
     def close(self) -> None:
         with suppress(KafkaException):
@@ -377,6 +344,15 @@ def _headers(messages: list[Any]) -> list[Headers | None]:
 
 def _partition(name: str, *offset_and_owner: Any) -> ck.TopicPartition:
     return ck.TopicPartition(*client.split(name), *offset_and_owner)
+
+
+def _commits(offsets: Mapping[str, int], owner: str) -> list[ck.TopicPartition]:
+    return [_partition(name, offset, owner) for name, offset in offsets.items()]
+
+
+def _require_success(results: list[ck.TopicPartition]) -> None:
+    if failed := [result.error for result in results if result.error]:
+        raise KafkaException(failed[0])
 
 
 def _name(partition: ck.TopicPartition) -> str:

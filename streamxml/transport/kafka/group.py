@@ -2,72 +2,66 @@
 
 import time
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
+from streamxml.state.checkpoint import Checkpoint
 from streamxml.transport.base import RecordBatch
-from streamxml.transport.kafka.client import Client, partitions_of
-from streamxml.transport.kafka.log import SURVEY_SECONDS, describe_inputs
-from streamxml.transport.kafka.outbox import Outbox
+from streamxml.transport.kafka.client import Client, Mark, partitions_of
+from streamxml.transport.kafka.publisher import SURVEY_SECONDS, Publisher
 from streamxml.transport.kafka.settings import TopicSettings
 
 GROUP_SUFFIX = ".replicas"
 
 
-class GroupTransport:
-    """Commit after every poll: partitions then never change hands with work uncommitted."""
+class GroupTransport(Publisher):
+    """Commits after every poll, so partitions never change hands with work uncommitted.
+
+    It sends no dead letters: the learner reads the same records, and does that.
+    """
 
     def __init__(self, connect: Callable[[], Client], settings: TopicSettings) -> None:
-        self._connect = connect
-        self._settings = settings
+        super().__init__(connect, settings)
         self._group = settings.group + GROUP_SUFFIX
         # The group's generation fences a replica that has lost its partitions, not this id.
         self._transactional_id = f"{self._group}.{uuid.uuid4().hex}"
-        self._finish: dict[str, int] = {}
-        self._connected = False
-        self.lag: dict[str, int] = {}
+        self._lag: dict[str, int] = {}
 
-    def open(self) -> None:
-        self._client = client = self._connect()
-        self._connected = True
-        topics = describe_inputs(client, self._settings.topics)
-        width = max(topic.partitions for topic in topics.values())
-        self._outbox = Outbox(client, self._settings, self._transactional_id, width)
-        partitions = partitions_of(topics)
-        firsts = client.beginnings(partitions)
-        ends = {name: end for name, end in client.ends(partitions).items() if end > firsts[name]}
-        self._finish = self._finish or ends
-        client.subscribe(self._group, self._settings.topics)
+    def open(self, checkpoint: Checkpoint) -> bool:
+        self._open_client()
+        topics = self._describe(self._settings.topics)
+        self._start_producer(self._transactional_id, topics)
+        firsts = self._client.offsets(partitions_of(topics), Mark.FIRST)
+        ends = self._client.offsets(firsts, Mark.STABLE)
+        self._finish = self._finish or {p: end for p, end in ends.items() if end > firsts[p]}
+        self._client.subscribe(self._group, topics)
         self._committed: dict[str, int] = {}
         self._surveyed = time.monotonic()
+        return False
 
     def poll(self, timeout: float) -> list[RecordBatch] | None:
         """Return new records, or None once the whole group has reached the end."""
         if time.monotonic() - self._surveyed > SURVEY_SECONDS:
             self._surveyed = time.monotonic()
             positions = self._client.positions()
-            ends = self._client.ends(positions) if positions else {}
-            self.lag = {name: max(end - positions[name], 0) for name, end in ends.items()}
+            ends = self._client.offsets(positions, Mark.STABLE) if positions else {}
+            self._lag = {name: max(end - positions[name], 0) for name, end in ends.items()}
             if self._settings.exit_at_end and self._group_has_finished():
                 return None
-        return self._client.poll(timeout) or [
+        batches = self._client.poll(timeout) or [
             RecordBatch(name, [], position)
             for name, position in self._client.positions().items()
             if position > self._committed.get(name, 0)
         ]
+        self._handed_out = {batch.partition: batch.end for batch in batches}
+        return batches
 
     def _group_has_finished(self) -> bool:
         commits = self._client.commits(self._group, self._finish) if self._finish else {}
         return all(p in commits and commits[p].offset >= end for p, end in self._finish.items())
 
-    def publish(self, batch: RecordBatch, predictions: Sequence[bytes | None]) -> None:
-        self._outbox.publish(batch, predictions)
+    def send_positions(self) -> None:
+        self._send_offsets(self._handed_out)
+        self._committed |= self._handed_out
 
-    def commit(self, batches: Sequence[RecordBatch]) -> None:
-        offsets = {batch.partition: batch.end for batch in batches}
-        self._outbox.commit(offsets)
-        self._committed |= offsets
-
-    def close(self) -> None:
-        if self._connected:
-            self._connected = False
-            self._client.close()
+    def lag(self) -> dict[str, int]:
+        return self._lag

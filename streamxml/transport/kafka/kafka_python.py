@@ -4,14 +4,12 @@ import json
 import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import ExitStack, closing, contextmanager, suppress
-from typing import Any, Self, TypeVar
+from contextlib import contextmanager, suppress
+from typing import Any, TypeVar
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
-from kafka.net.compat import KafkaNetClient
-from kafka.net.connection import KafkaConnection
 from kafka.net.sasl.oauth import AbstractTokenProvider
-from kafka.protocol.consumer import IsolationLevel, OffsetSpec
+from kafka.protocol.consumer import OffsetSpec
 from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
 
 from streamxml.errors import SettingsError
@@ -19,7 +17,8 @@ from streamxml.events.record import Record
 from streamxml.transport.base import BrokerError, Interrupted, RecordBatch
 from streamxml.transport.kafka import client
 from streamxml.transport.kafka import kafka_python_patches as patches
-from streamxml.transport.kafka.client import Commit, Message, Topic
+from streamxml.transport.kafka.client import Commit, Mark, Message, Topic
+from streamxml.transport.kafka.failures import LoginRefused, classify
 from streamxml.transport.kafka.settings import KafkaSettings
 
 T = TypeVar("T")
@@ -27,20 +26,9 @@ T = TypeVar("T")
 ADMIN_RETRY_SECONDS = 0.1
 BATCH_BYTES = 1 << 18
 CLOSE_MS = 1000
+DELIVERY_MS = client.DELIVERY_SECONDS * 1000
 HANG_UPS = 3
 FIRST_TRY_MS = 2000
-FATAL = (
-    errors.AuthorizationError,
-    errors.UnsupportedSaslMechanismError,
-    errors.IncompatibleBrokerVersion,
-    errors.UnsupportedVersionError,
-    errors.UnsupportedCodecError,
-    errors.InvalidTopicError,
-    errors.InvalidRecordError,
-    errors.InvalidReplicationFactorError,
-    errors.PolicyViolationError,
-    errors.MessageSizeTooLargeError,
-)
 
 # It logs every retry as an error. What matters reaches us as an exception.
 _library_log = logging.getLogger("kafka")
@@ -50,27 +38,6 @@ _library_log.propagate = False
 patches.tolerate_bad_header_names()
 
 
-class _LoginWatch(logging.Handler):
-    """A broker hangs up as it refuses a login. When the library reads both at once, it loses the
-    refusal, and all that shows is a broker that greets it and hangs up, again and again."""
-
-    refused = False
-    hang_ups = 0
-
-    def emit(self, record: logging.LogRecord) -> None:
-        reasons = record.args or ()
-        self.refused |= any(isinstance(x, errors.SaslAuthenticationFailedError) for x in reasons)
-        greeted = any(isinstance(x, KafkaConnection) and x.broker_version for x in reasons)
-        self.hang_ups += greeted and "socket disconnected" in record.getMessage()
-
-    def __enter__(self) -> Self:
-        _library_log.addHandler(self)
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        _library_log.removeHandler(self)
-
-
 @contextmanager
 def _translated() -> Iterator[None]:
     try:
@@ -78,10 +45,12 @@ def _translated() -> Iterator[None]:
     except errors.KafkaConfigurationError as error:
         raise SettingsError(str(error)) from error
     except errors.SaslAuthenticationFailedError as error:
-        raise client.LoginRefused from error
-    except FATAL as error:
-        raise BrokerError(f"Kafka refused a request: {error}") from error
-    except (errors.KafkaError, OSError) as error:
+        raise LoginRefused from error
+    except errors.UnsupportedCodecError as error:
+        raise BrokerError(f"kafka-python cannot read a batch: {error}") from error
+    except errors.KafkaError as error:
+        raise classify(getattr(error, "errno", None), str(error)) from error
+    except OSError as error:
         raise Interrupted(str(error)) from error
 
 
@@ -99,40 +68,36 @@ class KafkaPythonClient:
     def __init__(self, settings: KafkaSettings) -> None:
         self._settings = settings
         self._options = dict(_option(*item) for item in settings.options.items())
+        self._timeout_ms = int(settings.timeout * 1000)
         self._consumer: Any = None
         self._producer: Any = None
         self._membership: Any = None
         self._sent: list[Any] = []
+        self._enrol_again: Callable[[], None] = lambda: None
         self._admin = self._log_in()
 
     @_translated()
     def _log_in(self) -> Any:
-        """The library retries a refused login until it times out, and tells only its log."""
-        defaults = {"request_timeout_ms": self._timeout_ms}
-        first_try_ms = min(FIRST_TRY_MS, self._timeout_ms)
-        with _LoginWatch() as watch:
-            for timeout_ms in (first_try_ms, self._timeout_ms):
+        """The library retries a refused login until it times out, so the first try is short."""
+        defaults = {"request.timeout.ms": self._timeout_ms}
+        _library_log.addHandler(watch := patches.LoginWatch())
+        try:
+            for timeout_ms in (min(FIRST_TRY_MS, self._timeout_ms), self._timeout_ms):
                 with suppress(errors.KafkaTimeoutError):
-                    return self._build(KafkaAdminClient, defaults, bootstrap_timeout_ms=timeout_ms)
-                if watch.refused or (
-                    "SASL" in self._settings.security_protocol and watch.hang_ups >= HANG_UPS
-                ):
-                    raise client.LoginRefused
+                    fixed = {"bootstrap_timeout_ms": timeout_ms}
+                    return self._build(KafkaAdminClient, defaults, fixed)
+                if watch.refused or (self._settings.uses_sasl and watch.hang_ups >= HANG_UPS):
+                    raise LoginRefused
+        finally:
+            _library_log.removeHandler(watch)
         raise Interrupted(f"no answer from {self._settings.bootstrap_servers}")
 
-    @property
-    def _timeout_ms(self) -> int:
-        return int(self._settings.timeout * 1000)
-
-    def _build(self, kind: Any, defaults: dict[str, Any], **fixed: Any) -> Any:
+    def _build(self, kind: Any, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
         settings = self._settings
-        config = {
+        config: dict[str, Any] = {
             "bootstrap_servers": settings.bootstrap_servers.split(","),
             "bootstrap_timeout_ms": self._timeout_ms,
-            "client_id": "streamxml",
             "metrics_enabled": False,
-            "allow_auto_create_topics": False,
-            "reconnect_backoff_max_ms": client.RECONNECT_BACKOFF_MAX_MS,
             "security_protocol": settings.security_protocol,
             "ssl_cafile": settings.ssl_ca,
             "ssl_certfile": settings.ssl_cert,
@@ -144,15 +109,9 @@ class KafkaPythonClient:
             "sasl_oauth_token_provider": settings.oauth_hook
             and _TokenProvider(settings.oauth_hook),
         }
-        config |= defaults | self._options | fixed
-        with ExitStack() as on_failure:
-            # A constructor that fails would leave its network thread running.
-            config["kafka_client"] = lambda **x: on_failure.enter_context(
-                closing(KafkaNetClient(**x))
-            )
-            built = kind(**{key: config[key] for key in config if key in kind.DEFAULT_CONFIG})
-            on_failure.pop_all()
-        return built
+        config |= client.COMMON | defaults | self._options | fixed
+        config = {name.replace(".", "_"): value for name, value in config.items()}
+        return patches.construct(kind, {x: config[x] for x in config if x in kind.DEFAULT_CONFIG})
 
     def _ask(self, request: Callable[..., T], *args: Any) -> T:
         """Make an admin request, which the library does not retry by itself."""
@@ -174,8 +133,7 @@ class KafkaPythonClient:
                 identity = str(topic.get("topic_id") or "").replace("-", "")
                 found[topic["name"]] = Topic(identity, len(topic["partitions"]))
             elif error is not errors.UnknownTopicOrPartitionError:
-                with _translated():
-                    raise error(topic["name"])
+                raise classify(error.errno, str(error(topic["name"])))
         return found
 
     def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
@@ -183,15 +141,11 @@ class KafkaPythonClient:
             spec = {"num_partitions": partitions, "configs": config}
             self._admin.create_topics({topic: spec}, wait_for_metadata=True)
 
-    def beginnings(self, partitions: Collection[str]) -> dict[str, int]:
-        return self._offsets(partitions, OffsetSpec.EARLIEST)
-
-    def ends(self, partitions: Collection[str]) -> dict[str, int]:
-        return self._offsets(partitions, OffsetSpec.LATEST)
-
-    def _offsets(self, partitions: Collection[str], spec: Any) -> dict[str, int]:
+    def offsets(self, partitions: Collection[str], mark: Mark) -> dict[str, int]:
+        spec = OffsetSpec.EARLIEST if mark is Mark.FIRST else OffsetSpec.LATEST
+        level = "read_uncommitted" if mark is Mark.HIGH else "read_committed"
         specs = dict.fromkeys(map(_partition, partitions), spec)
-        found = self._ask(self._admin.list_partition_offsets, specs, IsolationLevel.READ_COMMITTED)
+        found = self._ask(self._admin.list_partition_offsets, specs, level)
         return {_name(partition): at.offset for partition, at in found.items()}
 
     def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
@@ -204,19 +158,9 @@ class KafkaPythonClient:
         }
 
     def _start_consumer(self, group: str, reset: str) -> None:
-        self._consumer = self._build(
-            KafkaConsumer,
-            {
-                "max_poll_records": client.POLL_RECORDS,
-                "fetch_max_wait_ms": client.FETCH_WAIT_MS,
-                "session_timeout_ms": client.SESSION_TIMEOUT_MS,
-                "heartbeat_interval_ms": client.HEARTBEAT_MS,
-            },
-            group_id=group,
-            enable_auto_commit=False,
-            auto_offset_reset=reset,
-            isolation_level="read_committed",
-        )
+        sizes = {"max_poll_records": client.POLL_RECORDS, "fetch_max_wait_ms": client.FETCH_WAIT_MS}
+        fixed = client.READ_COMMITTED | {"group_id": group, "auto_offset_reset": reset}
+        self._consumer = self._build(KafkaConsumer, client.CONSUMER | sizes, fixed)
 
     @_translated()
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
@@ -264,27 +208,21 @@ class KafkaPythonClient:
     def positions(self) -> dict[str, int]:
         if not self._holds_partitions():
             return {}
-        found = {_name(p): self._consumer.position(p, 0) for p in self._consumer.assignment()}
-        return {name: offset for name, offset in found.items() if offset is not None}
+        return {_name(p): at.offset for p, at in patches.positions(self._consumer).items()}
 
     @_translated()
     def start_producer(self, transactional_id: str | None, linger_ms: int) -> None:
-        self._producer = self._build(
-            KafkaProducer,
-            {
-                "linger_ms": linger_ms,
-                "batch_size": BATCH_BYTES,
-                "max_request_size": client.MAX_REQUEST_BYTES,
-                "retry_backoff_ms": client.RETRY_BACKOFF_MS,
-                "request_timeout_ms": client.DELIVERY_TIMEOUT_MS // 2,
-                "delivery_timeout_ms": client.DELIVERY_TIMEOUT_MS,
-                "transaction_timeout_ms": client.DELIVERY_TIMEOUT_MS,
-                "max_block_ms": client.DELIVERY_TIMEOUT_MS,
-            },
-            transactional_id=transactional_id,
-        )
-        self._enrol_again = patches.enrol_partitions_once(self._producer)
+        defaults = client.PRODUCER | {
+            "linger_ms": linger_ms,
+            "batch_size": BATCH_BYTES,
+            "max_request_size": client.MAX_REQUEST_BYTES,
+            "request_timeout_ms": DELIVERY_MS // 2,
+            "max_block_ms": DELIVERY_MS,
+        }
+        fixed = {"transactional_id": transactional_id}
+        self._producer = self._build(KafkaProducer, defaults, fixed)
         if transactional_id:
+            self._enrol_again = patches.enrol_partitions_once(self._producer)
             self._producer.init_transactions()
 
     @_translated()
@@ -305,7 +243,7 @@ class KafkaPythonClient:
         sent, self._sent = self._sent, []
         # It raises this when it splits a batch that was too large. The futures know the outcome.
         with suppress(errors.UnknownError):
-            self._producer.flush(client.DELIVERY_TIMEOUT_MS / 1000)
+            self._producer.flush(client.DELIVERY_SECONDS)
         for future in sent:
             if not future.succeeded():
                 future.get(self._settings.timeout)
@@ -320,7 +258,7 @@ class KafkaPythonClient:
 
     @_translated()
     def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        self._consumer.commit(_commits(offsets, owner), timeout_ms=client.DELIVERY_TIMEOUT_MS)
+        self._consumer.commit(_commits(offsets, owner), timeout_ms=DELIVERY_MS)
 
     def close(self) -> None:
         with suppress(Exception):

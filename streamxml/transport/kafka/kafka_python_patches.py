@@ -1,13 +1,25 @@
-"""Two changes to kafka-python that it has no setting for. Each lapses if its insides change."""
+"""Every use of kafka-python's private parts, each for something that it has no setting for.
+
+The library's version is bounded for their sake, and a test shows that each still applies.
+"""
 
 import functools
+import logging
 from collections.abc import Callable
+from contextlib import ExitStack, closing
 from typing import Any
 
+from kafka import errors
+from kafka.net.compat import KafkaNetClient
+from kafka.net.connection import KafkaConnection
 from kafka.record.default_records import DefaultRecordBatch
+
+HANG_UP = "socket disconnected"
 
 
 class _Lenient(bytearray):
+    """A buffer whose slices decode with replacement characters."""
+
     def __getitem__(self, at: Any) -> Any:
         found = super().__getitem__(at)
         return _Lenient(found) if isinstance(at, slice) else found
@@ -21,9 +33,7 @@ def tolerate_bad_header_names() -> None:
 
     The library calls the whole batch corrupt at every fetch, which would stop the stream for good.
     """
-    read = getattr(DefaultRecordBatch, "_read_msg", None)
-    if read is None:
-        return
+    read = DefaultRecordBatch._read_msg
 
     def read_leniently(batch: Any) -> Any:
         try:
@@ -36,14 +46,46 @@ def tolerate_bad_header_names() -> None:
 
 
 def enrol_partitions_once(producer: Any) -> Callable[[], None]:
-    """Have a producer add a partition to its transaction once, until the result is called.
+    """Have a transactional producer add each partition once, until the result is called.
 
     It checks again for each record, which is a fifth of the cost of sending. The check also
     reports a failed transaction, as the next check or the commit does anyway.
     """
-    manager = getattr(producer, "_transaction_manager", None)
-    enrol = getattr(manager, "maybe_add_partition_to_transaction", None)
-    if manager is None or enrol is None:
-        return lambda: None
-    manager.maybe_add_partition_to_transaction = once = functools.cache(enrol)
+    manager = producer._transaction_manager
+    once = functools.cache(manager.maybe_add_partition_to_transaction)
+    manager.maybe_add_partition_to_transaction = once
     return once.cache_clear
+
+
+def positions(consumer: Any) -> dict[Any, Any]:
+    """Return every partition's position. The public call for one takes as long as this for all."""
+    return consumer._subscription.all_consumed_offsets()
+
+
+def construct(kind: Any, config: dict[str, Any]) -> Any:
+    """Return `kind(**config)`. A constructor that fails would leave its network thread running."""
+    with ExitStack() as on_failure:
+
+        def network(**settings: Any) -> KafkaNetClient:
+            return on_failure.enter_context(closing(KafkaNetClient(**settings)))
+
+        built = kind(**config, kafka_client=network)
+        on_failure.pop_all()
+    return built
+
+
+class LoginWatch(logging.Handler):
+    """Reads the library's log, which is the only place where it reports a refused login.
+
+    A broker hangs up as it refuses. When the library reads both at once it loses the refusal,
+    and all that shows is a broker that greets it and hangs up, again and again.
+    """
+
+    refused = False
+    hang_ups = 0
+
+    def emit(self, record: logging.LogRecord) -> None:
+        reasons = record.args or ()
+        self.refused |= any(isinstance(x, errors.SaslAuthenticationFailedError) for x in reasons)
+        greeted = any(isinstance(x, KafkaConnection) and x.broker_version for x in reasons)
+        self.hang_ups += greeted and HANG_UP in record.getMessage()

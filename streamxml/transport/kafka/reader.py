@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from operator import attrgetter
 
 from streamxml.transport.base import Kind, RecordBatch
-from streamxml.transport.kafka.client import POLL_RECORDS, Client
+from streamxml.transport.kafka.client import POLL_RECORDS, Client, split
 
 BUFFER_BYTES = 1 << 25
 SKEW_SECONDS = 60.0
@@ -54,15 +54,18 @@ class Reader:
     It can also repeat a recorded order. Its buffer is bounded by pausing partitions.
     """
 
-    def __init__(self, client: Client, group: str) -> None:
+    def __init__(self, client: Client, group: str, kinds: Mapping[str, Kind]) -> None:
+        """`kinds` says what each topic holds."""
         self._client = client
         self._group = group
+        self._kinds = kinds
         self._lanes: dict[str, _Lane] = {}
         self._paused: set[str] = set()
 
-    def add(self, starts: Mapping[str, int], kinds: Mapping[str, Kind]) -> None:
+    def add(self, starts: Mapping[str, int]) -> None:
         self._client.assign(self._group, starts)
-        self._lanes |= {name: _Lane(kinds[name], start) for name, start in starts.items()}
+        for name, start in starts.items():
+            self._lanes[name] = _Lane(self._kinds[split(name)[0]], start)
 
     def positions(self) -> dict[str, int]:
         return {name: lane.position for name, lane in self._lanes.items()}

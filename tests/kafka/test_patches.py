@@ -1,0 +1,65 @@
+"""Each use of kafka-python's private parts still applies, and is still needed."""
+
+import inspect
+import threading
+
+import pytest
+from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka.net import transport
+from kafka.producer.transaction_manager import TransactionManager
+from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
+
+from streamxml.transport.kafka import kafka_python_patches as patches
+from tests.broker import HOST, free_port, until
+
+
+@pytest.fixture
+def offline():
+    """Settings under which a client is built without a broker."""
+    return {"bootstrap_servers": f"{HOST}:{free_port()}", "api_version": (3, 0)}
+
+
+def test_a_header_name_that_is_not_utf8_is_read(monkeypatch):
+    builder = DefaultRecordBatchBuilder(2, 0, False, -1, -1, -1, 1000)
+    builder.append(0, 0, None, b"value", [("name", b"1")])
+    stored = bytes(builder.build()).replace(b"name", b"n\xffme")
+    monkeypatch.setattr(DefaultRecordBatch, "_read_msg", DefaultRecordBatch._read_msg)
+    patches.tolerate_bad_header_names()
+    [record] = DefaultRecordBatch(stored)
+    assert (record.value, record.headers) == (b"value", [("n\ufffdme", b"1")])
+
+
+def test_a_partition_is_added_to_a_transaction_once(monkeypatch, offline):
+    name, added = "maybe_add_partition_to_transaction", []
+    assert f"_transaction_manager.{name}(" in inspect.getsource(KafkaProducer.send)
+    monkeypatch.setattr(TransactionManager, name, lambda _, partition: added.append(partition))
+    producer = KafkaProducer(transactional_id="id", **offline)
+    again = patches.enrol_partitions_once(producer)
+    for _ in range(2):
+        for partition in "aab":
+            getattr(producer._transaction_manager, name)(partition)
+        again()
+    producer.close(0)
+    assert added == list("abab")
+
+
+def test_all_positions_at_once_are_those_of_the_public_call(offline):
+    starts = {TopicPartition("t", number): 10 * number for number in range(3)}
+    with KafkaConsumer(**offline) as consumer:
+        consumer.assign(list(starts))
+        for partition, offset in starts.items():
+            consumer.seek(partition, offset)
+        found = {partition: at.offset for partition, at in patches.positions(consumer).items()}
+        assert found == {partition: consumer.position(partition) for partition in starts} == starts
+
+
+def test_a_constructor_that_fails_leaves_no_thread(offline):
+    before = set(threading.enumerate())
+    with pytest.raises(errors.KafkaTimeoutError):
+        patches.construct(KafkaAdminClient, offline | {"bootstrap_timeout_ms": 50})
+    until(lambda: set(threading.enumerate()) <= before, "the network thread to end", seconds=10)
+
+
+def test_a_hang_up_is_logged_in_the_words_that_are_watched_for():
+    """The watch as a whole is tried on a real broker, in test_security.py."""
+    assert f"KafkaConnectionError({patches.HANG_UP!r})" in inspect.getsource(transport)
