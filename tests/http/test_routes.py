@@ -49,9 +49,12 @@ def test_answers_match_the_openapi_description(serve):
     _, description = call(server, "/v1/openapi.json")
     openapi_spec_validator.validate(description)
     responses = description["paths"]["/v1/predict"]["post"]["responses"]
+    assert f"{MAX_BODY_BYTES:,} bytes or {MAX_BATCH:,} events" in responses["413"]["description"]
     for body in ({"text": "meow"}, [{"text": "meow"}], {}):
         code, answer = call(server, "/v1/predict?explain=true", body)
-        schema = responses[str(code)]["content"]["application/json"]["schema"]
+        response = responses[str(code)]
+        response = description["components"]["responses"]["Refusal"] | response
+        schema = response["content"]["application/json"]["schema"]
         jsonschema.validate(answer, schema | {"components": description["components"]})
 
 
