@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from streamxml.events.event import Event
-from streamxml.files.reading import read_events
+from streamxml.files.reading import read_file
 
 _BESIDE = Path(__file__).resolve().parents[2] / "shared" / "data"
 DATA = Path(os.environ.get("STREAMXML_TEST_DATA", _BESIDE))
@@ -81,6 +81,6 @@ def load(name: str) -> DataSet:
         path = next((DATA / name).glob(f"{split}.*"), None)
         if path is None:
             raise SystemExit(f"{name} has no {split} file under {DATA}: set STREAMXML_TEST_DATA")
-        return [event for batch in read_events(path) for event in batch]
+        return [event for batch in read_file(path) for event in batch]
 
     return DataSet(name, read("train"), read("test"))

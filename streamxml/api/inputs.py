@@ -1,6 +1,7 @@
 """Python values as events, under the same checks as a record's bytes."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice
 from typing import Any
 
 import msgspec
@@ -8,25 +9,18 @@ import numpy as np
 from scipy import sparse
 
 from streamxml.codecs import convert
-from streamxml.codecs.decoder import Decoder
-from streamxml.codecs.values import LabelSplitter
+from streamxml.codecs.documents import parse
+from streamxml.codecs.projector import project
+from streamxml.codecs.schema import Purpose, Schema
+from streamxml.codecs.settings import NO_FLAGS
+from streamxml.codecs.values import shown
 from streamxml.errors import InputError, SettingsError
 from streamxml.events import limits
 from streamxml.events.event import Event, EventBatch
+from streamxml.events.record import Parsed, Record
 from streamxml.model.settings import MAX_TOP_K
 
 BATCH = 1024
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, np.generic | np.ndarray):
-        return value.tolist()
-    if isinstance(value, Mapping):
-        return dict(value)
-    raise TypeError(f"it holds a {type(value).__name__}")
-
-
-_encode = msgspec.json.Encoder(enc_hook=_plain, decimal_format="number").encode
 
 
 def checked_k(k: int) -> int:
@@ -35,21 +29,40 @@ def checked_k(k: int) -> int:
     return k
 
 
-def to_event(record: str | Mapping[str, Any]) -> Event:
-    """Read text, or a mapping with the fields of an event. NaN is a missing value."""
+def to_batches(items: Iterable[str | Mapping[str, Any]]) -> Iterator[EventBatch]:
+    """Read texts, or mappings with the fields of an event, each alone. NaN is a missing value.
+
+    The items before one that is refused are yielded, and then InputError is raised.
+    """
+    items = iter(items)
+    while records := [Record(0, "", b"", parsed=_fields(item)) for item in islice(items, BATCH)]:
+        events, faults, _ = project(parse(records), NO_FLAGS, Schema(), Purpose.EVENTS)
+        events = events.slice(0, min(faults, default=None))
+        if not all(is_item := events.has_content()):
+            faults = {is_item.index(False): "the event has no text and no features"}
+            events = events.slice(0, min(faults))
+        if events:
+            yield msgspec.structs.replace(events, id=[None] * len(events))
+        if faults:
+            raise InputError(faults[min(faults)])
+
+
+def to_batch(items: Iterable[str | Mapping[str, Any]]) -> EventBatch:
+    return EventBatch.of(chain.from_iterable(to_batches(items)))
+
+
+def to_event(item: str | Mapping[str, Any]) -> Event:
+    return next(to_batches([item]))[0]
+
+
+def _fields(item: str | Mapping[str, Any]) -> Parsed:
     try:
-        value = _encode({"text": record} if isinstance(record, str) else record)
-    except (TypeError, ValueError, OverflowError, RecursionError) as error:
-        raise InputError(f"the event cannot be read: {error}") from None
-    event = Decoder().decode(value)
-    if not event.has_content:
-        raise InputError("the event has no text and no features")
-    event.id = None
-    return event
-
-
-def to_batch(records: Iterable[str | Mapping[str, Any]]) -> EventBatch:
-    return EventBatch.of(map(to_event, records))
+        fields = convert.plain({"text": item} if isinstance(item, str) else item)
+    except InputError as error:
+        return error
+    if not isinstance(fields, dict):
+        return InputError(f"an event is a text or a mapping, not {shown(item)}")
+    return fields
 
 
 def to_matrix(name: str, matrix: Any) -> sparse.csr_array:
@@ -71,12 +84,7 @@ def column_names(columns: int | Sequence[str | int]) -> list[str]:
     """Return the label of each column: its number, unless names are given."""
     if isinstance(columns, int | np.integer):
         return list(map(str, range(columns)))
-    splitter = LabelSplitter(None)
-    names = [
-        name
-        for column in np.asarray(columns, object).tolist()
-        for name in convert.to_labels("labels", [np.asarray(column).item()], splitter) or ()
-    ]
+    names = [convert.to_label("labels", convert.plain(column)) for column in columns]
     if len(set(names)) != len(names):
         raise InputError("two columns have the same label")
     return names

@@ -6,10 +6,9 @@ from typing import TYPE_CHECKING
 
 from streamxml.cli.terminal import file_progress
 from streamxml.errors import InputError
-from streamxml.events.event import Event, EventBatch
+from streamxml.events.event import EventBatch
 
 if TYPE_CHECKING:
-    from streamxml.codecs.decoder import Decoder
     from streamxml.codecs.reader import Reader
 
 log = logging.getLogger(__name__)
@@ -31,16 +30,6 @@ class Refusals:
     def fail_if_any(self, outcome: str) -> None:
         if self.count:
             raise InputError(f"records that could not be read and {outcome}: {self.count:,}")
-
-
-def read_with_progress(
-    verb: str, path: str, decoder: "Decoder", refusals: Refusals | None
-) -> Generator[list[Event], None, None]:
-    """Yield batches of events. Without `refusals`, the first bad record is an error."""
-    from streamxml.files.reading import read_events
-
-    with file_progress(verb, path) as advance:
-        yield from read_events(path, decoder, advance, refusals)
 
 
 def read_input(

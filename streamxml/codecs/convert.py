@@ -1,14 +1,52 @@
-"""Check the JSON value of each field, and give it the type that an Event has."""
+"""Check one value of a field, and give it the type that an Event has."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Mapping, Sequence
+from datetime import date, datetime
+from decimal import Decimal
 from typing import Any
 
-from streamxml.codecs.values import LabelSplitter, epoch_seconds, parse_time, shown
+import msgspec
+
+from streamxml.codecs.values import epoch_seconds, parse_time, shown
 from streamxml.errors import InputError
 from streamxml.events import limits
 
 ID_RANGE = range(-(2**63), 2**64)
+_UNREADABLE = "the event cannot be read: it holds"
 _TRUTH = {"true": True, "yes": True, "1": True, "false": False, "no": False, "0": False, "": False}
+
+
+def plain(value: Any, depth: int = 1) -> Any:
+    """Return a Python value in the types that JSON has. NaN is a missing value."""
+    if value is None or type(value) in (bool, int):
+        return value
+    if isinstance(value, str):
+        return encodable(str.__str__(value), f"{_UNREADABLE} half of a surrogate pair")
+    if isinstance(value, float | Decimal):
+        return float(value) if math.isfinite(value) else None
+    if isinstance(value, date | datetime):
+        return value.isoformat()
+    if depth > limits.MAX_NESTING:
+        raise InputError(f"the record is nested deeper than the limit of {limits.MAX_NESTING}")
+    if isinstance(value, Mapping):
+        return {str(plain(key)): plain(item, depth + 1) for key, item in value.items()}
+    if isinstance(value, list | tuple | set | frozenset):
+        return [plain(item, depth + 1) for item in value]
+    try:
+        # NumPy's values have `tolist`; msgspec knows UUIDs, enums, bytes and data classes.
+        builtin = value.tolist() if hasattr(value, "tolist") else msgspec.to_builtins(value)
+    except TypeError:
+        raise InputError(f"{_UNREADABLE} a {type(value).__name__}") from None
+    return plain(builtin, depth + 1)
+
+
+def encodable(text: str, fault: str) -> str:
+    try:
+        text.encode()
+    except UnicodeEncodeError:
+        raise InputError(fault) from None
+    return text
 
 
 def to_id(value: Any) -> str | int | None:
@@ -22,25 +60,21 @@ def to_id(value: Any) -> str | int | None:
     return value
 
 
-def to_text(fields: dict[str, Any]) -> str | None:
-    """Join the text fields, a line each. A field may hold a list of strings."""
-    parts = []
-    for name, value in fields.items():
-        if isinstance(value, str):
-            parts.append(value)
-        elif value is not None:
-            parts += _strings(name, value if isinstance(value, list) else [value])
+def to_text(name: str, value: Any, strict: bool = True) -> str | None:
+    """Return a string, or a list of them a line each. Unless `strict`, anything else is None."""
+    parts = [part for part in (value if type(value) is list else [value]) if part is not None]
+    for part in parts:
+        if type(part) is not str:
+            if strict:
+                raise InputError(f"{shown(name)} must be a string, not {shown(part)}")
+            return None
+    return join_text(parts) if parts else None
+
+
+def join_text(parts: Sequence[str | None]) -> str | None:
     text = "\n".join(filter(None, parts))
     limits.check_size("the text", len(text), limits.MAX_TEXT_CHARS, "characters")
-    return text if parts else None
-
-
-def _strings(name: str, parts: list[Any]) -> Iterator[str]:
-    for part in parts:
-        if isinstance(part, str):
-            yield part
-        elif part is not None:
-            raise InputError(f"{shown(name)} must be a string, not {shown(part)}")
+    return text if text or "" in parts else None
 
 
 def to_features(value: Any) -> dict[str, float] | None:
@@ -76,24 +110,16 @@ def _add_feature(features: dict[str, float], name: str, value: Any) -> None:
             _add_feature(features, name if isinstance(item, str) else f"{name}.{index}", item)
 
 
-def to_labels(field: str, value: Any, splitter: LabelSplitter) -> list[str] | None:
-    if isinstance(value, str):
-        value = splitter.split(value)
+def to_labels(field: str, value: Any) -> list[str] | None:
     if value is None:
         return None
     items = value if isinstance(value, list) else [value]
     if len(items) > limits.MAX_LABELS:
         limits.check_size(shown(field), len(items), limits.MAX_LABELS, "labels")
-    try:
-        whole = "".join(items)  # Checks them all at once, if all are strings.
-        if len(whole) <= limits.MAX_NAME_CHARS and "\0" not in whole and "" not in items:
-            return items
-    except TypeError:
-        pass
-    return [_label(field, item) for item in items]
+    return [to_label(field, item) for item in items]
 
 
-def _label(field: str, item: Any) -> str:
+def to_label(field: str, item: Any) -> str:
     if type(item) is not str:
         if type(item := _whole(item)) is not int:
             raise InputError(f"{shown(field)} must hold strings or integers, not {shown(item)}")

@@ -1,9 +1,10 @@
 """Find fields by dotted path, and recognise the obvious names."""
 
-import functools
-from collections.abc import Iterable, Iterator
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any
 
 from streamxml.codecs.values import shown
 from streamxml.errors import InputError
@@ -16,39 +17,12 @@ TEXT_NAMES = (
 LABEL_NAMES = ("labels", "label", "tags", "tag", "categories", "category")
 ID_NAMES = ("id",)
 TIME_NAMES = ("ts", "timestamp", "createdat", "creationdate", "created", "datetime", "date")
-LIST_FIELDS = ("rejected", "known", "allow", "deny")
 FIELDS_LISTED = 30
-CACHED_CHARS = 2000
-
-
-class Shape(NamedTuple):
-    """How a record spells the names that are recognised."""
-
-    id: str
-    ts: str
-    features: str
-    text: list[str]
-    lists: list[str]
 
 
 def fold(name: str) -> str:
     """Make `Created At`, `created_at` and `createdAt` one name."""
     return name.replace("_", "").replace(" ", "").replace("-", "").strip("\ufeff\t\r\xa0").lower()
-
-
-def shape_of(record: dict[str, Any]) -> Shape:
-    names = tuple(record)
-    small = len("".join(names)) + len(names) < CACHED_CHARS
-    return _shape(names) if small else _shape.__wrapped__(names)
-
-
-@functools.lru_cache(maxsize=128)
-def _shape(names: tuple[str, ...]) -> Shape:
-    def spelling(name: str) -> str:
-        return name if name in names else next(iter(matching(names, (name,))), name)
-
-    text, lists = matching(names, TEXT_NAMES), [name for name in LIST_FIELDS if name in names]
-    return Shape(spelling("id"), spelling("ts"), spelling("features"), text, lists)
 
 
 def matching(names: Iterable[str], wanted: tuple[str, ...]) -> list[str]:
@@ -63,6 +37,32 @@ def guess_labels(names: Iterable[str]) -> str | None:
     if len(found) > 1 and fold(found[0]) != "labels":
         raise InputError(f"labels could be in {listed(found)}: choose one with --labels-field")
     return found[0] if found else None
+
+
+def present(paths: Iterable[str], names: Collection[str]) -> tuple[str, ...]:
+    """Return those of `paths` that lead into a record with these fields."""
+    folded = set(map(fold, names))
+    return tuple(path for path in paths if folded & {fold(path), fold(path.partition(".")[0])})
+
+
+def numbered(names: Iterable[str]) -> tuple[str, ...]:
+    """Tell apart a header's repeated names: `Labels`, `Labels (2)`, `Labels (3)`."""
+    seen: Counter[str] = Counter()
+    unique = []
+    for name in names:
+        seen[name] += 1
+        unique.append(name if seen[name] == 1 else f"{name} ({seen[name]})")
+    return tuple(unique)
+
+
+def repeats(name: str, names: Iterable[str]) -> list[str]:
+    """Return those of `names` that `numbered` made of a repeated `name`."""
+    pattern = re.compile(rf"{re.escape(fold(name))}\(\d+\)")
+    return [other for other in names if pattern.fullmatch(fold(other))]
+
+
+def column(documents: Iterable[dict[str, Any]], path: str) -> list[Any]:
+    return [fields[path] if path in fields else lookup(fields, path) for fields in documents]
 
 
 def lookup(record: Any, path: str) -> Any:

@@ -1,13 +1,21 @@
-"""Read records as events."""
+"""Read records as events: parse them, infer their input's schema once, and project them."""
 
+import logging
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from streamxml.codecs.decoder import Decoder, key_id
-from streamxml.codecs.settings import FieldMapping
-from streamxml.errors import InputError
-from streamxml.events.event import Event, EventBatch
-from streamxml.events.record import Record
+import msgspec
+
+from streamxml.codecs import fields, inference
+from streamxml.codecs.documents import Documents, parse
+from streamxml.codecs.projector import Projection, project
+from streamxml.codecs.schema import OWN_TEXT, TOPICS, Purpose, Schema, from_state
+from streamxml.codecs.settings import NO_FLAGS, FieldMapping
+from streamxml.codecs.watch import Watch
+from streamxml.events.event import EventBatch
+from streamxml.events.record import InputFile, Record
+
+log = logging.getLogger(__name__)
 
 Refusal = tuple[Record, str]
 
@@ -20,41 +28,107 @@ class Reading(NamedTuple):
 
 
 class Reader:
+    """Holds the schema of each input. A reading depends neither on batching nor on restarts.
+
+    Args:
+        mapping: The user's flags.
+        saved: What `state` returned, here or in release 0.1.0.
+        expect_labels: Whether to warn of an input that has none.
+    """
+
     def __init__(
         self, mapping: FieldMapping | None = None, saved: Any = None, *, expect_labels: bool = True
     ) -> None:
-        self.decoder = Decoder(mapping, expect_labels=expect_labels)
-        self.decoder.restore(saved or {})
-        self.mapping = self.decoder.mapping
+        self.mapping = mapping or NO_FLAGS
+        self.watch = Watch(self.mapping, expect_labels)
+        self._schemas = dict(from_state(saved or {}))
+        self._warned: set[str] = set()
+        if saved and saved.get("named") and not self.mapping.names_content:
+            log.warning(
+                "the model was given the fields %s, and now no --text-field or --feature-field",
+                fields.listed(saved["named"]),
+            )
 
     def state(self) -> dict[str, Any]:
-        return self.decoder.state()
-
-    def read(self, records: Sequence[Record], *, feedback: bool = False) -> Reading:
-        events, accepted, refusals = [], [], []
-        for record in records:
-            try:
-                events.append(self._event(record))
-                accepted.append(record)
-            except InputError as error:
-                refusals.append((record, str(error)))
-        return Reading(EventBatch.of(events), accepted, refusals)
-
-    def _event(self, record: Record) -> Event:
-        if record.value is None:
-            return Event(key_id(record.key) if record.key else None, tombstone=True)
-        return self.decoder.decode(record.value, record.key, record.timestamp, record.source)
-
-    def read_questions(self, records: Sequence[Record]) -> Reading:
-        decoder = self.decoder.for_questions()
-        events, accepted, refusals = [], [], []
-        for record in records:
-            try:
-                events.append(decoder.decode_question(record.value or b"", record.source))
-                accepted.append(record)
-            except InputError as error:
-                refusals.append((record, str(error)))
-        return Reading(EventBatch.of(events), accepted, refusals)
+        """Return the schemas as JSON data."""
+        named = [*self.mapping.text, *self.mapping.features]
+        return {"schemas": msgspec.to_builtins(self._schemas), "named": named}
 
     def copy(self) -> "Reader":
+        """Return a reader that reads as this one does now, and leaves it unchanged."""
         return Reader(self.mapping, self.state(), expect_labels=False)
+
+    def read(self, records: Sequence[Record], *, feedback: bool = False) -> Reading:
+        """Read consecutive records of one partition or file, or of a feedback topic's."""
+        documents = parse(records)
+        file = records[0].file if records else None
+        name = file.name if file else TOPICS
+        mapping = NO_FLAGS if file and file.own_names else self.mapping
+        if file and (name not in self._schemas or records[0].offset == file.sample[0].offset):
+            self._adopt(name, self._schema_of(file, mapping))
+        purpose = Purpose.FEEDBACK if feedback else Purpose.EVENTS
+        return self._read(documents, name, mapping, purpose)
+
+    def read_questions(self, records: Sequence[Record]) -> Reading:
+        """Read items to predict for, in the inputs' names or else in streamxml's own."""
+        projection = project(parse(records), self.mapping, self._inherited(), Purpose.QUESTIONS)
+        return _reading(records, projection)
+
+    def _read(
+        self, documents: Documents, name: str, mapping: FieldMapping, purpose: Purpose
+    ) -> Reading:
+        known = self._schemas.get(name) or self._inherited()
+        schema = inference.infer(known, documents, mapping, purpose)
+        if schema != known and len(documents.records) > 1:
+            # Find the record that shows something new, so that it holds from there on.
+            first, second = (self._read(x, name, mapping, purpose) for x in documents.halves())
+            return Reading(
+                first.events + second.events,
+                [*first.accepted, *second.accepted],
+                first.refusals + second.refusals,
+            )
+        projection = project(documents, mapping, schema, purpose)
+        if schema != known and not projection.faults:
+            self._adopt(name, schema)
+        for doubt in projection.doubts:
+            self._warn_once(doubt)
+        if self.watch.active and purpose is Purpose.EVENTS:
+            read = [x for row, x in enumerate(documents.parsed) if row not in projection.faults]
+            self.watch.see(projection.events, read, expect_feedback=schema.has_items)
+        return _reading(documents.records, projection)
+
+    def _schema_of(self, file: InputFile, mapping: FieldMapping) -> Schema:
+        schema = self._inherited()
+        if file.table:
+            # Spreadsheets write semicolons where the comma is the decimal mark.
+            likely_decimal = None if file.table.delimiter == ";" else "."
+            schema = Schema(table=True, likely_decimal=likely_decimal, legacy=schema.legacy)
+        elif schema.text == OWN_TEXT:
+            schema = msgspec.structs.replace(schema, text=())
+        return inference.infer(schema, parse(file.sample), mapping, Purpose.EVENTS)
+
+    def _inherited(self) -> Schema:
+        """Return what a new input takes from the last, so that a topic reads like its history."""
+        schemas = list(self._schemas.values())
+        last = next((schema for schema in reversed(schemas) if not schema.table), Schema())
+        legacy = any(schema.legacy for schema in schemas)
+        return Schema(last.text, separator=last.separator, legacy=legacy)
+
+    def _adopt(self, name: str, schema: Schema) -> None:
+        inference.announce(self._schemas.get(name, Schema()), schema)
+        self._schemas[name] = schema
+
+    def _warn_once(self, doubt: str) -> None:
+        """A doubt's kind is what it says before its colon, and an example follows."""
+        kind = doubt.partition(":")[0]
+        if kind not in self._warned:
+            self._warned.add(kind)
+            log.warning("%s", doubt)
+
+
+def _reading(records: Sequence[Record], projection: Projection) -> Reading:
+    events, faults, _ = projection
+    if not faults:
+        return Reading(events, records, [])
+    accepted = [record for row, record in enumerate(records) if row not in faults]
+    return Reading(events, accepted, [(records[row], faults[row]) for row in sorted(faults)])

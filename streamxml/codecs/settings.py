@@ -57,3 +57,6 @@ class FieldMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
         """Every field that the user has named."""
         single = (self.labels, self.id, self.time)
         return (*self.text, *self.features, *(path for path in single if path))
+
+
+NO_FLAGS = FieldMapping()

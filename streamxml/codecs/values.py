@@ -1,24 +1,14 @@
-"""Labels, times and numbers, as people write them in strings."""
+"""Times and numbers, as people write them in strings."""
 
-import ast
-import csv
-import json
-import logging
 import math
 import re
 import reprlib
 import unicodedata
 import warnings
-from collections.abc import Iterable
 from datetime import UTC, datetime
 
-from streamxml.codecs.settings import NO_SEPARATOR
 from streamxml.errors import InputError
 
-log = logging.getLogger(__name__)
-
-SEPARATORS = ("|", "\n", ";", ",")
-"""The least likely to be part of a label comes first."""
 # What databases and spreadsheets write for an absent value.
 MISSING = frozenset({"", "NULL", "null", "NaN", "nan", "N/A", "n/a", "#N/A", "NA", "\\N"})
 SPREADSHEET_ERROR = re.compile(r"#[A-Z/0]+[!?]")
@@ -27,9 +17,6 @@ LAST_EPOCH_SECOND = 1e11
 SPREADSHEET_EPOCH_DAY = 25_569
 LONGEST_SCALAR = 64
 
-_ANGLED = re.compile(r"(?:<[^<>]+>\s*)+")
-_QUOTED = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\"""")
-_QUOTED_LIST = re.compile(rf"(?:(?:{_QUOTED.pattern})[\s,]*)+")
 _NUMERIC_DATE = re.compile(r"(?<![\d./:-])(\d{1,2})([./-])(\d{1,2})\2(?:\d{4}|\d{2})(?!\d)")
 _COMPACT_DATE = re.compile(r"(?:19|20)\d\d[01]\d[0-3]\d")
 _NUMBER = re.compile(r"[-+]?(?!0\d)[.,]?\d[\d.,]*(?:[eE][-+]?\d+)?")
@@ -40,64 +27,6 @@ _ORNAMENTS = str.maketrans("−", "-", "$€£¥'’ ")
 def shown(value: object) -> str:
     """Quote a user's value for a message: short, and with control characters escaped."""
     return reprlib.repr(value)
-
-
-class LabelSplitter:
-    """Splits strings such as `a|b`, `a, b`, `<a><b>` and `['a', 'b']`.
-
-    A stream has one separator, so that `Cooking, French` stays whole where `|` separates.
-    """
-
-    def __init__(self, separator: str | None) -> None:
-        self.separator = separator
-        self._given = separator is not None
-
-    def observe(self, cells: Iterable[str]) -> None:
-        """Settle on a separator, if these strings are the first to show one."""
-        if self.separator is None:
-            plain = "".join(cell.strip() for cell in cells if _enclosed(cell.strip()) is None)
-            self.separator = next((mark for mark in SEPARATORS if mark in plain), None)
-            if self.separator:
-                log.info("splitting labels at %r (--label-separator changes that)", self.separator)
-
-    def split(self, cell: str) -> list[str] | None:
-        """Return the labels in a string, or None if it says that they are not known."""
-        cell = cell.strip()
-        if cell in MISSING:
-            return None
-        labels = None if self._given else _enclosed(cell)
-        if labels is None:
-            self.observe([cell])
-            whole = self.separator in (None, NO_SEPARATOR)
-            labels = [cell] if whole else cell.split(self.separator)
-        return [label.strip() for label in labels if label.strip()]
-
-
-def _enclosed(cell: str) -> list[str] | None:
-    """Read `<a><b>`, or a list as JSON, Python, NumPy or PostgreSQL prints it."""
-    if not cell.startswith(("<", "[", "{")):
-        return None
-    if _ANGLED.fullmatch(cell):
-        return re.findall(r"<([^<>]+)>", cell)
-    if cell[:1] + cell[-1:] not in ("[]", "{}"):
-        return None
-    inner = cell[1:-1].strip()
-    try:
-        if _QUOTED_LIST.fullmatch(inner):
-            return [_unquote(item) for item in _QUOTED.findall(inner)]
-        if cell[-1] in inner:
-            return None
-        return next(csv.reader([inner], skipinitialspace=True), [])
-    except (ValueError, SyntaxError, csv.Error):
-        raise InputError(f"the list of labels {shown(cell)} cannot be read") from None
-
-
-def _unquote(item: str) -> str:
-    if "\\" not in item:
-        return item[1:-1]
-    text: str = json.loads(item) if item[0] == '"' else ast.literal_eval(item)
-    text.encode()  # An escape can spell half of a surrogate pair.
-    return text
 
 
 def epoch_seconds(number: float) -> float:
@@ -171,6 +100,16 @@ def _parse_date(cell: str, day_first: bool) -> datetime:
     if moment.year == datetime.min.year:
         raise ValueError("no year")
     return moment
+
+
+def parse_cell(cell: str, decimal: str | None) -> float | str | None:
+    """Return a table's cell as a feature's value: a number, a category, or None if it is empty."""
+    if cell in MISSING or SPREADSHEET_ERROR.fullmatch(cell):
+        return None
+    if cell.lower() in ("true", "false"):
+        return cell.lower()
+    number = parse_number(cell, decimal)
+    return cell if number is None else number
 
 
 def _bare(cell: str) -> str:

@@ -8,18 +8,18 @@ from itertools import chain
 
 from streamxml.errors import InputError
 from streamxml.events.limits import MAX_RECORD_BYTES
-from streamxml.files import Batch
+from streamxml.files import Rows
 
 _BETWEEN = re.compile(r"[\s,\[\]\x1a]*")
 _scan = json.JSONDecoder(parse_int=str, parse_float=str).raw_decode
 
 
-def read_json(chunks: Iterable[bytes]) -> Iterator[Batch]:
+def read_json(chunks: Iterable[bytes]) -> Iterator[Rows]:
     """Number each item by its line, or by the next free number where items share a line."""
     text, line, number, open_arrays = "", 1, 0, 0
     for piece in chain(codecs.iterdecode(chunks, "utf-8", "surrogateescape"), [None]):
         text += piece or ""
-        batch: Batch = []
+        batch: Rows = []
         start, fault = 0, None
         while True:
             gap = _BETWEEN.match(text, start)[0]  # type: ignore[index]
@@ -37,7 +37,7 @@ def read_json(chunks: Iterable[bytes]) -> Iterator[Batch]:
                 fault = line, "nested too deeply"
                 break
             number = max(line, number + 1)
-            batch.append((number, text[start:end].encode(errors="surrogateescape")))
+            batch.append((number, text[start:end].encode(errors="surrogateescape"), None))
             line += text.count("\n", start, end)
             start = end
         yield batch

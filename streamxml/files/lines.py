@@ -6,12 +6,11 @@ import re
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
-import msgspec
-
-from streamxml.codecs.payload import Converted, Unreadable
 from streamxml.codecs.values import shown
 from streamxml.errors import InputError
-from streamxml.files import Batch
+from streamxml.events.record import Parsed
+from streamxml.files import Rows
+from streamxml.files.streams import LINE_TOO_LONG, CutLine
 
 log = logging.getLogger(__name__)
 
@@ -22,46 +21,48 @@ BLANK = b" \t\r\x1a"
 """With the end-of-file mark that some Windows programs still write."""
 
 
-def read_jsonl(blocks: Iterable[list[bytes]]) -> Iterator[Batch]:
+def read_jsonl(blocks: Iterable[list[bytes]]) -> Iterator[Rows]:
     first = 1
     for lines in blocks:
-        yield [record for record in enumerate(lines, first) if record[1].strip(BLANK)]
+        yield [
+            (number, line, LINE_TOO_LONG if type(line) is CutLine else None)
+            for number, line in enumerate(lines, first)
+            if line.strip(BLANK)
+        ]
         first += len(lines)
 
 
-def read_libsvm(blocks: Iterable[list[bytes]]) -> Iterator[Batch]:
+def read_libsvm(blocks: Iterable[list[bytes]]) -> Iterator[Rows]:
     """Read multi-label libsvm. The XC repository's format is the same under a line of counts."""
-    promised, rows = None, 0
-    for batch in read_jsonl(blocks):
-        batch = [record for record in batch if not record[1].startswith(b"#")]
-        if batch and promised is None and not rows and (head := XC_HEADER.fullmatch(batch[0][1])):
-            promised, batch = int(head[1]), batch[1:]
-        rows += len(batch)
-        yield _convert(batch, _libsvm_event)
-    if promised not in (None, rows):
-        log.warning("the file's first line counts %d rows, but it has %d", promised, rows)
+    promised, count = None, 0
+    for rows in read_jsonl(blocks):
+        rows = [row for row in rows if not row[1].startswith(b"#")]
+        if rows and promised is None and not count and (head := XC_HEADER.fullmatch(rows[0][1])):
+            promised, rows = int(head[1]), rows[1:]
+        count += len(rows)
+        yield _parse(rows, _libsvm_event)
+    if promised not in (None, count):
+        log.warning("the file's first line counts %d rows, but it has %d", promised, count)
 
 
-def read_fasttext(blocks: Iterable[list[bytes]]) -> Iterator[Batch]:
-    return (_convert(batch, _fasttext_event) for batch in read_jsonl(blocks))
+def read_fasttext(blocks: Iterable[list[bytes]]) -> Iterator[Rows]:
+    return (_parse(rows, _fasttext_event) for rows in read_jsonl(blocks))
 
 
-def read_text(blocks: Iterable[list[bytes]]) -> Iterator[Batch]:
-    return (_convert(batch, lambda line: {"text": line.strip()}) for batch in read_jsonl(blocks))
+def read_text(blocks: Iterable[list[bytes]]) -> Iterator[Rows]:
+    return (_parse(rows, lambda line: {"text": line.strip()}) for rows in read_jsonl(blocks))
 
 
-def _convert(batch: Batch, parse: Callable[[str], dict[str, Any]]) -> Batch:
-    def record(line: bytes) -> bytes:
-        if isinstance(line, Unreadable):
-            return line
+def _parse(rows: Rows, parse: Callable[[str], dict[str, Any]]) -> Rows:
+    def parsed(line: bytes) -> Parsed:
         try:
-            return Converted(msgspec.json.encode(parse(line.decode())))
+            return parse(line.decode())
         except UnicodeDecodeError:
-            return Unreadable(line, "the line is not valid UTF-8: set --encoding")
+            return InputError("the line is not valid UTF-8: set --encoding")
         except InputError as error:
-            return Unreadable(line, str(error))
+            return error.with_traceback(None)
 
-    return [(number, record(line)) for number, line in batch]
+    return [(number, line, fault or parsed(line)) for number, line, fault in rows]
 
 
 def _libsvm_event(line: str) -> dict[str, Any]:

@@ -4,15 +4,13 @@ import io
 from collections.abc import Iterator
 from typing import Any
 
-import msgspec
-
 from streamxml.errors import InputError
-from streamxml.files import BATCH_RECORDS, Batch
+from streamxml.files import BATCH_RECORDS, Rows, as_bytes
 
 MAGIC = b"PAR1"
 
 
-def read_parquet(file: io.BufferedReader) -> Iterator[Batch]:
+def read_parquet(file: io.BufferedReader) -> Iterator[Rows]:
     """Number the rows from 1. Their values are typed, so they are mapped as JSON records are."""
     try:
         import pyarrow
@@ -21,13 +19,13 @@ def read_parquet(file: io.BufferedReader) -> Iterator[Batch]:
         raise InputError("reading Parquet needs: pip install 'streamxml[parquet]'") from None
     if not file.seekable():
         raise InputError("Parquet cannot be read from a pipe: name the file")
-    encode = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
     first = 1
     try:
         for rows in pyarrow.parquet.ParquetFile(file).iter_batches(BATCH_RECORDS):
             columns = [_in_microseconds(column) for column in rows.columns]
             table = pyarrow.table(columns, names=rows.schema.names)
-            yield list(enumerate(map(encode, table.to_pylist(maps_as_pydicts="lossy")), first))
+            numbered = enumerate(table.to_pylist(maps_as_pydicts="lossy"), first)
+            yield [(number, as_bytes(fields), fields) for number, fields in numbered]
             first += len(rows)
     except (pyarrow.ArrowException, ValueError, OverflowError, TypeError) as error:
         raise InputError(f"the Parquet data cannot be read: {error}") from None

@@ -6,15 +6,22 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from itertools import chain
+from pathlib import Path
+from typing import NamedTuple
 
-from streamxml.codecs.decoder import Decoder
 from streamxml.codecs.reader import Reader
-from streamxml.codecs.settings import FieldMapping
+from streamxml.codecs.settings import NO_FLAGS, FieldMapping
 from streamxml.errors import InputError
-from streamxml.events.event import Event, EventBatch
-from streamxml.files import BATCH_RECORDS, Batch, json_array, lines, parquet, streams, table
+from streamxml.events.event import EventBatch
+from streamxml.events.record import InputFile, Record, Table
+from streamxml.files import BATCH_RECORDS, Rows, json_array, lines, parquet, streams, table
 
+FilePath = str | os.PathLike[str]
 OnProgress = Callable[[int], None]
+
+SAMPLE_RECORDS = 1000
+SAMPLE_BYTES = 2**20
+"""A file's schema is inferred from about this much of its start."""
 
 _LINE_READERS = {
     "jsonl": lines.read_jsonl,
@@ -26,71 +33,102 @@ _JSON_DOCUMENT = re.compile(rb"\s*(?:\[\s*\{|\{[ \t\r]*\n\s*\")")
 _JSON_LINE = re.compile(rb"\s*\{\s*\"")
 
 
-def display_name(path: str | os.PathLike[str]) -> str:
+class _Contents(NamedTuple):
+    batches: Iterator[Rows]
+    table: Table | None = None
+    own_names: bool = False
+
+
+def display_name(path: FilePath) -> str:
     return "stdin" if path == "-" else os.fsencode(path).decode(errors="replace")
 
 
+def full_name(path: FilePath) -> str:
+    """Return the name of a file in a saved state."""
+    return "-" if path == "-" else display_name(Path(path).resolve())
+
+
 def read_records(
-    path: str | os.PathLike[str],
+    path: FilePath,
     mapping: FieldMapping | None = None,
     on_progress: OnProgress | None = None,
-) -> Iterator[Batch]:
-    """Yield batches of (line number, JSON record) for `Decoder(mapping)`. `-` is standard input.
+    name: str = "",
+) -> Iterator[list[Record]]:
+    """Yield batches of records for `Reader(mapping)`. `-` is standard input.
 
     Memory is constant, and a batch from a pipe holds whatever has arrived. A faulty row becomes a
-    record that the decoder refuses. A fault of the whole file raises InputError.
-    `on_progress` is told how many bytes of a file have been read.
+    record that the reader refuses. A fault of the whole file raises InputError.
+    `on_progress` is told how many bytes of a file have been read. Sources bear `name`, if given.
     """
+    name = name or display_name(path)
+
+    def records(rows: Rows, file: InputFile | None) -> list[Record]:
+        return [
+            Record(line, f"{name}:{line}", value, None, None, None, parsed, file)
+            for line, value, parsed in rows
+        ]
+
     try:
         with ExitStack() as stack:
             raw = streams.open_raw(os.fspath(path), stack)
-            for batch in _read(raw, mapping or FieldMapping(), stack):
-                for start in range(0, len(batch), BATCH_RECORDS):
-                    yield batch[start : start + BATCH_RECORDS]
+            contents = _open(raw, mapping or NO_FLAGS, stack)
+            sample, batches = _peek(contents.batches, whole=raw.seekable())
+            file = InputFile(
+                full_name(path), records(sample, None), contents.table, contents.own_names
+            )
+            for rows in batches:
+                for start in range(0, len(rows), BATCH_RECORDS):
+                    yield records(rows[start : start + BATCH_RECORDS], file)
                 if on_progress and raw.seekable():
                     on_progress(raw.tell())
     except (InputError, *streams.READ_ERRORS) as error:
         reason = getattr(error, "strerror", None) or error
-        raise InputError(f"{display_name(path)}: {reason}") from None
-
-
-def read_events(
-    path: str | os.PathLike[str],
-    decoder: Decoder | None = None,
-    on_progress: OnProgress | None = None,
-    on_refusal: Callable[[InputError], None] | None = None,
-) -> Iterator[list[Event]]:
-    """Yield batches of events. A refused record raises InputError, unless `on_refusal` takes it."""
-    decoder = decoder or Decoder()
-    name = display_name(path)
-    for batch in read_records(path, decoder.mapping, on_progress):
-        events = []
-        for line, value in batch:
-            try:
-                events.append(decoder.decode(value, source=f"{name}:{line}"))
-            except InputError as error:
-                refusal = InputError(f"{name}:{line}: {error}")
-                if on_refusal is None:
-                    raise refusal from None
-                on_refusal(refusal)
-        if events:
-            yield events
-    decoder.watch.finish()
+        raise InputError(f"{name}: {reason}") from None
 
 
 def read_file(
-    path: str | os.PathLike[str],
+    path: FilePath,
     reader: Reader | None = None,
     on_progress: OnProgress | None = None,
     on_refusal: Callable[[InputError], None] | None = None,
 ) -> Iterator[EventBatch]:
-    decoder = (reader or Reader()).decoder
-    return map(EventBatch.of, read_events(path, decoder, on_progress, on_refusal))
+    """Yield batches of events. A refused record raises InputError, unless `on_refusal` takes it."""
+    reader = reader or Reader()
+    for records in read_records(path, reader.mapping, on_progress):
+        events, _, refusals = reader.read(records)
+        for record, reason in refusals:
+            refusal = InputError(f"{record.source}: {reason}")
+            if on_refusal is None:
+                raise refusal
+            on_refusal(refusal)
+        if events:
+            yield events
+    reader.watch.finish()
 
 
-def _read(raw: io.BufferedReader, mapping: FieldMapping, stack: ExitStack) -> Iterator[Batch]:
+def _peek(batches: Iterator[Rows], whole: bool) -> tuple[Rows, Iterator[Rows]]:
+    """Return the first rows, and every batch. Unless `whole`, wait for no more than one batch."""
+    first: Rows = []
+    size = 0
+    try:
+        for rows in batches:
+            first += rows
+            size += sum(len(value) for _, value, _ in rows)
+            if len(first) >= SAMPLE_RECORDS or size > SAMPLE_BYTES or (first and not whole):
+                break
+    except (InputError, *streams.READ_ERRORS) as error:
+        batches = _failing(error)  # The rows before a fault are read first.
+    return first[:SAMPLE_RECORDS], chain([first], batches)
+
+
+def _failing(error: Exception) -> Iterator[Rows]:
+    yield []
+    raise error
+
+
+def _open(raw: io.BufferedReader, mapping: FieldMapping, stack: ExitStack) -> _Contents:
     if mapping.format == "parquet" or raw.peek(len(parquet.MAGIC)).startswith(parquet.MAGIC):
-        return parquet.read_parquet(raw)
+        return _Contents(parquet.read_parquet(raw))
     chunks = streams.to_utf8(streams.read_chunks(raw, stack), mapping.encoding, raw.seekable())
     head, found = b"", None
     for chunk in chunks:
@@ -101,10 +139,12 @@ def _read(raw: io.BufferedReader, mapping: FieldMapping, stack: ExitStack) -> It
     found = found or mapping.format or _detect(head + b"\n", mapping) or _last_resort(head)
     chunks = chain([head], chunks)
     if found == "json":
-        return json_array.read_json(chunks)
+        return _Contents(json_array.read_json(chunks))
+    blocks = streams.split_lines(chunks)
     if found == "csv":
-        return table.read_table(streams.split_lines(chunks), head.split(b"\n"), mapping)
-    return _LINE_READERS[found](streams.split_lines(chunks))
+        header, batches = table.read_table(blocks, head.split(b"\n"), mapping)
+        return _Contents(batches, header)
+    return _Contents(_LINE_READERS[found](blocks), own_names=found != "jsonl")
 
 
 def _detect(head: bytes, mapping: FieldMapping) -> str | None:

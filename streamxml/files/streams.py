@@ -17,28 +17,35 @@ from pathlib import Path
 from typing import Any
 
 import lz4.frame
-import zstandard
 
-from streamxml.codecs.payload import Unreadable
 from streamxml.errors import InputError
 from streamxml.events.limits import MAX_RECORD_BYTES
+
+if sys.version_info >= (3, 14):
+    from compression import zstd
+else:
+    from backports import zstd
 
 log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 256 * 1024
 MAGIC_BYTES = 10
 SHOWN_BYTES = 1024
-READ_ERRORS = (OSError, EOFError, zlib.error, lzma.LZMAError, zipfile.BadZipFile, RuntimeError)
+READ_ERRORS = (
+    *(OSError, EOFError, RuntimeError),
+    *(zlib.error, lzma.LZMAError, zstd.ZstdError, zipfile.BadZipFile),
+)
 
-# UTF-32's mark starts with UTF-16's, so it comes first. ASCII in UTF-16 shows without a mark too.
-_WIDE_ENCODINGS = {
-    "utf-32": re.compile(b"\xff\xfe\0\0|\0\0\xfe\xff"),
-    "utf-16": re.compile(b"\xff\xfe(?:.[\0-\x1f]|.{0,400}\n\0)|\xfe\xff", re.DOTALL),
-    "utf-16-le": re.compile(b"(?:[^\0]\0){3}"),
-    "utf-16-be": re.compile(b"(?:\0[^\0]){3}"),
-}
-_NOT_WESTERN = re.compile(b"[\x81\x8d\x8f\x90\x9d\xfe\xff]|[\x80-\xff]{5}|[\xc2\xc3][^A-Z]")
-"""Unassigned bytes, the rarest letters, runs of another script, and pieces of damaged UTF-8."""
+ENCODINGS = ["cp1252", "utf_16", "utf_16_le", "utf_16_be", "utf_32"]
+"""Those that are recognised besides UTF-8."""
+LINE_TOO_LONG = InputError(f"the line is over the limit of {MAX_RECORD_BYTES:,} bytes")
+
+_NOT_WESTERN = re.compile(b"[\x80-\xff]{5}|\xff\xfe")
+"""Another script, or damage. Nearly any bytes are valid Windows-1252."""
+
+
+class CutLine(bytes):
+    """The start of a line that is too long."""
 
 
 def open_raw(path: str, stack: ExitStack) -> io.BufferedReader:
@@ -67,42 +74,12 @@ def _decompress(raw: io.BufferedReader) -> Any:
     if re.match(rb"BZh\d1AY&SY", magic):
         return bz2.open(raw)
     if magic.startswith(b"\x28\xb5\x2f\xfd"):
-        return io.BufferedReader(_Zstandard(raw), CHUNK_BYTES)
+        return zstd.open(raw)
     if magic.startswith(b"\x04\x22\x4d\x18"):
         return lz4.frame.open(raw)
     if magic.startswith(b"PK\x03\x04"):
         return _only_member(zipfile.ZipFile(raw))
     return raw
-
-
-class _Zstandard(io.RawIOBase):
-    """Unlike the library's own reader, this one notices a file that was cut off."""
-
-    STEP_BYTES = 512  # Bounds what one step can expand to.
-
-    def __init__(self, raw: io.BufferedReader) -> None:
-        self._raw = raw
-        self._library = zstandard.ZstdDecompressor()
-        self._frame = self._library.decompressobj()
-        self._ready = io.BytesIO()
-
-    def readable(self) -> bool:
-        return True
-
-    def readinto(self, buffer: Any) -> int:
-        while not (count := self._ready.readinto(buffer)):
-            data = self._frame.unused_data or self._raw.read1(self.STEP_BYTES)
-            if self._frame.eof:
-                if not data:
-                    return 0
-                self._frame = self._library.decompressobj()
-            if not data:
-                raise EOFError("the compressed data is cut off")
-            try:
-                self._ready = io.BytesIO(self._frame.decompress(data))
-            except zstandard.ZstdError as error:
-                raise OSError(str(error)) from None
-        return count
 
 
 def _only_member(archive: zipfile.ZipFile) -> Any:
@@ -117,13 +94,10 @@ def _only_member(archive: zipfile.ZipFile) -> Any:
 def to_utf8(chunks: Iterator[bytes], encoding: str | None, is_file: bool) -> Iterator[bytes]:
     """Recode to UTF-8. Bytes that fit no encoding pass, so that only their record is refused."""
     head = next(chunks, b"")
-    wide = (name for name, start in _WIDE_ENCODINGS.items() if start.match(head))
-    if encoding is None and head.startswith(codecs.BOM_UTF8):
-        encoding = "utf-8"
-    encoding = encoding or next(wide, None)
     chunks = chain([head], chunks)
-    if encoding is None and (is_file or not head.lstrip().startswith(b"{")):
-        chunks = _guess_western(chunks)
+    is_piped_json = not is_file and head.lstrip().startswith(b'{"')
+    if encoding is None and not is_piped_json:
+        chunks = _recode_as_detected(chunks)
     elif encoding is not None and codecs.lookup(encoding).name != "utf-8":
         chunks = _recode(chunks, encoding)
     head = next(chunks, b"").removeprefix(codecs.BOM_UTF8)
@@ -133,21 +107,35 @@ def to_utf8(chunks: Iterator[bytes], encoding: str | None, is_file: bool) -> Ite
     return chunks
 
 
-def _guess_western(chunks: Iterator[bytes]) -> Iterator[bytes]:
-    """Choose between UTF-8 and Windows-1252 at the first chunk that is not ASCII."""
-    for chunk in chunks:
-        if chunk.isascii():
+def _recode_as_detected(chunks: Iterator[bytes]) -> Iterator[bytes]:
+    """Choose the encoding at the first chunk that is not plain ASCII."""
+    for index, chunk in enumerate(chunks):
+        may_be_wide = index == 0 and b"\0" in chunk
+        if chunk.isascii() and not may_be_wide:
             yield chunk
             continue
-        # Not final: the chunk may end inside a character.
-        text = codecs.getincrementaldecoder("utf-8")("replace").decode(chunk)
-        invalid = text.count("\ufffd")
-        valid = len(text) - len(text.encode("ascii", "ignore")) - invalid
-        if invalid > valid and not _NOT_WESTERN.search(chunk):
-            log.info("reading the file as Windows-1252 (--encoding changes that)")
-            yield from _recode(chain([chunk], chunks), "windows-1252")
-        else:
-            yield from chain([chunk], chunks)
+        rest = chain([chunk], chunks)
+        if (may_be_wide or not _is_mostly_utf8(chunk)) and (encoding := _detect(chunk)):
+            log.info("reading the file as %s (--encoding changes that)", encoding)
+            rest = _recode(rest, encoding)
+        yield from rest
+
+
+def _is_mostly_utf8(chunk: bytes) -> bool:
+    """A damaged byte must cost its own record, and not turn the whole file to another encoding."""
+    text = codecs.getincrementaldecoder("utf-8")("surrogateescape").decode(chunk)
+    invalid = len(chunk) - len(text.encode(errors="ignore"))
+    beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
+    return beyond_ascii >= 2 * invalid or chunk.startswith(codecs.BOM_UTF8)
+
+
+def _detect(chunk: bytes) -> str | None:
+    from charset_normalizer import from_bytes
+
+    match = from_bytes(chunk, cp_isolation=[*ENCODINGS, "utf_8"]).best()
+    if match is None or match.encoding == "utf_8":
+        return None
+    return None if match.encoding == "cp1252" and _NOT_WESTERN.search(chunk) else match.encoding
 
 
 def _recode(chunks: Iterator[bytes], encoding: str) -> Iterator[bytes]:
@@ -162,11 +150,10 @@ def split_lines(chunks: Iterable[bytes]) -> Iterator[list[bytes]]:
     rest = b""
     for chunk in chunks:
         lines = chunk.split(b"\n")
-        if not isinstance(rest, Unreadable):
+        if not isinstance(rest, CutLine):
             rest += lines[0]
             if len(rest) > MAX_RECORD_BYTES:
-                reason = f"the line is over the limit of {MAX_RECORD_BYTES:,} bytes"
-                rest = Unreadable(rest[:SHOWN_BYTES], reason)
+                rest = CutLine(rest[:SHOWN_BYTES])
         lines[0] = rest
         rest = lines.pop()
         if lines:

@@ -6,19 +6,19 @@ from collections.abc import Iterable, Iterator
 from itertools import islice
 from typing import NamedTuple
 
-import msgspec
-
 from streamxml.codecs import fields
-from streamxml.codecs.payload import Converted, Unreadable
+from streamxml.codecs.inference import check_table
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
 from streamxml.events.limits import MAX_RECORD_BYTES
-from streamxml.files import BATCH_RECORDS, Batch
-from streamxml.files.columns import Columns
+from streamxml.events.record import Parsed, Table
+from streamxml.files import BATCH_RECORDS, Rows
+from streamxml.files.streams import LINE_TOO_LONG, CutLine
 
 DELIMITERS = ",\t;|"
 HEADER_LINES = 50
 """How far down a header may be, under titles and notes."""
+FOOTERS = ("total", "totals", "grand total", "sum", "```")
 _KNOWN_NAMES = {*fields.TEXT_NAMES, *fields.LABEL_NAMES, *fields.ID_NAMES, *fields.TIME_NAMES}
 
 
@@ -50,14 +50,21 @@ def find_header(sample: list[bytes], mapping: FieldMapping) -> Header:
 
 def read_table(
     blocks: Iterable[list[bytes]], sample: list[bytes], mapping: FieldMapping
-) -> Iterator[Batch]:
+) -> tuple[Table, Iterator[Rows]]:
     header = find_header(sample, mapping)
-    # Semicolons are what spreadsheets write where the comma is the decimal mark.
-    columns = Columns(header.names, mapping, None if header.delimiter == ";" else ".")
-    for rows in _read_rows(blocks, header, _quotes_cells(sample, header)):
-        rows = [(n, row) for n, row in rows if isinstance(row, bytes) or not columns.is_footer(row)]
-        columns.observe([row for _, row in rows if isinstance(row, list)])
-        yield [(number, _record(row, columns, header.delimiter)) for number, row in rows]
+    table = Table(fields.numbered(name.strip() for name in header.names), header.delimiter)
+    layout = check_table(table, mapping)
+    content = [path for path in (*layout.text, layout.labels) if path]
+
+    def is_footer(row: Parsed | None) -> bool:
+        """Whether a row is a total or a code fence: one word, and neither text nor labels."""
+        if not isinstance(row, dict) or row[table.columns[0]].strip().casefold() not in FOOTERS:
+            return False
+        rest = dict(islice(row.items(), 1, None))
+        return not any((fields.lookup(rest, path) or "").strip() for path in content)
+
+    batches = _read_rows(blocks, header, table.columns, _quotes_cells(sample, header))
+    return table, ([row for row in rows if not is_footer(row[2])] for rows in batches)
 
 
 def _quotes_cells(sample: list[bytes], header: Header) -> bool:
@@ -73,8 +80,8 @@ def _quotes_cells(sample: list[bytes], header: Header) -> bool:
 
 
 def _read_rows(
-    blocks: Iterable[list[bytes]], header: Header, quoted: bool
-) -> Iterator[list[tuple[int, list[str] | Unreadable]]]:
+    blocks: Iterable[list[bytes]], header: Header, columns: tuple[str, ...], quoted: bool
+) -> Iterator[Rows]:
     waiting: deque[bytes] = deque()
     taken: list[bytes] = []
 
@@ -97,16 +104,16 @@ def _read_rows(
         strict=True,
         quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
-    rows: list[tuple[int, list[str] | Unreadable]] = []
+    rows: Rows = []
     while True:
         number = header.line + reader.line_num + 1
         try:
             if cells := _fit(_next_row(reader, taken, header.delimiter), header):
-                rows.append((number, cells))
+                rows.append((number, b"\n".join(taken), dict(zip(columns, cells, strict=True))))
         except StopIteration:
             break
         except InputError as error:
-            rows.append((number, Unreadable(b"\n".join(taken), str(error))))
+            rows.append((number, b"\n".join(taken), error.with_traceback(None)))
         taken.clear()
         if not waiting or len(rows) == BATCH_RECORDS:
             yield rows
@@ -123,9 +130,8 @@ def _next_row(reader: Iterator[list[str]], taken: list[bytes], delimiter: str) -
             raise InputError(f"the row's quotes or line ends are broken: {error}") from None
         text = taken[0].decode(errors="surrogateescape")
         cells = next(csv.reader([text], delimiter=delimiter, skipinitialspace=True))
-    for line in taken:
-        if isinstance(line, Unreadable):
-            raise InputError(line.reason)
+    if CutLine in map(type, taken):
+        raise InputError(str(LINE_TOO_LONG))
     return cells
 
 
@@ -141,15 +147,3 @@ def _fit(cells: list[str], header: Header) -> list[str] | None:
             f"a cell that holds {header.delimiter!r} needs quotes"
         )
     return cells[:width] + [""] * (width - len(cells))
-
-
-def _record(row: list[str] | Unreadable, columns: Columns, delimiter: str) -> bytes:
-    if isinstance(row, Unreadable):
-        return row
-    try:
-        return Converted(msgspec.json.encode(columns.record(row)))
-    except InputError as error:
-        reason = str(error)
-    except UnicodeEncodeError:
-        reason = "the row is not valid UTF-8: set --encoding"
-    return Unreadable(delimiter.join(row).encode(errors="surrogateescape"), reason)

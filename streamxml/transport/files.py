@@ -6,39 +6,39 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import reduce
+from itertools import chain
 from pathlib import Path
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import msgspec
 from crc32c import crc32c
 
-from streamxml.codecs.settings import FieldMapping
+from streamxml.codecs.settings import NO_FLAGS, FieldMapping
 from streamxml.errors import SettingsError, StreamxmlError
 from streamxml.events.record import Record
-from streamxml.files.reading import display_name, read_records
+from streamxml.files import legacy
+from streamxml.files.reading import display_name, full_name, read_records
 from streamxml.state.checkpoint import Checkpoint, Position
-from streamxml.transport.base import Gap, RecordBatch
+from streamxml.transport.base import Gap, RecordBatch, Transport
 
 log = logging.getLogger(__name__)
 
 READ_AHEAD = 4
+START = Position(0, "0")
 Lines = Sequence[tuple[int, bytes]]
 Step = tuple[RecordBatch, dict[str, Position]]
 """A batch, and the positions that change with it."""
 
 
-class StreamTransport:
-    """Implements `base.Transport` over batches of (line, record), and a sink for predictions.
+class StreamTransport(Transport):
+    """Batches of (line, JSON record), and a sink for predictions.
 
     A thread does the reading, so that a quiet pipe holds up neither snapshots nor a stop.
     """
 
-    inputs: Sequence[str] = ()
-    replays = False
-    skipped = 0
-
     def __init__(
-        self, name: str, batches: Iterable[Lines], sink: Callable[[list[bytes]], object]
+        self, name: str, batches: Iterable[Lines], sink: Callable[[Sequence[bytes]], object]
     ) -> None:
         self._name = name
         self._batches = batches
@@ -53,7 +53,9 @@ class StreamTransport:
         return False
 
     def _steps(self) -> Iterator[Step]:
-        return ((_batch(self._name, lines), {}) for lines in self._batches if lines)
+        for lines in filter(None, self._batches):
+            records = [Record(line, f"{self._name}:{line}", value) for line, value in lines]
+            yield _batch(self._name, records), {}
 
     def _read_ahead(self) -> None:
         try:
@@ -65,9 +67,6 @@ class StreamTransport:
             self._queue.put(error)
         else:
             self._queue.put(None)
-
-    def replay(self, order: Iterable[tuple[str, int]]) -> Iterator[RecordBatch]:
-        return iter(())
 
     def poll(self, timeout: float) -> list[RecordBatch] | None:
         try:
@@ -81,23 +80,11 @@ class StreamTransport:
         self._positions |= step[1]
         return [step[0]]
 
-    def publish(self, batch: RecordBatch, predictions: Sequence[bytes | None]) -> None:
-        self._sink([prediction for prediction in predictions if prediction is not None])
-
-    def reject(self, record: Record, reason: str) -> None:
-        """The loop logs and counts a refusal, and there is nowhere else to put it."""
-
-    def commit_interval(self) -> float:
-        return 0.0
-
-    def commit(self) -> None:
-        """The sink has everything already."""
+    def publish(self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]) -> None:
+        self._sink(values)
 
     def positions(self) -> dict[str, Position]:
         return dict(self._positions)
-
-    def lag(self) -> dict[str, int]:
-        return {}
 
     def close(self) -> None:
         self._closed = True
@@ -122,17 +109,19 @@ class FileTransport(StreamTransport):
         skip_gaps: bool = False,
     ) -> None:
         super().__init__("", (), lambda predictions: self._output.write(predictions))
-        self._inputs = {_key(path): path for path in inputs}
-        self.inputs = [key for key, path in self._inputs.items() if _is_regular(path)]
+        self._inputs = {full_name(path): path for path in inputs}
+        self.names = {full_name(path): display_name(path) for path in inputs if _is_regular(path)}
+        """What each regular file is called in its records' sources."""
+        self.inputs = list(self.names)
         self._mapping = mapping
         self._skip_gaps = skip_gaps
         self._output = _Output(output)
         self._dead_letters = _Output(dead_letters) if dead_letters else None
         self._outputs = [out for out in (self._output, self._dead_letters) if out]
         for out in self._outputs:
-            if _is_regular(out.path) and _key(out.path) in self._inputs:
+            if _is_regular(out.path) and full_name(out.path) in self._inputs:
                 raise SettingsError(f"{out.path} is an input, and cannot also be an output")
-        if dead_letters and _key(dead_letters) == _key(output):
+        if dead_letters and full_name(dead_letters) == full_name(output):
             raise SettingsError(f"{output} cannot take both predictions and dead letters")
 
     def open(self, checkpoint: Checkpoint) -> bool:
@@ -145,32 +134,17 @@ class FileTransport(StreamTransport):
 
     def _steps(self) -> Iterator[Step]:
         for key, path in self._inputs.items():
-            name, regular = display_name(path), _is_regular(path)
-            batches, count, checksum = self._resume(path, self._saved.get(key) if regular else None)
-            for lines in filter(None, batches):
-                count, checksum = count + len(lines), _checksum(lines, checksum)
-                moved = {key: Position(count, f"{checksum:08x}")} if regular else {}
-                yield _batch(name, lines), moved
-
-    def _resume(self, path: str, saved: Position | None) -> tuple[Iterable[Lines], int, int]:
-        """Return the unread batches, with the count and the checksum of the records before."""
-        batches = read_records(path, self._mapping)
-        if saved is None:
-            return batches, 0, 0
-        count = checksum = 0
-        for lines in batches:
-            known, rest = lines[: saved.offset - count], lines[saved.offset - count :]
-            count, checksum = count + len(known), _checksum(known, checksum)
-            if Position(count, f"{checksum:08x}") == saved:
-                log.info("%s: going on after the %d records already read", path, count)
-                return (part for parts in ([rest], batches) for part in parts), count, checksum
-            if count == saved.offset:
-                break
-        change = f"{path} no longer starts with the {saved.offset:,} records already read from it"
-        if not self._skip_gaps:
-            raise Gap(f"{change}. To read it as a new file, pass --skip-gaps")
-        log.warning("%s; reading it as a new file", change)
-        return self._resume(path, None)
+            name, regular = display_name(path), key in self.names
+            saved = self._saved.get(key) if regular else None
+            try:
+                batches = read_after(path, name, self._mapping, saved)
+            except Gap as gap:
+                if not self._skip_gaps:
+                    raise Gap(f"{gap}. To read it as a new file, pass --skip-gaps") from None
+                log.warning("%s; reading it as a new file", gap)
+                batches = read_after(path, name, self._mapping, None)
+            for records, position in batches:
+                yield _batch(name, records), {key: position} if regular else {}
 
     def reject(self, record: Record, reason: str) -> None:
         if self._dead_letters:
@@ -195,7 +169,7 @@ class _Output:
 
     def __init__(self, path: str) -> None:
         self.path = path
-        self.key = f"{_key(path)} (output)"
+        self.key = f"{full_name(path)} (output)"
         self.regular = False
         self.length = 0
         self._file: BinaryIO = sys.stdout.buffer
@@ -232,17 +206,46 @@ class _Output:
             raise StreamxmlError(f"cannot write to {self.path}: {error.strerror}") from error
 
 
-def _batch(name: str, lines: Lines) -> RecordBatch:
-    records = [Record(line, f"{name}:{line}", value) for line, value in lines]
+def read_after(
+    path: str, name: str, mapping: FieldMapping | None, saved: Position | None
+) -> Iterator[tuple[list[Record], Position]]:
+    """Return the records after `saved`, each batch with the position after it.
+
+    Raises Gap if the file no longer starts with the records that `saved` covers.
+    """
+    batches, position = read_records(path, mapping, name=name), START
+    if saved:
+        rest: list[Record] = []
+        while position.offset < saved.offset and (records := next(batches, None)):
+            wanted = saved.offset - position.offset
+            position = _after(position, [record.value for record in records[:wanted]])
+            rest = records[wanted:]
+        as_released = legacy.converted(path, mapping or NO_FLAGS, saved.offset)
+        if saved != position and saved != reduce(_after, as_released, START):
+            raise Gap(
+                f"{path} no longer starts with the {saved.offset:,} records already read from it"
+            )
+        log.info("%s: going on after the %d records already read", path, saved.offset)
+        batches = chain([rest], batches)
+    return _with_positions(batches, position)
+
+
+def _with_positions(
+    batches: Iterable[list[Record]], position: Position
+) -> Iterator[tuple[list[Record], Position]]:
+    for records in filter(None, batches):
+        position = _after(position, [record.value for record in records])
+        yield records, position
+
+
+def _batch(name: str, records: list[Record]) -> RecordBatch:
     return RecordBatch(name, records, records[-1].offset + 1)
 
 
-def _checksum(lines: Lines, before: int) -> int:
-    return crc32c(b"".join([value for _, value in lines]), before)
-
-
-def _key(path: str) -> str:
-    return path if path == "-" else display_name(Path(path).resolve())
+def _after(position: Position, values: Sequence[Any]) -> Position:
+    """Advance a count of records and their checksum."""
+    checksum = crc32c(b"".join(values), int(position.identity, 16))
+    return Position(position.offset + len(values), f"{checksum:08x}")
 
 
 def _is_regular(path: str) -> bool:

@@ -149,8 +149,8 @@ def test_the_watchdog_ends_a_process_that_is_blocked_for_ever():
     script = """if True:
         import threading
         from streamxml.service.process import watchdog
-        from streamxml.service.status import Status
-        with watchdog(Status(stall_seconds=0.2)):
+        from streamxml.service.health import Health
+        with watchdog(Health(0.2)):
             threading.Event().wait()
     """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)

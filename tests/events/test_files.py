@@ -15,12 +15,13 @@ import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.reader import Reader
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
 from streamxml.events.limits import MAX_RECORD_BYTES
+from streamxml.events.record import Record
 from streamxml.files import streams
-from streamxml.files.reading import read_events, read_records
+from streamxml.files.reading import read_file, read_records
 from tests.data import data_path
 
 ITEMS = [("1", "Crème brûlée", ["dessert", "eggs"]), ("2", 'Oak, "large"', ["wood"])]
@@ -70,7 +71,7 @@ def read(tmp_path):
     def read(content, on_refusal=None, **mapping):
         path = tmp_path / "items"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        batches = read_events(path, Decoder(FieldMapping(**mapping)), on_refusal=on_refusal)
+        batches = read_file(path, Reader(FieldMapping(**mapping)), on_refusal=on_refusal)
         return [event for batch in batches for event in batch]
 
     return read
@@ -175,10 +176,10 @@ def test_a_column_is_judged_as_a_whole(read):
 
 
 def test_history_in_a_table_leaves_a_topics_names_to_be_recognised(tmp_path):
-    decoder, path = Decoder(), tmp_path / "history"
+    reader, path = Reader(), tmp_path / "history"
     path.write_text(CSV, encoding="utf-8")
-    assert items(next(read_events(path, decoder))) == ITEMS
-    event = decoder.decode(b'{"title": "a", "text": "b", "tags": ["c"]}')
+    assert items(next(read_file(path, reader))) == ITEMS
+    event = reader.read([Record(0, "", b'{"title": "a", "text": "b", "tags": ["c"]}')]).events[0]
     assert (event.text, event.labels) == ("a\nb", ["c"])
 
 
@@ -210,11 +211,12 @@ def test_an_unquoted_tsv_keeps_its_quotation_marks(read):
     assert read('title\ttags\n"Hi" she said\ta\n')[0].text == '"Hi" she said'
 
 
-def test_another_encoding_is_asked_for(read):
-    table = "title,tags\nпривет мир,a\n".encode("cp1251")
+@pytest.mark.parametrize(("text", "encoding"), [("привет мир", "cp1251"), ("日本語です", "cp932")])
+def test_another_encoding_is_asked_for(read, text, encoding):
+    table = f"title,tags\n{text},a\n".encode(encoding)
     with pytest.raises(InputError, match=r"items:2: .*--encoding"):
         read(table)
-    assert read(table, encoding="cp1251")[0].text == "привет мир"
+    assert read(table, encoding=encoding)[0].text == text
 
 
 @pytest.mark.parametrize(
@@ -255,7 +257,7 @@ def test_one_bad_line_costs_no_other(read, bad):
 def test_a_pipe_is_never_waited_on_to_fill_a_batch(first):
     out, into = os.pipe()
     os.write(into, first)
-    batches = read_events(f"/dev/fd/{out}")
+    batches = read_file(f"/dev/fd/{out}")
     assert [event.text for event in next(batches)] == ["a"]
     batches.close()
     os.close(into)
@@ -287,6 +289,6 @@ def test_a_damaged_file_is_read_in_order_or_refused(tmp_path_factory, document, 
     path = tmp_path_factory.getbasetemp() / "damaged"
     path.write_bytes(document.encode()[:start] + noise + document.encode()[start + 1 :])
     with suppress(InputError):
-        batches = read_events(path, on_refusal=lambda _: None)
+        batches = read_file(path, on_refusal=lambda _: None)
         lines = [int(event.source.rpartition(":")[2]) for batch in batches for event in batch]
         assert lines == sorted(set(lines))

@@ -1,6 +1,7 @@
 import pytest
 
-from streamxml.codecs.values import LabelSplitter, parse_number, parse_time
+from streamxml.codecs.labels import split
+from streamxml.codecs.values import parse_number, parse_time
 from streamxml.errors import InputError
 
 
@@ -20,17 +21,17 @@ from streamxml.errors import InputError
     ],
 )
 def test_spellings_of_labels(cell):
-    assert LabelSplitter(None).split(cell) == ["c++", "big data"]
+    assert split(cell, None, None) == ["c++", "big data"]
 
 
 def test_a_given_separator_is_the_only_one():
-    assert LabelSplitter(" ").split("a,b <c>") == ["a,b", "<c>"]
-    assert LabelSplitter("none").split("a, b|c") == ["a, b|c"]
+    assert split("a,b <c>", " ", None) == ["a,b", "<c>"]
+    assert split("a, b|c", "none", None) == ["a, b|c"]
 
 
 def test_an_empty_cell_is_unknown_and_an_empty_list_is_none():
-    assert LabelSplitter(None).split(" ") is None
-    assert LabelSplitter(None).split("[]") == []
+    assert split(" ", None, None) is None
+    assert split("[]", None, None) == []
 
 
 @pytest.mark.parametrize(

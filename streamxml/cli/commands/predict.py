@@ -2,13 +2,14 @@
 
 import sys
 from collections.abc import Iterable
+from itertools import starmap
 from pathlib import Path
 
 import click
 
 from streamxml.cli.options.mapping import mapping_options
 from streamxml.cli.options.types import INPUT_FILE
-from streamxml.cli.reading import Refusals, read_with_progress
+from streamxml.cli.reading import Refusals, read_input
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError
 from streamxml.events.event import Event, EventBatch
@@ -48,8 +49,8 @@ def command(
       streamxml predict --state ./state --explain "Why did my bread not rise?"
       streamxml predict --state ./state --input new-tickets.csv > predictions.jsonl
     """
-    from streamxml.codecs.decoder import Decoder
     from streamxml.codecs.predictions import to_json
+    from streamxml.codecs.reader import Reader
     from streamxml.state.store import Store
 
     if bool(texts) == (file is not None):
@@ -61,16 +62,16 @@ def command(
             )
     engine, snapshot = Store(state).load(frozen=True)
     refusals = Refusals()
-    batches: Iterable[list[Event]] = [[_question(n, text) for n, text in enumerate(texts, 1)]]
+    batches: Iterable[EventBatch] = [EventBatch.of(starmap(_question, enumerate(texts, 1)))]
     if file is not None:
-        decoder = Decoder(mapping, expect_labels=False)
-        decoder.restore(snapshot.checkpoint.decoder or {})
-        batches = read_with_progress("Predicting", file, decoder, refusals)
+        reader = Reader(mapping, snapshot.checkpoint.decoder, expect_labels=False)
+        batches = read_input("Predicting", file, reader, refusals)
     for batch in batches:
-        for event in batch:
-            if not event.has_content:
-                refusals(InputError(f"{event.source}: there is no text or features"))
-        items = EventBatch.of(event for event in batch if event.has_content)
+        is_item = batch.has_content()
+        for source, has_content in zip(batch.source, is_item, strict=True):
+            if not has_content:
+                refusals(InputError(f"{source}: there is no text or features"))
+        items = batch.take([row for row in range(len(batch)) if is_item[row]])
         predictions = engine.predict(items, k=top_k, threshold=threshold, explain=explain)
         sys.stdout.buffer.write(b"\n".join([*to_json(predictions), b""]))
         sys.stdout.buffer.flush()
@@ -89,4 +90,4 @@ def _question(number: int, text: str) -> Event:
 
     # Bytes that the locale could not decode come as surrogates.
     text = text.encode(errors="replace").decode()
-    return Event(id=number, text=to_text({"TEXT": text}), source=f"argument/{number}")
+    return Event(id=number, text=to_text("TEXT", text), source=f"argument/{number}")

@@ -10,7 +10,7 @@ from streamxml.cli import feed
 from streamxml.cli.options.kafka import kafka_options
 from streamxml.cli.options.mapping import mapping_options
 from streamxml.cli.options.types import INPUT_FILE
-from streamxml.cli.reading import Refusals, read_with_progress
+from streamxml.cli.reading import Refusals, read_input
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError
 from streamxml.transport.kafka.settings import KafkaSettings
@@ -53,7 +53,7 @@ def command(
       streamxml produce tickets.csv --topic tickets
       streamxml produce --generated --rate 200 --topic products
     """
-    from streamxml.codecs.decoder import Decoder
+    from streamxml.codecs.reader import Reader
     from streamxml.transport.kafka.producer import Sender
 
     if generated == (file is not None):
@@ -62,7 +62,7 @@ def command(
     if file is None:
         batches = feed.generate(events, seed=0)
     else:
-        batches = read_with_progress("Sending", file, Decoder(mapping), refusals)
+        batches = map(list, read_input("Sending", file, Reader(mapping), refusals))
     first = list(islice(batches, 1))  # A file that cannot be read creates no topic.
     with Sender(kafka, topic, partitions) as sender:
         try:

@@ -7,20 +7,37 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from streamxml.codecs.decoder import Decoder
+from streamxml.codecs.reader import Reader
 from streamxml.codecs.settings import FieldMapping
 from streamxml.codecs.watch import WARN_AFTER
 from streamxml.errors import InputError, SettingsError
 from streamxml.events import limits
 from streamxml.events.event import Event
+from streamxml.events.record import Record
 
 FRAME = b"\0\0\0\0\x2a"
 seeded = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 
 
-def decode(record, decoder=None, **position):
-    value = record if isinstance(record, bytes) else json.dumps(record).encode()
-    return (decoder or Decoder()).decode(value, **position)
+def to_records(documents, source="", **position):
+    values = [x if isinstance(x, bytes | None) else json.dumps(x).encode() for x in documents]
+    return [Record(offset, source, value, **position) for offset, value in enumerate(values)]
+
+
+def decode(document, reader=None, feedback=False, **position):
+    records = to_records([document], **position)
+    events, _, refusals = (reader or Reader()).read(records, feedback=feedback)
+    if refusals:
+        raise InputError(refusals[0][1])
+    return events[0]
+
+
+def outcomes(reader, records):
+    """Return each record's event, or the reason for its refusal."""
+    events, accepted, refusals = reader.read(records)
+    found = {record.offset: event for record, event in zip(accepted, events, strict=True)}
+    found |= {record.offset: reason for record, reason in refusals}
+    return [found[record.offset] for record in records]
 
 
 def test_reads_every_field():
@@ -93,6 +110,7 @@ def test_feedback_joins_by_id_or_key():
         (b"[" * 100_000, "nested"),
         (b'{"text": "a", "other": ' + b"[" * 100_000, "nested"),
         (b'{"text": "\\ud800 and more text"}', "surrogate"),
+        (b'{"text": "\\ud800"}', "surrogate"),
         (b'{"features": {"a": NaN}}', "not valid JSON"),
         (b'{"features": {"a": 1e999}}', "out of range"),
         (b'{"features": {"a": 1' + b"0" * 400 + b"}}", "out of range"),
@@ -116,10 +134,10 @@ def test_feedback_joins_by_id_or_key():
     ids=lambda value: repr(value[:40]),
 )
 def test_a_refusal_gives_its_reason_and_changes_nothing(value, reason):
-    decoder = Decoder()
+    reader = Reader()
     with pytest.raises(InputError, match=reason):
-        decoder.decode(value)
-    assert decoder.state() == Decoder().state()
+        decode(value, reader)
+    assert reader.state() == Reader().state()
 
 
 def test_schema_registry_framing_is_read():
@@ -161,7 +179,7 @@ def test_dotted_paths_read_a_debezium_envelope():
     )
     row = {"sku": 9, "name": "Oak", "notes": "desk", "size": {"w": 2}, "kinds": [{"name": "a"}]}
     record = {"labels": ["unrelated"], "payload": {"after": row, "ts_ms": 1704067200000}}
-    assert decode(record, Decoder(mapping)) == Event(
+    assert decode(record, Reader(mapping)) == Event(
         9, "Oak\ndesk", {"payload.after.size.w": 2}, ["a"], ts=1704067200
     )
     with pytest.raises(InputError, match=r"'payload\.after\.name'.*--text-field"):
@@ -180,22 +198,87 @@ def test_an_ambiguous_choice_lists_the_fields_and_the_flag():
     record = {"title": "a", "tags": ["x"], "category": "y"}
     with pytest.raises(InputError, match=r"'tags', 'category'.*--labels-field"):
         decode(record)
-    assert decode(record, Decoder(FieldMapping(labels="category"))).labels == ["y"]
+    assert decode(record, Reader(FieldMapping(labels="category"))).labels == ["y"]
 
 
 def test_a_stream_in_our_own_names_ignores_lookalikes():
-    decoder = Decoder()
-    assert decode({"text": "a", "title": "b", "labels": ["x"], "tags": ["y"]}, decoder).text == "a"
-    assert decode({"text": "a", "tags": ["y"]}, decoder).labels is None
-    assert not decode({"id": 1, "labels": ["x"], "description": "checked"}, decoder).has_content
+    reader = Reader()
+    assert decode({"text": "a", "title": "b", "labels": ["x"], "tags": ["y"]}, reader).text == "a"
+
+
+@pytest.mark.parametrize(
+    ("other", "flag"),
+    [
+        ({"id": 1, "title": "b", "labels": ["x"]}, "--text-field"),
+        ({"text": "b", "tags": ["y"]}, "--labels-field"),
+        ({"text": "b", "labels": "x|y"}, "--label-separator"),
+    ],
+)
+def test_a_record_that_an_earlier_one_would_change_is_refused(other, flag):
+    assert decode(other).text == "b"
+    _, second = outcomes(Reader(), to_records([{"text": "a", "labels": "x, y"}, other]))
+    assert flag in second
+
+
+def test_a_state_of_the_first_release_reads_on_as_it_did():
+    reader = Reader(saved={"text": ["text"], "labels": "labels", "separator": ",", "named": []})
+    for restored in (reader, reader.copy()):
+        assert decode({"text": "a", "title": "b", "tags": ["y"]}, restored) == Event("", "a")
+        assert decode({"text": "a", "labels": "x|y, z"}, restored).labels == ["x|y", "z"]
+
+
+def test_a_record_without_a_value_is_a_tombstone():
+    assert decode(None, key=b"7") == Event("7", tombstone=True)
+
+
+PLANS = FieldMapping(text=("subject", "body"), features=("plan",), labels="queue", id="ticket")
+
+
+@pytest.mark.parametrize("content", [{"plan": "a"}, {"subject": "s", "plan": "a"}, {}])
+@pytest.mark.parametrize("verdict", [{"id": 1, "labels": ["x"]}, {"ticket": 1, "queue": "x"}])
+def test_on_a_feedback_topic_a_field_of_the_item_does_not_make_an_item(content, verdict):
+    assert decode(content | verdict, Reader(PLANS), feedback=True) == Event(1, labels=["x"])
+
+
+def test_a_whole_item_on_a_feedback_topic_stays_an_item():
+    assert decode({"text": "a", "labels": ["x"]}, feedback=True).text == "a"
+
+
+def test_elsewhere_feedback_with_a_feature_gets_a_warning(caplog):
+    assert decode({"ticket": 1, "plan": "a", "queue": "x"}, Reader(PLANS)).has_content
+    assert "'plan'. If it is feedback" in caplog.text
+
+
+def test_feedback_in_the_documented_form_is_read_under_any_flags():
+    verdict = {"id": 1, "labels": ["x"], "ts": 5}
+    assert decode(verdict, Reader(PLANS)) == Event(**verdict)
+
+
+@pytest.mark.parametrize("mapping", [None, PLANS])
+def test_a_backlog_of_feedback_raises_no_alarm(mapping, caplog):
+    backlog = to_records([{"id": 1, "labels": ["x"]}] * 2 * WARN_AFTER)
+    first = Reader(mapping)
+    first.read(backlog, feedback=True)
+    decode({"subject": "a"}, first)
+    Reader(mapping, first.state()).read(backlog)
+    assert "WARNING" not in caplog.text
+
+
+def test_questions_come_in_the_streams_names_or_ours_and_change_nothing():
+    reader = Reader(PLANS)
+    asked = [{"subject": "a"}, {"text": "b", "tags": [], "tag": 1}, {"id": 1, "labels": ["x"]}]
+    events, _, [(_, reason)] = reader.read_questions(to_records(asked))
+    assert events.text == ["a", "b"]
+    assert "no text or features to predict from" in reason
+    assert reader.state() == Reader(PLANS).state()
 
 
 @pytest.mark.parametrize("feedback_at", range(2))
 def test_feedback_in_our_names_does_not_hide_the_labels_of_a_stream_in_its_own(feedback_at):
-    decoder, item = Decoder(), {"title": "a", "tags": ["x"]}
+    reader, item = Reader(), {"title": "a", "tags": ["x"]}
     records = [item, item]
     records.insert(feedback_at, {"id": 1, "labels": ["x"]})
-    assert [decode(record, decoder).labels for record in records] == [["x"]] * 3
+    assert [decode(record, reader).labels for record in records] == [["x"]] * 3
 
 
 def test_another_schema_may_use_our_words_for_its_own_ends():
@@ -204,14 +287,14 @@ def test_another_schema_may_use_our_words_for_its_own_ends():
 
 
 def test_forgetting_the_field_flags_of_a_saved_model_is_pointed_out(caplog):
-    Decoder().restore(Decoder(FieldMapping(text=("name",), features=("price",))).state())
+    Reader(saved=Reader(FieldMapping(text=("name",), features=("price",))).state())
     assert "'name', 'price'" in caplog.text
 
 
-def test_a_restored_decoder_reads_on_as_the_first_would():
-    first, second = Decoder(), Decoder()
+def test_a_restored_reader_reads_on_as_the_first_would():
+    first = Reader()
     decode({"title": "a", "tags": "x|y"}, first)
-    second.restore(json.loads(json.dumps(first.state())))
+    second = Reader(saved=json.loads(json.dumps(first.state())))
     record = {"title": "a", "tags": "Cooking, French", "category": "z"}
     assert decode(record, first) == decode(record, second)
     assert decode(record, second).labels == ["Cooking, French"]
@@ -222,9 +305,9 @@ def test_a_restored_decoder_reads_on_as_the_first_would():
     [({"text": "a", "kind": "x"}, "--labels-field"), ({"id": 1, "labels": []}, "--text-field")],
 )
 def test_a_stream_that_can_teach_nothing_says_so_once(record, flag, caplog):
-    decoder = Decoder()
+    reader = Reader()
     for _ in range(3 * WARN_AFTER):
-        decode(record, decoder)
+        decode(record, reader)
     (warning,) = caplog.messages
     assert flag in warning
     assert all(name in warning for name in record)
@@ -245,7 +328,7 @@ def test_labels_cannot_also_be_content():
 
 def assert_sound_or_refused(value, mapping=None):
     try:
-        event = Decoder(mapping).decode(value, source="here")
+        event = decode(value, Reader(mapping), source="here")
     except InputError as error:
         assert 0 < len(str(error).encode()) < 2000
         return
@@ -281,24 +364,23 @@ def test_damaged_bytes_are_read_soundly_or_refused(start, length, noise):
     assert_sound_or_refused(good[:start] + noise + good[start + length :])
 
 
-@seeded
-@given(
-    st.lists(
-        st.dictionaries(NAMES | st.sampled_from(["ID", "", '"']), VALUES, max_size=2), max_size=3
-    )
+LIKELY = st.dictionaries(
+    st.sampled_from(["id", "text", "title", "labels", "tags", "category", "rejected", "ts"]),
+    st.sampled_from(["a", "a|b", "a, b", ["a"], [1], 1, 1.5, None]),
+    max_size=4,
 )
-def test_a_decoder_that_has_met_extra_fields_reads_as_a_restored_one(records):
-    def outcome(record, decoder):
-        try:
-            return decode({"text": "a"} | record, decoder)
-        except InputError as error:
-            return str(error)
 
-    seasoned = Decoder()
-    decode({"text": "a", "labels": [], "a": 1, "Title": "b", "tags": [], "ID": 1}, seasoned)
+
+@seeded
+@given(st.lists(LIKELY | st.dictionaries(NAMES, VALUES, max_size=2) | st.none(), max_size=6))
+def test_neither_batching_nor_a_restart_changes_a_reading(documents):
+    records, whole, restarted = to_records(documents), Reader(), Reader()
+    one_by_one = []
     for record in records:
-        restored = seasoned.for_questions()
-        assert outcome(record, seasoned) == outcome(record, restored)
+        restarted = Reader(saved=json.loads(json.dumps(restarted.state())))
+        one_by_one += outcomes(restarted, [record])
+    assert outcomes(whole, records) == one_by_one
+    assert whole.state() == restarted.state()
 
 
 LABEL = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=1, max_size=5)
@@ -315,22 +397,5 @@ LABEL = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=
         },
     )
 )
-def test_the_fast_and_the_general_path_both_return_what_was_sent(record):
+def test_an_event_reads_as_it_was_sent(record):
     assert decode(record) == decode(record | {"other": 1}) == Event(**record)
-
-
-@seeded
-@given(
-    st.lists(st.integers() | LABEL | VALUES, max_size=3),
-    st.dictionaries(st.text(max_size=3), VALUES, max_size=3),
-)
-def test_integer_labels_and_categories_read_alike_on_both_paths(labels, features):
-    def outcome(decoder):
-        try:
-            return decode({"labels": labels, "features": features}, decoder)
-        except InputError as error:
-            return str(error)
-
-    seasoned = Decoder()
-    decode({"text": "a", "labels": [1], "features": {"a": "b"}}, seasoned)
-    assert outcome(seasoned) == outcome(seasoned.for_questions())

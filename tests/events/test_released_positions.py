@@ -1,0 +1,31 @@
+"""Files resume from the positions that release 0.1.0 saved for them. Never regenerate these."""
+
+import json
+from pathlib import Path
+
+import msgspec
+import pytest
+
+from streamxml.codecs.reader import Reader
+from streamxml.codecs.settings import FieldMapping
+from streamxml.state.checkpoint import Position
+from streamxml.transport.base import Gap
+from streamxml.transport.files import read_after
+
+CASES = json.loads(Path(__file__).with_name("positions-0.1.0.json").read_bytes())
+
+
+@pytest.mark.parametrize("case", CASES.values(), ids=CASES)
+def test_only_what_was_appended_is_read_and_a_wrong_checksum_is_noticed(case, tmp_path):
+    path = tmp_path / "items"
+    mapping = msgspec.convert(case["mapping"], FieldMapping)
+    saved = Position(**case["position"])
+
+    path.write_bytes((case["read"] + case["appended"]).encode())
+    [(records, position)] = read_after(str(path), "items", mapping, saved)
+    assert [record.value for record in records] == [case["appended"].rstrip().encode()]
+    assert len(Reader(mapping, case["decoder"]).read(records).events) == 1
+    assert not list(read_after(str(path), "items", mapping, position))
+
+    with pytest.raises(Gap):
+        read_after(str(path), "items", mapping, Position(saved.offset + 1, saved.identity))
