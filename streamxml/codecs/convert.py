@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from datetime import date, datetime
+from datetime import date
 from decimal import Decimal
 from typing import Any
 
@@ -25,7 +25,7 @@ def plain(value: Any, depth: int = 1) -> Any:
         return encodable(str.__str__(value), f"{_UNREADABLE} half of a surrogate pair")
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
-    if isinstance(value, date | datetime):
+    if isinstance(value, date):
         return value.isoformat()
     if depth > limits.MAX_NESTING:
         raise InputError(f"the record is nested deeper than the limit of {limits.MAX_NESTING}")
@@ -114,8 +114,7 @@ def to_labels(field: str, value: Any) -> list[str] | None:
     if value is None:
         return None
     items = value if isinstance(value, list) else [value]
-    if len(items) > limits.MAX_LABELS:
-        limits.check_size(shown(field), len(items), limits.MAX_LABELS, "labels")
+    limits.check_size(repr(field), len(items), limits.MAX_LABELS, "labels")
     return [to_label(field, item) for item in items]
 
 

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from streamxml.codecs import fields, labels, values
 from streamxml.codecs.documents import Documents
-from streamxml.codecs.schema import OWN_TEXT, Layout, Purpose, Schema, layout_of
+from streamxml.codecs.schema import OWN_TEXT, Layout, Purpose, Schema, layout_of, rows_by_layout
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
 from streamxml.events.record import Table
@@ -17,17 +17,21 @@ log = logging.getLogger(__name__)
 
 def infer(schema: Schema, documents: Documents, mapping: FieldMapping, purpose: Purpose) -> Schema:
     """Return `schema` with whatever these records add to it."""
-    for names in documents.rows_by_names:
-        try:
-            layout = layout_of(names, mapping, schema, purpose)
-        except InputError:
-            continue  # The projector refuses these records.
-        if layout.has_content:
-            schema = _with_fields(schema, layout, mapping)
+    groups, _ = rows_by_layout(documents, mapping, schema, purpose)
 
     def strings(part: str) -> Iterator[str]:
-        return _strings(part, documents, mapping, schema, purpose)
+        """Yield the strings that are not blank in one part of the records, such as their labels."""
+        for layout, rows in groups.items():
+            paths = getattr(layout, part) or ()
+            for path in [paths] if isinstance(paths, str) else paths:
+                column = fields.column(map(documents.parsed.__getitem__, rows), path)
+                yield from [cell.strip() for cell in column if type(cell) is str and cell.strip()]
 
+    for layout in groups:
+        if layout.has_content:
+            text = () if mapping.names_content else layout.text or OWN_TEXT
+            labels_field = schema.labels or (None if mapping.labels else layout.labels)
+            schema = replace(schema, has_items=True, text=schema.text or text, labels=labels_field)
     if not (mapping.label_separator or schema.separator):
         schema = replace(schema, separator=labels.separator_of(strings("labels")))
     if schema.table and not (mapping.date_order or schema.date_order):
@@ -39,28 +43,6 @@ def infer(schema: Schema, documents: Documents, mapping: FieldMapping, purpose: 
         marks = map(values.decimal_mark_of, strings("features"))
         schema = replace(schema, decimal=next(filter(None, marks), None))
     return schema
-
-
-def _with_fields(schema: Schema, layout: Layout, mapping: FieldMapping) -> Schema:
-    text = () if mapping.names_content else layout.text or OWN_TEXT
-    labels_field = None if mapping.labels else layout.labels
-    return replace(
-        schema, has_items=True, text=schema.text or text, labels=schema.labels or labels_field
-    )
-
-
-def _strings(
-    part: str, documents: Documents, mapping: FieldMapping, schema: Schema, purpose: Purpose
-) -> Iterator[str]:
-    """Yield the strings that are not blank in one part of the records, such as their labels."""
-    for names, rows in documents.rows_by_names.items():
-        try:
-            paths = getattr(layout_of(names, mapping, schema, purpose), part) or ()
-        except InputError:
-            continue
-        for path in [paths] if isinstance(paths, str) else paths:
-            column = fields.column(map(documents.parsed.__getitem__, rows), path)
-            yield from [cell.strip() for cell in column if type(cell) is str and cell.strip()]
 
 
 def check_table(table: Table, mapping: FieldMapping) -> Layout:

@@ -5,7 +5,6 @@ value by value, which also finds the records to refuse.
 """
 
 import sys
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from datetime import datetime
 from functools import partial
@@ -17,7 +16,7 @@ from msgspec import Meta
 
 from streamxml.codecs import convert, fields, labels, values
 from streamxml.codecs.documents import Documents, key_id
-from streamxml.codecs.schema import OWN_TEXT, Layout, Purpose, Schema, layout_of
+from streamxml.codecs.schema import OWN_TEXT, Layout, Purpose, Schema, rows_by_layout
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
 from streamxml.events import limits
@@ -48,16 +47,10 @@ class Projection(NamedTuple):
 def project(
     documents: Documents, mapping: FieldMapping, schema: Schema, purpose: Purpose
 ) -> Projection:
-    size, faults, doubts = len(documents.records), dict(documents.faults), []
-    rows_by_layout: dict[Layout, list[int]] = defaultdict(list)
-    for names, rows in documents.rows_by_names.items():
-        try:
-            rows_by_layout[layout_of(names, mapping, schema, purpose)] += rows
-        except InputError as error:
-            faults |= dict.fromkeys(rows, str(error))
-
+    size, doubts = len(documents.records), []
+    groups, faults = rows_by_layout(documents, mapping, schema, purpose)
     columns = msgspec.structs.asdict(EventBatch.from_columns(size))
-    for layout, rows in rows_by_layout.items():
+    for layout, rows in groups.items():
         group = _Group(documents, sorted(rows), layout, mapping, schema)
         for name, column in group.columns(purpose).items():
             _scatter(column, group.rows, columns[name])

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import msgspec
+from msgspec.structs import replace
 
 from streamxml.codecs import fields, inference
 from streamxml.codecs.documents import Documents, parse
@@ -34,15 +35,22 @@ class Reader:
         mapping: The user's flags.
         saved: What `state` returned, here or in release 0.1.0.
         expect_labels: Whether to warn of an input that has none.
+        one_separator: Whether every file takes the label separator of the one before, as a test
+            file must. Otherwise each table has its own.
     """
 
     def __init__(
-        self, mapping: FieldMapping | None = None, saved: Any = None, *, expect_labels: bool = True
+        self,
+        mapping: FieldMapping | None = None,
+        saved: Any = None,
+        *,
+        expect_labels: bool = True,
+        one_separator: bool = False,
     ) -> None:
         self.mapping = mapping or NO_FLAGS
         self.watch = Watch(self.mapping, expect_labels)
-        self._schemas = dict(from_state(saved or {}))
-        self._warned: set[str] = set()
+        self._schemas = from_state(saved or {})
+        self._one_separator = one_separator
         if saved and saved.get("named") and not self.mapping.names_content:
             log.warning(
                 "the model was given the fields %s, and now no --text-field or --feature-field",
@@ -91,7 +99,7 @@ class Reader:
         if schema != known and not projection.faults:
             self._adopt(name, schema)
         for doubt in projection.doubts:
-            self._warn_once(doubt)
+            self.watch.warn_once(doubt)
         if self.watch.active and purpose is Purpose.EVENTS:
             read = [x for row, x in enumerate(documents.parsed) if row not in projection.faults]
             self.watch.see(projection.events, read, expect_feedback=schema.has_items)
@@ -104,7 +112,9 @@ class Reader:
             likely_decimal = None if file.table.delimiter == ";" else "."
             schema = Schema(table=True, likely_decimal=likely_decimal, legacy=schema.legacy)
         elif schema.text == OWN_TEXT:
-            schema = msgspec.structs.replace(schema, text=())
+            schema = replace(schema, text=())
+        if self._one_separator and self._schemas:
+            schema = replace(schema, separator=[*self._schemas.values()][-1].separator)
         return inference.infer(schema, parse(file.sample), mapping, Purpose.EVENTS)
 
     def _inherited(self) -> Schema:
@@ -117,13 +127,6 @@ class Reader:
     def _adopt(self, name: str, schema: Schema) -> None:
         inference.announce(self._schemas.get(name, Schema()), schema)
         self._schemas[name] = schema
-
-    def _warn_once(self, doubt: str) -> None:
-        """A doubt's kind is what it says before its colon, and an example follows."""
-        kind = doubt.partition(":")[0]
-        if kind not in self._warned:
-            self._warned.add(kind)
-            log.warning("%s", doubt)
 
 
 def _reading(records: Sequence[Record], projection: Projection) -> Reading:

@@ -2,12 +2,13 @@
 
 import enum
 import functools
-from collections.abc import Iterator
+from collections import defaultdict
 from typing import Any
 
 import msgspec
 
 from streamxml.codecs import fields
+from streamxml.codecs.documents import Documents
 from streamxml.codecs.settings import NO_FLAGS, FieldMapping
 from streamxml.errors import InputError
 from streamxml.events.event import Event
@@ -69,18 +70,27 @@ class Layout(msgspec.Struct, frozen=True):
         return bool(self.text or self.features)
 
 
+def rows_by_layout(
+    documents: Documents, mapping: FieldMapping, schema: Schema, purpose: Purpose
+) -> tuple[dict[Layout, list[int]], dict[int, str]]:
+    """Return the rows that have each layout, and the reason for each row that has none."""
+    groups: dict[Layout, list[int]] = defaultdict(list)
+    faults = dict(documents.faults)
+    for names, rows in documents.rows_by_names.items():
+        is_small = len("".join(names)) + len(names) < CACHED_CHARS
+        find = layout_of if is_small else layout_of.__wrapped__
+        try:
+            groups[find(names, mapping, schema, purpose)] += rows
+        except InputError as error:
+            faults |= dict.fromkeys(rows, str(error))
+    return groups, faults
+
+
+@functools.lru_cache(maxsize=256)
 def layout_of(
     names: tuple[str, ...], mapping: FieldMapping, schema: Schema, purpose: Purpose
 ) -> Layout:
     """Return how to read a record with these fields, or raise InputError if that is in doubt."""
-    small = len("".join(names)) + len(names) < CACHED_CHARS
-    return (_layout if small else _layout.__wrapped__)(names, mapping, schema, purpose)
-
-
-@functools.lru_cache(maxsize=256)
-def _layout(
-    names: tuple[str, ...], mapping: FieldMapping, schema: Schema, purpose: Purpose
-) -> Layout:
     named = set(map(fields.fold, mapping.paths))
     free = [name for name in names if fields.fold(name) not in named]
     if purpose is Purpose.QUESTIONS:
@@ -97,7 +107,7 @@ def _layout(
 
     if purpose is Purpose.QUESTIONS:
         if mapping.names_content and not (text or features):
-            return _layout(names, NO_FLAGS, schema, purpose)
+            return layout_of(names, NO_FLAGS, schema, purpose)
     elif purpose is Purpose.FEEDBACK and not _is_whole_item(text, features, mapping, schema):
         if labels or "labels" in names or "rejected" in names:
             text = features = ()
@@ -181,10 +191,9 @@ def _named_or_recognised(
     return next(iter(fields.matching(free, usual_names)), None)
 
 
-def from_state(saved: dict[str, Any]) -> Iterator[tuple[str, Schema]]:
-    """Yield each input's name and schema. Release 0.1.0 saved one, for every input."""
+def from_state(saved: dict[str, Any]) -> dict[str, Schema]:
+    """Return each input's schema by its name. Release 0.1.0 saved one for all inputs."""
     if "text" not in saved:
-        yield from msgspec.convert(saved.get("schemas", {}), dict[str, Schema]).items()
-        return
+        return msgspec.convert(saved.get("schemas", {}), dict[str, Schema])
     text = tuple(saved["text"])
-    yield TOPICS, Schema(text, saved["labels"], bool(text), saved["separator"], legacy=True)
+    return {TOPICS: Schema(text, saved["labels"], bool(text), saved["separator"], legacy=True)}

@@ -18,6 +18,7 @@ class Watch:
 
     def __init__(self, mapping: FieldMapping, expect_labels: bool) -> None:
         self.active = True
+        self._warned: set[str] = set()
         self._events = 0
         self._last: dict[str, Any] = {}
         self._lacks_content, self._lacks_labels = True, expect_labels
@@ -49,6 +50,13 @@ class Watch:
             self._warn("labels (see --labels-field)")
         if self._lacks_fields:
             self._warn(f"a value in {fields.listed(self._lacks_fields)}")
+
+    def warn_once(self, doubt: str) -> None:
+        """A doubt's kind is what it says before its colon, and an example follows."""
+        kind = doubt.partition(":")[0]
+        if kind not in self._warned:
+            self._warned.add(kind)
+            log.warning("%s", doubt)
 
     def _warn(self, lack: str) -> None:
         names = fields.listed(fields.leaf_paths(self._last))

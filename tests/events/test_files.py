@@ -292,3 +292,12 @@ def test_a_damaged_file_is_read_in_order_or_refused(tmp_path_factory, document, 
         batches = read_file(path, on_refusal=lambda _: None)
         lines = [int(event.source.rpartition(":")[2]) for batch in batches for event in batch]
         assert lines == sorted(set(lines))
+
+
+def test_a_test_file_takes_the_separator_of_its_training_file(tmp_path):
+    (tmp_path / "train").write_text("text,labels\na,x|y\n")
+    (tmp_path / "test").write_text('text,labels\na,"x, y"\n')
+    for one_separator, labels in ((True, ["x, y"]), (False, ["x", "y"])):
+        reader = Reader(one_separator=one_separator)
+        list(read_file(tmp_path / "train", reader))
+        assert next(read_file(tmp_path / "test", reader)).labels == [labels]
