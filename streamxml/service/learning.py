@@ -35,9 +35,7 @@ def learning_loop(
     settings: LearnerSettings | None = None,
     service: Service | None = None,
 ) -> Loop:
-    from streamxml.service.status import Status
-
-    settings, service = settings or LearnerSettings(), service or Status()
+    settings, service = settings or LearnerSettings(), service or Service()
     kind = StateKeeper if settings.state else BlankKeeper
     keeper = kind(service, transport, engine_settings, mapping or FieldMapping(), settings)
     return Loop(service, transport, keeper, settings.max_refused)

@@ -27,8 +27,8 @@ class Loop:
     def __init__(
         self, service: Service, transport: Transport, keeper: Keeper, max_refused: float = 1.0
     ) -> None:
-        self.service = self.status = service
-        self._transport = _adapted(transport)
+        self.service = service
+        self._transport = transport
         self._keeper = keeper
         self._guard = RefusalGuard(max_refused)
 
@@ -119,35 +119,3 @@ class Loop:
         stats.dead_letters += len(refusals)
         health.moved(batch.partition)
         health.beat()
-
-
-class _Old:
-    """A transport that does not subclass Transport yet."""
-
-    def __init__(self, old):
-        self._old, self._batches = old, []
-        self._group = not hasattr(old, "replay")
-        if self._group:
-            self.open = lambda _: old.open()
-            self.lag = lambda: old.lag
-
-    def __getattr__(self, name):
-        return getattr(self._old if hasattr(self._old, name) else Transport(), name)
-
-    def poll(self, timeout):
-        self._batches = self._old.poll(timeout)
-        return self._batches
-
-    def publish(self, batch, rows, values):
-        by_row = dict(zip(rows, values, strict=True))
-        self._old.publish(batch, [by_row.get(row) for row in range(len(batch.records))])
-
-    def commit(self):
-        self._old.commit(*[self._batches] * self._group)
-
-
-def _adapted(transport):
-    if hasattr(transport, "_screen"):
-        transport._transport = _adapted(transport._transport)
-        return transport
-    return transport if isinstance(transport, Transport) else _Old(transport)

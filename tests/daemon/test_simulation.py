@@ -189,8 +189,6 @@ def snapshot_before_commit(commit):
 def test_the_simulation_catches_a_broken_commit_order(
     tmp_path, faults, monkeypatch, breakage, guarantee
 ):
-    if guarantee == "at-least-once" and not hasattr(kafka.KafkaTransport, "send_positions"):
-        pytest.skip("the Kafka transport still commits in one step")
     monkeypatch.setattr(Committer, "commit", breakage(Committer.commit))
     outcomes = disturbed(tmp_path / "state", faults, guarantee=guarantee)
     assert any(set(got["predictions"]) < set(wanted["predictions"]) for wanted, got in outcomes)

@@ -4,13 +4,12 @@ from pathlib import Path
 
 import click
 
+from streamxml.cli.options.types import STATE_FOLDER, defaulted
+
 
 @click.command()
 @click.option(
-    "--state",
-    required=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder that holds the saved model.",
+    "--state", required=True, type=STATE_FOLDER, help="The folder that holds the saved model."
 )
 @click.option(
     "--to",
@@ -18,12 +17,11 @@ import click
     type=click.Path(file_okay=False, path_type=Path),
     help="A folder for the copy, with no snapshot in it.",
 )
-@click.option(
+@defaulted(
     "--prune",
+    0.0,
+    "Drop the index's weights that are smaller than this.",
     type=click.FloatRange(min=0),
-    default=0.0,
-    show_default=True,
-    help="Drop the index's weights that are smaller than this.",
 )
 def command(state: Path, to: Path, prune: float) -> None:
     """Write a compact copy of a saved model, for `predict` and `serve`.

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from streamxml.cli.options.kafka import kafka_options
-from streamxml.cli.options.types import option_group
+from streamxml.cli.options.types import option_group, stacked
 from streamxml.cli.terminal import printable
 from streamxml.errors import SettingsError
 from streamxml.events.commands import LabelCommand
@@ -41,6 +41,7 @@ _target_options = option_group(
         help="Change the state of a stopped learner, without Kafka.",
     ),
 )
+_where_options = stacked(_target_options, kafka_options)
 
 
 @click.group()
@@ -58,8 +59,7 @@ def command() -> None:
 
 @command.command()
 @click.argument("labels", nargs=-1, required=True)
-@_target_options
-@kafka_options
+@_where_options
 def retire(labels: tuple[str, ...], **where: Any) -> None:
     """Stop predicting and learning LABELS.
 
@@ -72,8 +72,7 @@ def retire(labels: tuple[str, ...], **where: Any) -> None:
 
 @command.command()
 @click.argument("labels", nargs=-1, required=True)
-@_target_options
-@kafka_options
+@_where_options
 def restore(labels: tuple[str, ...], **where: Any) -> None:
     """Bring back retired LABELS, with what was learned of them.
 
@@ -87,8 +86,7 @@ def restore(labels: tuple[str, ...], **where: Any) -> None:
 @command.command()
 @click.argument("label")
 @click.argument("new_name")
-@_target_options
-@kafka_options
+@_where_options
 def rename(label: str, new_name: str, **where: Any) -> None:
     """Give LABEL a new name. Events may go on using the old one.
 
@@ -102,8 +100,7 @@ def rename(label: str, new_name: str, **where: Any) -> None:
 @command.command()
 @click.argument("labels", nargs=-1, required=True)
 @click.argument("into")
-@_target_options
-@kafka_options
+@_where_options
 def merge(labels: tuple[str, ...], into: str, **where: Any) -> None:
     """Make LABELS part of the label INTO. This cannot be undone.
 
@@ -117,8 +114,7 @@ def merge(labels: tuple[str, ...], into: str, **where: Any) -> None:
 @command.command()
 @click.argument("label")
 @click.argument("text")
-@_target_options
-@kafka_options
+@_where_options
 def describe(label: str, text: str, **where: Any) -> None:
     """Say what LABEL means, so that it can be predicted before its first example.
 

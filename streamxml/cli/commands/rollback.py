@@ -4,11 +4,13 @@ from pathlib import Path
 
 import click
 
+from streamxml.cli.options.types import STATE_FOLDER
+
 
 @click.command()
 @click.option(
     "--state",
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=STATE_FOLDER,
     required=True,
     help="The folder of a learner that is stopped.",
 )

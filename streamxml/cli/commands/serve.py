@@ -7,16 +7,11 @@ from typing import Any
 
 import click
 
-from streamxml.cli.options.daemon import (
-    running,
-    stall_option,
-    storage_options,
-    stream_options,
-)
+from streamxml.cli.options.daemon import running, stall_option, storage_options, stream_options
 from streamxml.cli.options.http import http_options
 from streamxml.cli.options.kafka import kafka_options
 from streamxml.cli.options.mapping import field_options
-from streamxml.cli.options.types import DURATION
+from streamxml.cli.options.types import DURATION, defaulted
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import SettingsError
 from streamxml.service.http.settings import HttpSettings
@@ -36,13 +31,7 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
     type=click.Path(file_okay=False, path_type=Path),
     help="Where to keep downloaded snapshots.  [default: ~/.cache/streamxml]",
 )
-@click.option(
-    "--refresh-interval",
-    type=DURATION,
-    default="5s",
-    show_default=True,
-    help="How often to look for a newer snapshot.",
-)
+@defaulted("--refresh-interval", "5s", "How often to look for a newer snapshot.", type=DURATION)
 @stream_options
 @field_options
 @kafka_options
@@ -50,7 +39,7 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 @stall_option
 def command(
     state: str,
-    storage: dict[str, Any],
+    storage_options: dict[str, Any],
     cache_dir: Path | None,
     refresh_interval: float,
     stream: dict[str, Any],
@@ -84,6 +73,6 @@ def command(
     cache = cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "streamxml")
     transport = GroupTransport(partial(connect, kafka), topics) if topics else Transport()
     with running("replica", stall_timeout, http) as (service, stop):
-        remote = Remote(state, storage)
+        remote = Remote(state, storage_options)
         follower = Follower(service, remote, cache.expanduser(), mapping, refresh_interval)
         Loop(service, transport, follower).run(stop)

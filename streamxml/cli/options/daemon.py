@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from streamxml.cli.options.types import DURATION, PAIR, option_group
+from streamxml.cli.options.types import DURATION, PAIR, defaulted, option_group
 from streamxml.errors import SettingsError
 from streamxml.service.http.settings import HttpSettings
 from streamxml.transport.kafka.settings import GUARANTEES
@@ -22,20 +22,8 @@ def _stall_timeout(stall_timeout: float) -> float:
     return stall_timeout
 
 
-def _stream(
-    topic: tuple[str, ...],
-    output_topic: str | None,
-    group: str | None,
-    guarantee: str,
-    exit_at_end: bool,
-) -> dict[str, Any]:
-    return {
-        "topics": topic,
-        "output_topic": output_topic or "",
-        "group": group or "",
-        "guarantee": guarantee,
-        "exit_at_end": exit_at_end,
-    }
+def _stream(**values: Any) -> dict[str, Any]:
+    return {name: value for name, value in values.items() if value is not None}
 
 
 def _storage(storage_option: tuple[tuple[str, str], ...]) -> dict[str, Any]:
@@ -45,22 +33,21 @@ def _storage(storage_option: tuple[tuple[str, str], ...]) -> dict[str, Any]:
 stream_options = option_group(
     "stream",
     _stream,
-    click.option("--topic", multiple=True, help="A topic of events."),
+    click.option("--topic", "topics", multiple=True, help="A topic of events."),
     click.option("--output-topic", help="Where predictions go.  [default: TOPIC.predictions]"),
     click.option("--group", help="The learner's identity in Kafka.  [default: streamxml.TOPIC]"),
-    click.option(
+    defaulted(
         "--guarantee",
+        GUARANTEES[0],
+        "At-least-once answers sooner, and may repeat predictions after a crash.",
         type=click.Choice(GUARANTEES),
-        default=GUARANTEES[0],
-        show_default=True,
-        help="At-least-once answers sooner, and may repeat predictions after a crash.",
     ),
     click.option("--exit-at-end", is_flag=True, help="Stop where the topics ended at the start."),
 )
 """Gives a command the argument `stream`: fields of TopicSettings."""
 
 storage_options = option_group(
-    "storage",
+    "storage_options",
     _storage,
     click.option(
         "--storage-option",
@@ -73,12 +60,8 @@ storage_options = option_group(
 stall_option = option_group(
     "stall_timeout",
     _stall_timeout,
-    click.option(
-        "--stall-timeout",
-        type=DURATION,
-        default="5m",
-        show_default=True,
-        help="How long without progress counts as a stall.",
+    defaulted(
+        "--stall-timeout", "5m", "How long without progress counts as a stall.", type=DURATION
     ),
 )
 

@@ -5,6 +5,7 @@ import inspect
 import math
 import re
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -36,6 +37,7 @@ DURATION = _Quantity(
 )
 """In seconds."""
 INPUT_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
+STATE_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
 
 
 class _Pair(click.ParamType):
@@ -51,19 +53,36 @@ class _Pair(click.ParamType):
 PAIR = _Pair()
 
 
+def defaulted(flag: str, default: Any, help: str, **details: Any) -> Decorator:
+    """Return an option whose help shows its default."""
+    return click.option(flag, default=default, show_default=True, help=help, **details)
+
+
+def stacked(*decorators: Decorator) -> Decorator:
+    """Return one decorator that acts as these would, written one above the other."""
+
+    def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
+        for decorator in reversed(decorators):
+            function = decorator(function)
+        return function
+
+    return decorate
+
+
 def option_group(name: str, build: Callable[..., Any], *options: Decorator) -> Decorator:
-    """Add `options` to a command, which receives `build(**their values)` as its argument `name`."""
-    members = list(inspect.signature(build).parameters)
+    """Add `options` to a command, which receives `build(**their values)` as its argument `name`.
+
+    `build` may be a settings class. It can also take, by name, what the groups above it built.
+    """
+    own = click.command()(stacked(*options)(lambda: None)).params
+    members = {*inspect.signature(build).parameters, *(option.name for option in own)}
 
     def decorate(function: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(function)
         def command(*args: Any, **values: Any) -> Any:
-            built = build(**{member: values.pop(member) for member in members if member in values})
+            built = build(**{key: values.pop(key) for key in list(values) if key in members})
             return function(*args, **values, **{name: built})
 
-        decorated: Callable[..., Any] = command
-        for option in reversed(options):
-            decorated = option(decorated)
-        return decorated
+        return stacked(*options)(command)
 
     return decorate

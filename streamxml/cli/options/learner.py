@@ -1,0 +1,97 @@
+"""A learner's options: where it reads and writes, and how it keeps its state."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import click
+
+from streamxml.cli.options.daemon import storage_options, stream_options
+from streamxml.cli.options.types import DURATION, INPUT_FILE, defaulted, option_group, stacked
+from streamxml.errors import SettingsError
+from streamxml.service.settings import LearnerSettings
+from streamxml.transport.kafka.settings import TopicSettings
+
+_DEFAULT = LearnerSettings()
+_OUTPUT_FILE = click.Path(dir_okay=False, allow_dash=True)
+_FOLDER = click.Path(file_okay=False, path_type=Path)
+
+
+class Files(NamedTuple):
+    inputs: tuple[str, ...]
+    output: str | None
+    dead_letter_file: str | None
+    skip_gaps: bool
+
+
+def _topics_or_files(stream: dict[str, Any], files: Files, **topics: Any) -> TopicSettings | Files:
+    if bool(stream["topics"]) == bool(files.inputs):
+        raise SettingsError("give either --topic or --input")
+    if files.inputs:
+        if topics["feedback_topics"] or topics["replicated"]:
+            raise SettingsError("--feedback-topic and --replicated go with --topic, not --input")
+        return files
+    if files.output or files.dead_letter_file:
+        raise SettingsError("--output and --dead-letter-file go with --input, not --topic")
+    if topics["replicated"] and not click.get_current_context().params["state"]:
+        raise SettingsError("--replicated needs --state, since replicas serve its snapshots")
+    given = {name: value for name, value in topics.items() if value}
+    return TopicSettings(**stream, **given, skip_gaps=files.skip_gaps)
+
+
+_file_options = option_group(
+    "files",
+    Files,
+    click.option(
+        "--input", "inputs", type=INPUT_FILE, multiple=True, help="A file of events, or -."
+    ),
+    click.option(
+        "--output", type=_OUTPUT_FILE, help="Where a file's predictions go.  [default: -]"
+    ),
+    click.option(
+        "--dead-letter-file", type=_OUTPUT_FILE, help="Where a file's refused records go."
+    ),
+    click.option(
+        "--skip-gaps", is_flag=True, help="Go on when the saved position no longer exists."
+    ),
+)
+
+_topic_options = option_group(
+    "stream",
+    _topics_or_files,
+    click.option(
+        "--feedback-topic",
+        "feedback_topics",
+        multiple=True,
+        help="A topic of labels for earlier items.",
+    ),
+    click.option(
+        "--dead-letter-topic", help="Where refused records go.  [default: TOPIC.dead-letter]"
+    ),
+    click.option(
+        "--control-topic", help="Where label commands come from.  [default: TOPIC.control]"
+    ),
+    click.option(
+        "--replicated", is_flag=True, help="Publish nothing, and score what replicas serve."
+    ),
+)
+
+_keeping_options = option_group(
+    "keeping",
+    LearnerSettings,
+    click.option(
+        "--state", type=_FOLDER, help="The folder to save the model in, and to resume from."
+    ),
+    defaulted("--snapshot-interval", "5m", "How often to save.", type=DURATION),
+    defaulted("--keep-snapshots", _DEFAULT.keep_snapshots, "How many snapshots to keep."),
+    click.option(
+        "--publish-snapshots", metavar="URL", help="Where to copy snapshots for replicas."
+    ),
+    defaulted(
+        "--max-refused", _DEFAULT.max_refused, "Stop when a greater share of records is refused."
+    ),
+)
+
+learner_options = stacked(
+    stream_options, _file_options, _topic_options, storage_options, _keeping_options
+)
+"""Gives a command `stream`, which is TopicSettings or Files, and `keeping`, LearnerSettings."""
