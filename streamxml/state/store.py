@@ -9,19 +9,16 @@ import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import msgspec
 import numpy as np
 
+from streamxml.engine.engine import Engine
+from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StateError
+from streamxml.events.commands import LabelCommand
 from streamxml.state import format
 from streamxml.state.checkpoint import Checkpoint
-
-if TYPE_CHECKING:
-    from streamxml.engine.engine import Engine
-    from streamxml.engine.settings import EngineSettings
-    from streamxml.events.commands import LabelCommand
 
 log = logging.getLogger(__name__)
 
@@ -46,11 +43,9 @@ class Snapshot(msgspec.Struct, frozen=True):
 
 
 def load_file(
-    path: Path, settings: "EngineSettings | None" = None, frozen: bool = False
-) -> tuple["Engine", format.Manifest]:
+    path: Path, settings: EngineSettings | None = None, frozen: bool = False
+) -> tuple[Engine, format.Manifest]:
     """Return the engine in one snapshot file. A frozen engine runs on the file's own pages."""
-    from streamxml.engine.engine import Engine
-
     manifest, arrays = format.read(path)
     try:
         meta = json.loads(arrays.pop(ENGINE_SECTION).tobytes())
@@ -100,11 +95,11 @@ class Store:
 
     def load(
         self,
-        settings: "EngineSettings | None" = None,
+        settings: EngineSettings | None = None,
         *,
         frozen: bool = False,
         number: int | None = None,
-    ) -> tuple["Engine", Snapshot]:
+    ) -> tuple[Engine, Snapshot]:
         """Return the engine in snapshot `number`, or else in the newest whole snapshot."""
         numbers = self.numbers()
         if not numbers:
@@ -124,14 +119,14 @@ class Store:
             return engine, self._describe(candidate, manifest)
         raise StateError("; ".join(damage))
 
-    def save(self, engine: "Engine", checkpoint: Checkpoint | None = None) -> Snapshot:
+    def save(self, engine: Engine, checkpoint: Checkpoint | None = None) -> Snapshot:
         """Add a snapshot, whole or not at all, and drop the oldest beyond `keep`."""
         with self._writing():
             number = self.next_number()
             self.stage(number, engine, checkpoint or Checkpoint())
             return self.adopt(number)
 
-    def stage(self, number: int, engine: "Engine", checkpoint: Checkpoint) -> None:
+    def stage(self, number: int, engine: Engine, checkpoint: Checkpoint) -> None:
         """Write a snapshot to disk under a name that readers ignore."""
         meta, arrays = engine.state()
         sections = {ENGINE_SECTION: np.frombuffer(json.dumps(meta).encode(), np.uint8), **arrays}
@@ -177,7 +172,7 @@ class Store:
                 leftover.unlink(missing_ok=True)
             yield
 
-    def amend(self, commands: "Sequence[LabelCommand]") -> Snapshot:
+    def amend(self, commands: Sequence[LabelCommand]) -> Snapshot:
         """Apply label commands to a state that no learner is using, as a new snapshot."""
         with self.lock():
             engine, newest = self.load()
@@ -190,8 +185,6 @@ class Store:
 
         The result is a new snapshot with the old model and the newest positions.
         """
-        from streamxml.events.commands import LabelCommand
-
         with self.lock():
             engine, old = self.load(number=number)
             newest = self.snapshots()[-1].checkpoint
