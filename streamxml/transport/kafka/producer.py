@@ -1,11 +1,10 @@
 """A plain producer, for sending events and label commands."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable
+from contextlib import ExitStack, closing
 from typing import Self
 
 from streamxml.events.record import Headers
-from streamxml.transport.kafka.client import Message
 from streamxml.transport.kafka.connection import KEEP_FOR_EVER, connect, ensure_topic
 from streamxml.transport.kafka.settings import KafkaSettings
 
@@ -16,19 +15,13 @@ FLUSH_BYTES = 1 << 22
 class Sender:
     """Sends to one topic, which it creates if need be. Leaving the `with` block flushes."""
 
-    def __init__(
-        self,
-        settings: KafkaSettings,
-        topic: str,
-        partitions: int = 1,
-        config: Mapping[str, str] = {},
-    ) -> None:
+    def __init__(self, settings: KafkaSettings, topic: str, partitions: int = 1) -> None:
         self._topic = topic
         self._unflushed = 0
         self._client = connect(settings)
         with ExitStack() as on_failure:
             on_failure.callback(self._client.close)
-            ensure_topic(self._client, topic, partitions, config)
+            ensure_topic(self._client, topic, partitions)
             self._client.start_producer(None, LINGER_MS)
             on_failure.pop_all()
 
@@ -36,11 +29,10 @@ class Sender:
         self,
         value: bytes | None,
         key: bytes | None = None,
-        headers: Headers | None = None,
+        headers: Headers = (),
         partition: int | None = None,
     ) -> None:
-        message: Message = (key, value, headers)
-        self._client.send(self._topic, partition, [message])
+        self._client.send(self._topic, partition, [(key, value, headers)])
         self._unflushed += len(value or b"")
         if self._unflushed > FLUSH_BYTES:
             self.flush()
@@ -53,15 +45,15 @@ class Sender:
         return self
 
     def __exit__(self, error_type: type[BaseException] | None, *_: object) -> None:
-        try:
+        with closing(self._client):
             if error_type is None:
                 self.flush()
-        finally:
-            self._client.close()
 
 
 def send_commands(settings: KafkaSettings, topic: str, commands: Iterable[bytes]) -> None:
     """Append to a control topic. One partition keeps the commands in order."""
-    with Sender(settings, topic, config=KEEP_FOR_EVER) as sender:
-        for command in commands:
-            sender.send(command, partition=0)
+    with closing(connect(settings)) as client:
+        ensure_topic(client, topic, 1, KEEP_FOR_EVER)
+        client.start_producer(None, LINGER_MS)
+        client.send(topic, 0, [(None, command, None) for command in commands])
+        client.flush()

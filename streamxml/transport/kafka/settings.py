@@ -32,9 +32,6 @@ class KafkaSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The seconds to wait for the cluster to answer."""
 
     def __post_init__(self) -> None:
-        _require_one_of("client", self.client, CLIENTS)
-        _require_one_of("security_protocol", self.security_protocol, PROTOCOLS)
-        _require_one_of("sasl_mechanism", self.sasl_mechanism, MECHANISMS)
         if self.timeout <= 0:
             raise SettingsError(f"the broker timeout must be positive, not {self.timeout}")
         if (self.ssl_ca or self.ssl_cert or self.ssl_key) and not self.uses_tls:
@@ -77,7 +74,6 @@ class TopicSettings(msgspec.Struct, kw_only=True):
     exit_at_end: bool = False
 
     def __post_init__(self) -> None:
-        _require_one_of("guarantee", self.guarantee, GUARANTEES)
         if not self.topics:
             raise SettingsError("name at least one input topic with --topic")
         first = self.topics[0]
@@ -101,8 +97,3 @@ class TopicSettings(msgspec.Struct, kw_only=True):
     @property
     def transactional(self) -> bool:
         return self.guarantee == "exactly-once"
-
-
-def _require_one_of(field: str, value: str, choices: tuple[str, ...]) -> None:
-    if value not in choices:
-        raise SettingsError(f"{field} must be one of {', '.join(choices)}, not {value!r}")
