@@ -5,44 +5,24 @@ import click
 from streamxml.cli.options.types import option_group
 from streamxml.codecs.settings import DATE_ORDERS, DECIMAL_MARKS, FORMATS, FieldMapping
 
-
-def _mapping(
-    text_field: tuple[str, ...],
-    feature_field: tuple[str, ...],
-    labels_field: str | None,
-    id_field: str | None,
-    time_field: str | None,
-    label_separator: str | None,
-    date_order: str | None,
-    decimal: str | None = None,
-    file_format: str | None = None,
-    encoding: str | None = None,
-) -> FieldMapping:
-    return FieldMapping(
-        text=text_field,
-        features=feature_field,
-        labels=labels_field,
-        id=id_field,
-        time=time_field,
-        label_separator=label_separator,
-        date_order=date_order,
-        decimal=decimal,
-        format=file_format,
-        encoding=encoding,
-    )
-
-
 _FIELDS = (
-    click.option("--text-field", metavar="PATH", multiple=True, help="A field that holds text."),
+    click.option(
+        "--text-field", "text", metavar="PATH", multiple=True, help="A field that holds text."
+    ),
     click.option(
         "--feature-field",
+        "features",
         metavar="PATH",
         multiple=True,
         help="A field that holds a number, a category, or an object of them.",
     ),
-    click.option("--labels-field", metavar="PATH", help="The field that holds the labels."),
-    click.option("--id-field", metavar="PATH", help="The field that holds the id."),
-    click.option("--time-field", metavar="PATH", help="The field that holds the event's time."),
+    click.option(
+        "--labels-field", "labels", metavar="PATH", help="The field that holds the labels."
+    ),
+    click.option("--id-field", "id", metavar="PATH", help="The field that holds the id."),
+    click.option(
+        "--time-field", "time", metavar="PATH", help="The field that holds the event's time."
+    ),
     click.option("--label-separator", help="What separates labels in a string, or 'none'."),
     click.option("--date-order", type=click.Choice(DATE_ORDERS), help="How to read 01/02/2024."),
 )
@@ -50,12 +30,11 @@ _FILES = (
     click.option("--decimal", type=click.Choice(DECIMAL_MARKS), help="A table's decimal mark."),
     click.option(
         "--format",
-        "file_format",
         type=click.Choice(FORMATS),
         help="A file's format, if its content does not tell.",
     ),
     click.option("--encoding", help="A file's encoding, if it is not Unicode or Windows-1252."),
 )
-mapping_options = option_group("mapping", _mapping, *_FIELDS, *_FILES)
-field_options = option_group("mapping", _mapping, *_FIELDS)
+mapping_options = option_group("mapping", FieldMapping, *_FIELDS, *_FILES)
+field_options = option_group("mapping", FieldMapping, *_FIELDS)
 """The mapping of a command that reads no files."""
