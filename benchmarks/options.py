@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from benchmarks import datasets, ours
 from benchmarks.datasets import DataSet
 from benchmarks.report import publish
-from streamxml.learners.trees import recall_tree
+from benchmarks.tree_statistics import statistics
 
 HIDDEN_SHARE = 0.5
 ACCURACY = "P@1 / P@5 / PSP@5"
@@ -105,7 +105,7 @@ def tree_shape() -> None:
     for name in ("clinc150", *datasets.TIMED):
         model = ours.make("recall-tree")
         ours.train(model, datasets.load(name).train)
-        shape = recall_tree.statistics(model.arrays())
+        shape = statistics(model.arrays())
         rows.append([name, f"{shape.recall:.0%}", f"{shape.depth:.1f}"])
     publish("recall-tree", ["Set", "Candidates' recall", "Mean depth"], rows)
 

@@ -59,9 +59,16 @@ class Extent:
     """One number, which kernels advance: only the rows before it are saved."""
     row_bytes: int = 0
     arrays: list[Array] = field(default_factory=list)
+    listeners: list[Callable[[Flags], None]] = field(default_factory=list)
+
+    def on_clear(self, forget: Callable[[Flags], None]) -> None:
+        """Have `forget` drop every mention of the flagged members, whose numbers will be reused."""
+        self.listeners.append(forget)
 
     def clear(self, gone: Flags) -> None:
-        """Return the flagged rows of every array to their untrained state."""
+        """Tell the listeners, and then zero the flagged rows of every array."""
+        for forget in self.listeners:
+            forget(gone)
         for array in self.arrays:
             _live(array, self)[gone] = 0
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from streamxml.kernels.arena import Arena, Extent
 from streamxml.kernels.hashing import label_keys
-from streamxml.kernels.types import Array, Flags, Ids, Keys, Longs, Record, record
+from streamxml.kernels.types import Array, Ids, Keys, Longs, Record, record
 from streamxml.learners.minibatch import Minibatch
 
 Rate = Annotated[float, msgspec.Meta(gt=0, le=100)]
@@ -37,7 +37,8 @@ class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Space:
     """Where a learner gets its arrays, and what it may know of the model around it.
 
-    Rows of an array `per` feature or label are zeroed for the learner when those are evicted. A
+    Rows of an array `per` feature or label are zeroed when those are evicted. A learner that
+    keeps their numbers anywhere else must listen, with `labels.on_clear` or `features.on_clear`. A
     whole batch is numbered before any of it is learned, so some numbers belong to later rows: a
     label that a learner has not been taught must not affect it.
     """
@@ -94,12 +95,6 @@ class Learner(ABC):
     @abstractmethod
     def step(self, batch: Minibatch, column: int) -> None:
         """For each row in order: propose, write signals from `column` on, and then learn."""
-
-    def forget_labels(self, gone: Flags) -> None:  # noqa: B027
-        """Drop every mention of the labels flagged here, whose numbers will be reused."""
-
-    def forget_features(self, gone: Flags) -> None:  # noqa: B027
-        """Drop every mention of the features flagged here, whose numbers will be reused."""
 
     def prune(self, threshold: float) -> None:  # noqa: B027
         """Drop weights smaller than this, to make a compact copy for predicting."""

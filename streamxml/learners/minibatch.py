@@ -204,24 +204,17 @@ def is_fair_sample(batch: Minibatch, row: Record) -> bool:
 
 
 @routine
-def importance(batch: Minibatch, row: Record, label: int, probability: float) -> float:
-    """Return how much an error on this label counts: 0 where the truth is unknown."""
+def residual(batch: Minibatch, row: Record, label: int, probability: float) -> float:
+    """Return the weighted truth minus the probability: log loss falls along it, per logit."""
     note = batch.notes[label]
     if note.kinds & TRUE:
-        return note.weight
+        return (f32(1) - probability) * note.weight
     if note.kinds & REJECTED:
-        return f32(1)
+        return -probability
     if row.partial or note.kinds & KNOWN:
         return f32(0)
     # The likelier an unlisted label is, the likelier that it is missing and not wrong.
-    return f32(1) - batch.softness * probability
-
-
-@routine
-def residual(batch: Minibatch, row: Record, label: int, probability: float) -> float:
-    """Return the weighted truth minus the probability: log loss falls along it, per logit."""
-    error = f32(is_true(batch, label)) - probability
-    return error * importance(batch, row, label, probability)
+    return -probability * (f32(1) - batch.softness * probability)
 
 
 @routine

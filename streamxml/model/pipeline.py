@@ -80,7 +80,6 @@ class Pipeline:
 
         self.rehearsal = Rehearsal(options["replay"], space("replay"))
         self.learners = [kind(options[name], space(name)) for name, kind in kinds.items()]
-        self._forgetful: list[Rehearsal | base.Learner] = [self.rehearsal, *self.learners]
         *self._columns, self.signals = accumulate((k.signals for k in kinds.values()), initial=0)
         anchors = [c for c, k in zip(self._columns, kinds.values(), strict=True) if k.anchors]
         self.anchor = max(anchors, default=0)
@@ -113,8 +112,6 @@ class Pipeline:
     def evict_features(self) -> None:
         vocabulary = self.featuriser.vocabulary
         gone = self._least_useful(vocabulary.table, vocabulary.usage)
-        for part in self._forgetful:
-            part.forget_features(gone)
         self._features.clear(gone)
         table.reindex(vocabulary.table)
         self.evicted["features"] += np.count_nonzero(gone)
@@ -123,8 +120,6 @@ class Pipeline:
         labels = self.labels
         gone = self._least_useful(labels.arrays.table, labels.arrays.entries)
         gone = labels.with_merged(gone)
-        for part in self._forgetful:
-            part.forget_labels(gone)
         labels.drop(gone)
         self.evicted["labels"] += np.count_nonzero(gone)
 

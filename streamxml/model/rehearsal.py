@@ -8,7 +8,7 @@ events are deferred: they are first learned when they come up for rehearsal, out
 blender learns from those alone.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -16,18 +16,8 @@ import numpy as np
 from streamxml.kernels.hashing import random_below, random_bits, random_unit
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log
-from streamxml.kernels.types import (
-    Flags,
-    Floats,
-    Keys,
-    Longs,
-    Record,
-    Records,
-    f32,
-    i64,
-    record,
-    u64,
-)
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Flags, Record, Records, f32, i64, record, u64
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import Minibatch
 from streamxml.learners.shared.cells import CELL, write_example
@@ -56,23 +46,6 @@ _LEAST_EXAMPLES = 4
 Repeats = Annotated[float, msgspec.Meta(ge=0, le=16)]
 
 
-class _State(NamedTuple):
-    memories: Records
-    """[stored event]: where its cells are. It is `unseen` while it is deferred."""
-    remembered: Longs
-    cells: Records
-    filled: Longs
-    runs: Records
-    """[label]: its last event, the length of its current run, and its count."""
-    in_runs: Floats
-    """One number: the share of recent events that were in surprising runs."""
-    first_unseen: Longs
-    """No memory before this one is unseen."""
-    random: Keys
-    rate: float
-    sorted_rate: float
-
-
 class Rehearsal:
     """Its options and its saved arrays go by the name `replay`."""
 
@@ -86,35 +59,35 @@ class Rehearsal:
         memories, cells = space.extent("memories", share=0.01), space.extent("cells", share=0.25)
         self.most_rows = 2 + int(max(settings.rate, settings.sorted_rate))
         """Rows that one event can become."""
-        self._state = _State(
-            space.array("memories", _MEMORY, per=memories),
-            memories.used,
-            space.array("cells", CELL, per=cells),
-            cells.used,
-            space.array("runs", _RUN, per=space.labels),
-            space.array("in_runs", np.float32, 1),
-            space.array("first_unseen", np.int64, 1),
-            space.random(),
-            f32(settings.rate),
-            f32(max(settings.rate, settings.sorted_rate)),
+        self._state = make_state(
+            # [stored event]: where its cells are. It is `unseen` while it is deferred.
+            memories=space.array("memories", _MEMORY, per=memories),
+            remembered=memories.used,
+            cells=space.array("cells", CELL, per=cells),
+            filled=cells.used,
+            # [label]: its last event, the length of its current run, and its count.
+            runs=space.array("runs", _RUN, per=space.labels),
+            # One number: the share of recent events that were in surprising runs.
+            in_runs=space.array("in_runs", np.float32, 1),
+            # No memory before this one is unseen.
+            first_unseen=space.array("first_unseen", np.int64, 1),
+            random=space.random(),
+            rate=f32(settings.rate),
+            sorted_rate=f32(max(settings.rate, settings.sorted_rate)),
         )
+        space.labels.on_clear(lambda gone: _forget(self._state, gone, _LABELS, _LABELS))
+        space.features.on_clear(lambda gone: _forget(self._state, gone, _PLAIN, _FEATURES))
 
     def interleave(self, batch: Minibatch, rows: Records) -> int:
         """Copy the batch's rows to `rows` with rehearsals between them. Return the new size."""
         return _interleave(self._state, batch, rows)
-
-    def forget_labels(self, gone: Flags) -> None:
-        _forget(self._state, gone, _LABELS, _LABELS)
-
-    def forget_features(self, gone: Flags) -> None:
-        _forget(self._state, gone, _PLAIN, _FEATURES)
 
     def clear(self) -> None:
         self._state.remembered[0] = self._state.filled[0] = self._state.first_unseen[0] = 0
 
 
 @kernel
-def _interleave(state: _State, batch: Minibatch, rows: Records) -> int:
+def _interleave(state: State, batch: Minibatch, rows: Records) -> int:
     """Copy `batch.rows` to `rows`, each followed by its rehearsals. Return how many that makes.
 
     rows: [batch.size * most_rows]. A rehearsal's features, stems and labels are written to the
@@ -148,14 +121,14 @@ def _interleave(state: _State, batch: Minibatch, rows: Records) -> int:
 
 
 @routine
-def _is_wanted(state: _State, row: Record) -> bool:
+def _is_wanted(state: State, row: Record) -> bool:
     """Return whether to remember an event. A sample will do while nothing is being rehearsed."""
     likely_needed = state.rate > 0 or state.in_runs[0] > _SORTED / 4 or row.clock < _EARLY
     return state.sorted_rate > 0 and (likely_needed or row.clock % _SAMPLED == 0)
 
 
 @routine
-def _skip_seen(state: _State) -> bool:
+def _skip_seen(state: State) -> bool:
     """Advance `first_unseen`, and return whether a deferred event is still waiting."""
     while state.first_unseen[0] < state.remembered[0]:
         if state.memories[state.first_unseen[0]].unseen:
@@ -165,7 +138,7 @@ def _skip_seen(state: _State) -> bool:
 
 
 @routine
-def _maybe_defer(state: _State, batch: Minibatch, row: Record) -> None:
+def _maybe_defer(state: State, batch: Minibatch, row: Record) -> None:
     familiar = True
     for annotation in minibatch.truths(batch, row):
         familiar &= state.runs[annotation.label].count > _LEAST_EXAMPLES
@@ -175,7 +148,7 @@ def _maybe_defer(state: _State, batch: Minibatch, row: Record) -> None:
 
 
 @routine
-def _is_sorted(state: _State, batch: Minibatch, row: Record) -> bool:
+def _is_sorted(state: State, batch: Minibatch, row: Record) -> bool:
     """Return whether labels have lately repeated far more than their frequency explains."""
     surprise = f32(0)
     for annotation in minibatch.truths(batch, row):
@@ -190,7 +163,7 @@ def _is_sorted(state: _State, batch: Minibatch, row: Record) -> bool:
 
 
 @routine
-def _remember(state: _State, batch: Minibatch, row: Record) -> bool:
+def _remember(state: State, batch: Minibatch, row: Record) -> bool:
     """Store a row, unless it is too large or its labels are not a plain list. Return whether."""
     labels, features = i64(row.truths - row.first), i64(row.stop - row.start)
     size = labels + features + i64(row.last_stem - row.first_stem)
@@ -215,7 +188,7 @@ def _remember(state: _State, batch: Minibatch, row: Record) -> bool:
 
 
 @routine
-def _recall(state: _State, memory: Record, batch: Minibatch, row: Record) -> None:
+def _recall(state: State, memory: Record, batch: Minibatch, row: Record) -> None:
     """Fill a row from a stored event, from the starts that the row already has."""
     cells, ends = state.cells[memory.start :], memory.ends
     row.mode, row.size, row.trains_blender = minibatch.REHEARSE, 0, memory.unseen
@@ -240,7 +213,7 @@ def _recall(state: _State, memory: Record, batch: Minibatch, row: Record) -> Non
 
 
 @routine
-def _thin(state: _State, spare_unseen: bool) -> None:
+def _thin(state: State, spare_unseen: bool) -> None:
     """Drop a random quarter of the memories, so that older ones are ever rarer."""
     kept, end = 0, u64(0)
     for m in range(state.remembered[0]):
@@ -257,7 +230,7 @@ def _thin(state: _State, spare_unseen: bool) -> None:
 
 
 @kernel
-def _forget(state: _State, gone: Flags, first_part: int, last_part: int) -> None:
+def _forget(state: State, gone: Flags, first_part: int, last_part: int) -> None:
     """Drop the cells of these parts whose numbers `gone` flags. gone: [labels] or [features]."""
     for memory in state.memories[: state.remembered[0]]:
         cells, start, end = state.cells[memory.start :], 0, 0

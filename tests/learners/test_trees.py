@@ -6,8 +6,8 @@ import random
 import numpy as np
 import pytest
 
+from benchmarks.tree_statistics import statistics
 from streamxml.events.event import Event
-from streamxml.learners.trees.recall_tree import statistics
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from tests.model.helpers import step

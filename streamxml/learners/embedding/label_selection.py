@@ -6,7 +6,7 @@ sketch of YᵀY. From it comes r, the part of a label's column that the other la
 unexplained, and so the label's ridge leverage r / (r + λ), by which landmarks are drawn.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -15,7 +15,8 @@ from streamxml.kernels import adagrad
 from streamxml.kernels.hashing import random_unit
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import add_scaled, clear, dot, sigmoid
-from streamxml.kernels.types import Flags, Floats, Keys, Longs, Record, Records, f32, record
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Flags, Record, f32, record
 from streamxml.learners import base, minibatch
 from streamxml.learners.embedding.compressed.decoders import soft_logit
 from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch
@@ -41,20 +42,6 @@ _HALF_LIFE = 50_000
 """Events after which all counts are halved, so that the landmarks follow a drift."""
 
 
-class _State(NamedTuple):
-    embeddings: embeddings.Embeddings
-    shortlist: shortlist.Shortlist
-    labels: Records
-    landmarks: Records
-    together: Floats
-    """[label, slot]: events that had both the label and the landmark, since that became one."""
-    label_count: Longs
-    random: Keys
-    amounts: Floats
-    """[slot]: the landmarks' probabilities, and while the row is learned their residuals."""
-    mixture: Floats
-
-
 class LabelSelection(base.Learner):
     """Signals: the logit of the label's predicted or rebuilt probability."""
 
@@ -68,29 +55,31 @@ class LabelSelection(base.Learner):
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
         width = embeddings.padded(settings.landmarks)
-        self._state = _State(
-            embeddings.make_embeddings(space, width, settings.rate, share=1),
-            shortlist.make_shortlist(space, settings.shortlist, settings.proposals),
-            space.array("labels", _LABEL, per=space.labels),
-            space.array("landmarks", _LANDMARK, settings.landmarks),
-            space.array("together", np.float32, width, per=space.labels),
-            space.labels.used,
-            space.random(),
-            space.scratch(np.float32, width),
-            space.scratch(np.float32, width),
+        self._state = make_state(
+            embeddings=embeddings.make_embeddings(space, width, settings.rate, share=1),
+            shortlist=shortlist.make_shortlist(space, settings.shortlist, settings.proposals),
+            labels=space.array("labels", _LABEL, per=space.labels),
+            landmarks=space.array("landmarks", _LANDMARK, settings.landmarks),
+            # [label, slot]: events that had both the label and the landmark, since that became one.
+            together=space.array("together", np.float32, width, per=space.labels),
+            label_count=space.labels.used,
+            random=space.random(),
+            # [slot]: the landmarks' probabilities, and while the row is learned their residuals.
+            amounts=space.scratch(np.float32, width),
+            mixture=space.scratch(np.float32, width),
         )
+        space.labels.on_clear(self._forget)
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
-        shortlist.forget_labels(self._state.shortlist, gone)
+    def _forget(self, gone: Flags) -> None:
         landmarks = self._state.landmarks
         landmarks[gone[landmarks["label"]]] = 0
 
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: predict the landmarks, rebuild the shortlist's labels from them, and learn.
 
     It writes one signal. state.together: [labels, slots]. state.amounts and mixture: [slots].
@@ -122,7 +111,7 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
 
 
 @routine
-def _solve(state: _State, without: int) -> None:
+def _solve(state: State, without: int) -> None:
     """Find the mixture that rebuilds the landmarks' amounts, by Gauss-Seidel sweeps.
 
     Any label's rebuilt amount is then its row of `together` times the mixture. A landmark's counts
@@ -139,7 +128,7 @@ def _solve(state: _State, without: int) -> None:
 
 
 @routine
-def _take_residuals(state: _State, batch: Minibatch, row: Record) -> None:
+def _take_residuals(state: State, batch: Minibatch, row: Record) -> None:
     """Turn the landmarks' probabilities into their residuals, and step their biases."""
     for slot, landmark in enumerate(state.landmarks):
         if landmark.taken:
@@ -149,7 +138,7 @@ def _take_residuals(state: _State, batch: Minibatch, row: Record) -> None:
 
 
 @routine
-def _count(state: _State, batch: Minibatch, row: Record) -> None:
+def _count(state: State, batch: Minibatch, row: Record) -> None:
     """Let each true label try for a slot, and add the event to the sketch."""
     annotations = minibatch.truths(batch, row)
     for annotation in annotations:
@@ -170,7 +159,7 @@ def _count(state: _State, batch: Minibatch, row: Record) -> None:
 
 
 @routine
-def _try_as_landmark(state: _State, label: int) -> None:
+def _try_as_landmark(state: State, label: int) -> None:
     """Give a label the weakest landmark's slot, with a chance that grows with its leverage."""
     slot, least = 0, f32(np.inf)
     for other, landmark in enumerate(state.landmarks):
@@ -196,7 +185,7 @@ def _try_as_landmark(state: _State, label: int) -> None:
 
 
 @routine
-def _unexplained(state: _State, label: int, without: int) -> float:
+def _unexplained(state: State, label: int, without: int) -> float:
     """Return r for a label, leaving out the landmark in the slot `without`."""
     counts, count = state.together[label], state.labels[label].count
     for slot, landmark in enumerate(state.landmarks):

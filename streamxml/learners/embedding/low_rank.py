@@ -5,7 +5,7 @@ the true labels and all others scored, and never on the unknown labels of a part
 coordinates of the embedding are cut to 0, which lets it tell combinations of features apart.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -15,7 +15,8 @@ from streamxml.kernels.hashing import random_unit
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import add_scaled, clear, dot, sigmoid
 from streamxml.kernels.simd import LANES, load, prefetch, store, where_positive
-from streamxml.kernels.types import Flags, Floats, Ids, Keys, Record, Records, f32, record
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Floats, Ids, Record, f32, record
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import PREDICT, REJECTED, TRUE, Minibatch
 from streamxml.learners.shared import embeddings, shortlist
@@ -31,18 +32,6 @@ it would give a new label wild logits for events that have nothing to do with it
 _RELU_OFFSET = f32(0.01)
 """Added to each coordinate, so that an embedding of zeros has a gradient."""
 _LEAST_ERROR = f32(0.01)
-
-
-class _State(NamedTuple):
-    embeddings: embeddings.Embeddings
-    codes: Floats
-    labels: Records
-    squared_length: Floats
-    """One number: the running mean of an embedding's squared length."""
-    random: Keys
-    hidden: Floats
-    direction: Floats
-    code_rate: float
 
 
 class LowRank(base.Learner):
@@ -63,37 +52,32 @@ class LowRank(base.Learner):
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
         width = embeddings.padded(settings.rank)
-        self._shortlist = shortlist.make_shortlist(space, settings.shortlist, settings.proposals)
-        self._state = _State(
-            embeddings.make_embeddings(space, width, settings.rate, width / 128, settings.patience),
-            space.array("codes", np.float32, width, per=space.labels),
-            space.array("labels", _LABEL, per=space.labels),
-            space.array("squared_length", np.float32, 1),
-            space.random(),
-            space.scratch(np.float32, width),
-            space.scratch(np.float32, width),
-            f32(settings.code_rate),
+        self._state = make_state(
+            embeddings=embeddings.make_embeddings(
+                space, width, settings.rate, width / 128, settings.patience
+            ),
+            shortlist=shortlist.make_shortlist(space, settings.shortlist, settings.proposals),
+            codes=space.array("codes", np.float32, width, per=space.labels),
+            labels=space.array("labels", _LABEL, per=space.labels),
+            # One number: the running mean of an embedding's squared length.
+            squared_length=space.array("squared_length", np.float32, 1),
+            random=space.random(),
+            hidden=space.scratch(np.float32, width),
+            direction=space.scratch(np.float32, width),
+            code_rate=f32(settings.code_rate),
         )
 
     def step(self, batch: Minibatch, column: int) -> None:
-        # Two kernels, so that a model which only scores with this one need not compile the rest.
-        if self.proposals:
-            _propose_and_score(self._state, self._shortlist, batch, column)
-        else:
-            _score(self._state, self._shortlist.scores, batch, column)
-
-    def forget_labels(self, gone: Flags) -> None:
-        shortlist.forget_labels(self._shortlist, gone)
+        _step(self._state, batch, column)
 
 
 @kernel
-def _propose_and_score(
-    state: _State, listed: shortlist.Shortlist, batch: Minibatch, column: int
-) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: embed it, score the shortlist, propose, write two signals, and learn.
 
     state.codes: [labels, rank]. state.hidden and direction: [rank].
     """
+    listed = state.shortlist
     for i in range(batch.size):
         row = minibatch.open_row(batch, i)
         _embed(state, batch, i)
@@ -107,22 +91,8 @@ def _propose_and_score(
         minibatch.close_row(batch, i)
 
 
-@kernel
-def _score(state: _State, logits: Floats, batch: Minibatch, column: int) -> None:
-    """As `_propose_and_score`, for the row's candidates alone. logits: [labels], working space."""
-    for i in range(batch.size):
-        row = minibatch.open_row(batch, i)
-        _embed(state, batch, i)
-        for position in range(row.size):
-            logits[position] = _logit(state, batch.candidates[i, position])
-            batch.signals[i, position, column] = logits[position]
-        minibatch.write_gaps(batch, i, column, f32(-np.inf))
-        _learn(state, batch.candidates[i, : row.size], logits, batch, row)
-        minibatch.close_row(batch, i)
-
-
 @routine
-def _embed(state: _State, batch: Minibatch, i: int) -> None:
+def _embed(state: State, batch: Minibatch, i: int) -> None:
     row = batch.rows[i]
     for label in batch.candidates[i, : row.size]:
         prefetch(state.codes, label)
@@ -133,12 +103,12 @@ def _embed(state: _State, batch: Minibatch, i: int) -> None:
 
 
 @routine
-def _logit(state: _State, label: int) -> float:
+def _logit(state: State, label: int) -> float:
     return dot(state.hidden, state.codes[label]) + state.labels[label].bias + _FIRST_BIAS
 
 
 @routine
-def _learn(state: _State, labels: Ids, logits: Floats, batch: Minibatch, row: Record) -> None:
+def _learn(state: State, labels: Ids, logits: Floats, batch: Minibatch, row: Record) -> None:
     """Step the codes of the scored, the true and the rejected labels, and then the embedding."""
     if row.mode == PREDICT:
         return
@@ -161,7 +131,7 @@ def _learn(state: _State, labels: Ids, logits: Floats, batch: Minibatch, row: Re
 
 
 @routine
-def _learn_code(state: _State, label: int, error: float) -> None:
+def _learn_code(state: State, label: int, error: float) -> None:
     """Take an AdaGrad step on a label's code, and add its pull to the embedding's direction."""
     if abs(error) < _LEAST_ERROR:
         return

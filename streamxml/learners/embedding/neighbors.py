@@ -4,7 +4,7 @@ Each cluster keeps its latest examples. Those in the clusters nearest to an even
 it, and the closest vote for their labels.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -13,7 +13,8 @@ from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import dot, exp, length, set_scaled
 from streamxml.kernels.selection import item_of, pack, score_of, select
 from streamxml.kernels.simd import LANES, prefetch
-from streamxml.kernels.types import Flags, Floats, Longs, Records, f32, i64, record
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import f32, i64, record
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch, SparseVector
 from streamxml.learners.shared import clusters, examples, neighbour_vote
@@ -24,22 +25,6 @@ _ROSTER = record(size=np.int32, turn=np.int32, members=(np.uint32, _MEMBERS))
 """A cluster's members, and which of them is replaced next once it is full."""
 _MEMBER = record(example=np.int64, cluster=np.int64)
 _AHEAD = 2
-
-
-class _State(NamedTuple):
-    clusters: clusters.Clusters
-    examples: examples.Examples
-    vote: neighbour_vote.NeighbourVote
-    rosters: Records
-    places: Floats
-    """By member: its embedding, of unit length."""
-    members: Records
-    used: Longs
-    turn: Longs
-    evicted: Longs
-    found: Longs
-    neighbours: Records
-    probes: int
 
 
 class Neighbors(base.Learner):
@@ -60,30 +45,30 @@ class Neighbors(base.Learner):
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
         pool, members = space.extent("clusters", share=0.2), space.extent("members", share=1)
-        self._state = _State(
-            clusters.make_clusters(space, pool, settings.clusters, settings.width, settings.rate),
-            examples.make_examples(space, 2 * _MEMBERS * settings.clusters, share=1),
-            neighbour_vote.make_neighbour_vote(space, settings.proposals),
-            space.array("rosters", _ROSTER, per=pool),
-            space.array("places", np.float32, settings.width, per=members),
-            space.array("members", _MEMBER, per=members),
-            members.used,
-            space.array("turn", np.int64, 1),
-            space.evicted,
-            space.scratch(np.int64, settings.probes * _MEMBERS),
-            space.scratch(neighbour_vote.NEIGHBOUR, settings.voters),
-            settings.probes,
+        self._state = make_state(
+            clusters=clusters.make_clusters(
+                space, pool, settings.clusters, settings.width, settings.rate
+            ),
+            examples=examples.make_examples(space, 2 * _MEMBERS * settings.clusters, share=1),
+            vote=neighbour_vote.make_neighbour_vote(space, settings.proposals),
+            rosters=space.array("rosters", _ROSTER, per=pool),
+            # By member: its embedding, of unit length.
+            places=space.array("places", np.float32, settings.width, per=members),
+            members=space.array("members", _MEMBER, per=members),
+            used=members.used,
+            turn=space.array("turn", np.int64, 1),
+            evicted=space.evicted,
+            found=space.scratch(np.int64, settings.probes * _MEMBERS),
+            neighbours=space.scratch(neighbour_vote.NEIGHBOUR, settings.voters),
+            probes=settings.probes,
         )
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
-        examples.forget(self._state.examples, gone, True)
-
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: embed it, let its neighbours in the nearest clusters vote, and store it.
 
     It writes three signals. state.places: [members, width]. state.rosters: [clusters].
@@ -104,7 +89,7 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
 
 
 @routine
-def _find_neighbours(state: _State, probes: int) -> int:
+def _find_neighbours(state: State, probes: int) -> int:
     """List the closest members of the `probes` nearest clusters, with weights. Count them."""
     point, size = state.clusters.point, 0
     for entry in state.clusters.nearest[:probes]:
@@ -130,7 +115,7 @@ def _find_neighbours(state: _State, probes: int) -> int:
 
 
 @routine
-def _add_member(state: _State, cluster: int, example: int) -> None:
+def _add_member(state: State, cluster: int, example: int) -> None:
     """Add the joined row to its cluster. In a full one it replaces the oldest member."""
     roster = state.rosters[cluster]
     if roster.size == _MEMBERS:
@@ -145,7 +130,7 @@ def _add_member(state: _State, cluster: int, example: int) -> None:
 
 
 @routine
-def _new_member(state: _State) -> int:
+def _new_member(state: State) -> int:
     """Return the number for a new member. When all are in use, they are taken over in turn."""
     if state.used[0] < len(state.members):
         state.used[0] += 1

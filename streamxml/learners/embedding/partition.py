@@ -4,30 +4,22 @@ Each cluster keeps a summary of its labels. An event's candidates are the labels
 share of its nearest clusters, and one scorer per label ranks those.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import exp
 from streamxml.kernels.selection import item_of, score_of
-from streamxml.kernels.types import Flags, Longs, f32, i64
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Longs, f32, i64
 from streamxml.learners import base
 from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch, close_row, open_row, truths
-from streamxml.learners.shared import clusters, scorers, summaries, votes, weights
+from streamxml.learners.shared import clusters, scorers, summaries, votes
 from streamxml.learners.shared.clusters import Limit, Width
 
 _PLACES = 256
 """Labels attached to a cluster."""
-
-
-class _State(NamedTuple):
-    clusters: clusters.Clusters
-    summaries: summaries.Summaries
-    scorers: scorers.Scorers
-    mixture: votes.Votes
-    probes: int
-    proposals: int
 
 
 class Partition(base.Learner):
@@ -48,30 +40,23 @@ class Partition(base.Learner):
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
         pool = space.extent("clusters", share=0.5)
-        self._state = _State(
-            clusters.make_clusters(
+        self._state = make_state(
+            clusters=clusters.make_clusters(
                 space, pool, settings.clusters, settings.width, settings.embedding_rate
             ),
-            summaries.make_summaries(space, _PLACES, pool),
-            scorers.make_scorers(space, settings.rate, share=2),
-            votes.make_votes(space),
-            settings.probes,
-            settings.proposals,
+            summaries=summaries.make_summaries(space, _PLACES, pool),
+            scorers=scorers.make_scorers(space, settings.rate, share=2),
+            mixture=votes.make_votes(space),
+            probes=settings.probes,
+            proposals=settings.proposals,
         )
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
-        summaries.forget_labels(self._state.summaries, gone)
-        weights.forget_owners(self._state.scorers.weights, gone)
-
-    def forget_features(self, gone: Flags) -> None:
-        weights.forget_features(self._state.scorers.weights, gone)
-
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: propose the nearest clusters' labels, rescore them, and join a cluster.
 
     It writes two signals. state.clusters.centres: [clusters, width].
@@ -92,7 +77,7 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
 
 
 @routine
-def _mix(state: _State, nearest: Longs) -> int:
+def _mix(state: State, nearest: Longs) -> int:
     """Mix the labels of these clusters, the closer the more. Count the labels."""
     total, size = f32(0), i64(0)
     for entry in nearest:

@@ -30,6 +30,8 @@ _LEAST_SLACK = 1 << 14
 class Postings(NamedTuple):
     headers: Records
     """By feature. `mass` sums its learned values, and `seen` is when it was last learned."""
+    features: Longs
+    """How many headers are in use."""
     entries: Records
     """[lines * LINE]"""
     owners: Ids
@@ -46,8 +48,9 @@ class Postings(NamedTuple):
 
 def make_postings(space: Space, longest: int, share: float) -> Postings:
     lines = space.extent("lines", share)
-    return Postings(
+    postings = Postings(
         space.array("heads", _HEADER, per=space.features),
+        space.features.used,
         space.array("entries", ENTRY, LINE, per=lines).reshape(-1),
         space.array("owners", np.uint32, per=lines),
         lines.used,
@@ -56,6 +59,8 @@ def make_postings(space: Space, longest: int, share: float) -> Postings:
         space.scratch(np.int64, _GRADES),
         longest,
     )
+    space.labels.on_clear(lambda gone: _forget(postings, gone))
+    return postings
 
 
 @routine
@@ -176,18 +181,18 @@ def _lowest_grade_kept(postings: Postings, clock: int) -> int:
 
 
 @kernel
-def forget_labels(postings: Postings, gone: Flags, features: int) -> None:
-    """Remove from the first `features` rows the labels flagged in `gone`, of shape [labels]."""
-    for header in postings.headers[:features]:
+def _forget(postings: Postings, gone: Flags) -> None:
+    """Remove from every row the labels flagged in `gone`, of shape [labels]."""
+    for header in postings.headers[: postings.features[0]]:
         for j in range(header.size - 1, -1, -1):
             if gone[entries_of(postings, header)[j].label]:
                 _remove(postings, header, j)
 
 
 @kernel
-def prune(postings: Postings, threshold: float, features: int) -> None:
-    """In the first `features` rows, drop the entries whose |weight| + vote is under `threshold`."""
-    for header in postings.headers[:features]:
+def prune(postings: Postings, threshold: float) -> None:
+    """Drop the `entries` whose |weight| + vote is under `threshold`, and free their lines."""
+    for header in postings.headers[: postings.features[0]]:
         for j in range(header.size - 1, -1, -1):
             entry = entries_of(postings, header)[j]
             if abs(entry.weight) + entry.mass / (header.mass + VOTE_PRIOR) < threshold:

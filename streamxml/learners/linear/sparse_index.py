@@ -27,7 +27,7 @@ address waits for the load before it would stall every later load on processors 
 speculate past stores, as is common in virtual machines.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -38,20 +38,8 @@ from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log, sigmoid
 from streamxml.kernels.selection import pack
 from streamxml.kernels.simd import add_four, lowest_bit
-from streamxml.kernels.types import (
-    Flags,
-    Floats,
-    Ids,
-    Keys,
-    Longs,
-    Record,
-    Records,
-    f32,
-    i64,
-    record,
-    u32,
-    u64,
-)
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Ids, Record, f32, i64, record, u32, u64
 from streamxml.learners import base, minibatch
 from streamxml.learners.linear import postings
 from streamxml.learners.linear.postings import LINE
@@ -90,22 +78,6 @@ _MASK_BITS = 64
 _NOT_CHOSEN = -1
 
 
-class _State(NamedTuple):
-    postings: postings.Postings
-    labels: Records
-    """[label]: what the inner loops touch, in half a cache line."""
-    extras: Records
-    """[label]: the rest."""
-    cardinality: Floats
-    """One number: the running mean of true labels in an event."""
-    random: Keys
-    touched: Ids
-    packed: Longs
-    taught: Ids
-    settings: Record
-    residual: bool
-
-
 class SparseIndex(base.Learner):
     """Signals: the margin, the centroid's cosine, the votes, and each against the best."""
 
@@ -133,28 +105,27 @@ class SparseIndex(base.Learner):
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals + _MAX_FURTHER_PROPOSALS
-        self._features = space.features
-        self._state = _State(
-            postings.make_postings(space, settings.row_size, share=2),
-            space.array("labels", _LABEL, per=space.labels),
-            space.array("extras", _LABEL_EXTRA, per=space.labels),
-            space.array("cardinality", np.float32, 1),
-            space.random(),
-            space.scratch(np.uint32, per=space.labels),
-            space.scratch(np.int64, per=space.labels),
-            space.scratch(np.uint32, per=space.labels),
-            settings.as_record(),
-            self._residual,
+        self._state = make_state(
+            postings=postings.make_postings(space, settings.row_size, share=2),
+            # [label]: what the inner loops touch, in half a cache line.
+            labels=space.array("labels", _LABEL, per=space.labels),
+            # [label]: the rest.
+            extras=space.array("extras", _LABEL_EXTRA, per=space.labels),
+            # One number: the running mean of true labels in an event.
+            cardinality=space.array("cardinality", np.float32, 1),
+            random=space.random(),
+            touched=space.scratch(np.uint32, per=space.labels),
+            packed=space.scratch(np.int64, per=space.labels),
+            taught=space.scratch(np.uint32, per=space.labels),
+            settings=settings.as_record(),
+            residual=self._residual,
         )
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
-        postings.forget_labels(self._state.postings, gone, self._features.used[0])
-
     def prune(self, threshold: float) -> None:
-        postings.prune(self._state.postings, f32(threshold), self._features.used[0])
+        postings.prune(self._state.postings, f32(threshold))
 
 
 class ResidualIndex(SparseIndex):
@@ -164,7 +135,7 @@ class ResidualIndex(SparseIndex):
 
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: sum its features' entries by label, propose, write seven signals, and learn.
 
     batch.signals: [row, position, column + 7 or more]. `state.touched`, `packed` and `taught` are
@@ -191,7 +162,7 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
 
 
 @routine
-def _accumulate(state: _State, batch: Minibatch, row: Record) -> int:
+def _accumulate(state: State, batch: Minibatch, row: Record) -> int:
     """Sum the rows of the event's features by label. Return how many labels that touched."""
     entries, count = state.postings.entries, u64(0)
     for j in range(row.start, row.stop):
@@ -215,14 +186,14 @@ def _accumulate(state: _State, batch: Minibatch, row: Record) -> int:
 
 
 @routine
-def _is_faint(state: _State, row: Record, header: Record, x: float) -> bool:
+def _is_faint(state: State, row: Record, header: Record, x: float) -> bool:
     """Return whether a feature says too little about this event to pay for its long row."""
     least = state.settings.faint * row.uniform_value
     return x * f32(state.postings.longest) < least * f32(header.size)
 
 
 @routine
-def _add_line(state: _State, at: int, scales: tuple[float, ...]) -> int:
+def _add_line(state: State, at: int, scales: tuple[float, ...]) -> int:
     """Add four entries to their labels' sums. Return a mask of the labels that had none yet."""
     entries = state.postings.entries
     a, b, c, d = entries[at], entries[at + u64(1)], entries[at + u64(2)], entries[at + u64(3)]
@@ -233,7 +204,7 @@ def _add_line(state: _State, at: int, scales: tuple[float, ...]) -> int:
 
 
 @routine
-def _add(state: _State, label: int, entry: Record, scales: tuple[float, ...]) -> int:
+def _add(state: State, label: int, entry: Record, scales: tuple[float, ...]) -> int:
     fresh, mass = state.labels[label].overlap <= 0, entry.mass
     add_four(state.labels, label, (entry.weight, mass, mass, mass * mass), scales)
     return u64(fresh)
@@ -245,7 +216,7 @@ def _margin(sums: Record) -> float:
 
 
 @routine
-def _add_first_scores(state: _State, batch: Minibatch, i: int) -> None:
+def _add_first_scores(state: State, batch: Minibatch, i: int) -> None:
     """Start the candidates' margins from the first source's logits."""
     for position in range(batch.rows[i].size):
         lead = max(batch.signals[i, position, 0] - _FIRST_BIAS, f32(0))
@@ -253,7 +224,7 @@ def _add_first_scores(state: _State, batch: Minibatch, i: int) -> None:
 
 
 @routine
-def _propose(state: _State, batch: Minibatch, i: int, touched: Ids) -> None:
+def _propose(state: State, batch: Minibatch, i: int, touched: Ids) -> None:
     row, size = batch.rows[i], 0
     for label in touched:
         if minibatch.eligible(batch, row, label):
@@ -267,7 +238,7 @@ def _propose(state: _State, batch: Minibatch, i: int, touched: Ids) -> None:
 
 
 @routine
-def _write_signals(state: _State, batch: Minibatch, i: int, column: int) -> None:
+def _write_signals(state: State, batch: Minibatch, i: int, column: int) -> None:
     size = batch.rows[i].size
     best_margin, best_cosine, best_votes = f32(-30), f32(1e-3), f32(1e-3)
     for label in batch.candidates[i, :size]:
@@ -289,7 +260,7 @@ def _write_signals(state: _State, batch: Minibatch, i: int, column: int) -> None
 
 
 @routine
-def _learn(state: _State, batch: Minibatch, i: int) -> None:
+def _learn(state: State, batch: Minibatch, i: int) -> None:
     """Take a logistic AdaGrad step on the candidates and the true labels."""
     row = batch.rows[i]
     taught = state.taught[: minibatch.training_labels(batch, i, state.taught)]
@@ -339,7 +310,7 @@ def _learn(state: _State, batch: Minibatch, i: int) -> None:
 
 
 @routine
-def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: Ids) -> None:
+def _learn_feature(state: State, row: Record, feature: int, x: float, wanted: Ids) -> None:
     """Step the entries of one feature's row, and add entries for the `wanted` labels."""
     header, entries = state.postings.headers[feature], state.postings.entries
     mass, stamp = x if row.mode == LEARN else f32(0), u32(feature + 1)
@@ -381,7 +352,7 @@ def _learn_feature(state: _State, row: Record, feature: int, x: float, wanted: I
 
 
 @routine
-def _update(state: _State, entry: Record, gradient: float, mass: float) -> None:
+def _update(state: State, entry: Record, gradient: float, mass: float) -> None:
     """Step a weight, shrink it by L1, and add the feature's value to a true label's mass."""
     entry.squares = min(entry.squares + gradient * gradient, _MAX_SQUARES)
     step = adagrad.scaled(state.settings.rate, f32(1), entry.squares, _EPSILON)
@@ -391,7 +362,7 @@ def _update(state: _State, entry: Record, gradient: float, mass: float) -> None:
 
 
 @routine
-def _make_room(state: _State, feature: int) -> tuple[int, float]:
+def _make_room(state: State, feature: int) -> tuple[int, float]:
     """Return a place for an entry, and the strength that it takes to get it.
 
     That is a new place while the row can grow, and then that of the weakest of a few entries.

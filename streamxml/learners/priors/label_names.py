@@ -1,14 +1,13 @@
 """Labels whose own names appear in the text. It needs one example, or a description."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from streamxml.kernels import table
 from streamxml.kernels.hashing import mix
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log
-from streamxml.kernels.types import Flags, Ids, Longs, Record, Records, f32, record, u64
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Flags, Ids, Record, f32, record, u64
 from streamxml.labels.registry import NAME_WORDS
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import LEARN, Minibatch
@@ -35,17 +34,6 @@ _NAME = record(
 )
 
 
-class _State(NamedTuple):
-    table: table.Table
-    words: Records
-    names: Records
-    label_words: Ids
-    found: Ids
-    packed: Longs
-    visited: Ids
-    proposals: int
-
-
 class LabelNames(base.Learner):
     """Signals: the share of the name that is in the text, how rare and early that part is, and
     how often such a match has been right for this label."""
@@ -58,28 +46,29 @@ class LabelNames(base.Learner):
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
         self._words = space.extent("words", share=0.25)
-        self._state = _State(
-            table.make_table(space.arena, f"{space.name}.words", self._words),
-            space.array("words", _WORD, per=self._words),
-            space.array("names", _NAME, per=space.labels),
-            space.label_words,
-            space.scratch(np.uint32, per=self._words),
-            space.scratch(np.int64, per=space.labels),
-            space.scratch(np.uint32, per=space.labels),
-            settings.proposals,
+        self._state = make_state(
+            table=table.make_table(space.arena, f"{space.name}.words", self._words),
+            words=space.array("words", _WORD, per=self._words),
+            names=space.array("names", _NAME, per=space.labels),
+            label_words=space.label_words,
+            found=space.scratch(np.uint32, per=self._words),
+            packed=space.scratch(np.int64, per=space.labels),
+            visited=space.scratch(np.uint32, per=space.labels),
+            proposals=settings.proposals,
         )
+        space.labels.on_clear(self._forget_labels)
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
+    def _forget_labels(self, gone: Flags) -> None:
         _forget(self._state, gone)
         self._words.clear(self._state.words["sharers"][: self._words.used[0]] == 0)
         table.reindex(self._state.table)
 
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: find the words of names in its text, propose, write four signals, and count.
 
     state.words: [distinct words of names]. state.names: [labels].
@@ -114,7 +103,7 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
 
 
 @routine
-def _find_words(state: _State, stems: Ids) -> int:
+def _find_words(state: State, stems: Ids) -> int:
     for stem in stems:
         table.prefetch_slot(state.table, mix(stem))
     count = 0
@@ -128,7 +117,7 @@ def _find_words(state: _State, stems: Ids) -> int:
 
 
 @routine
-def _match(state: _State, name: Record, rarest: float) -> tuple[float, float, int]:
+def _match(state: State, name: Record, rarest: float) -> tuple[float, float, int]:
     """Return the share of a name's rarity that is in the text, that rarity, and its position."""
     whole, present, first = f32(1e-6), f32(0), 1 << 30
     for j in range(name.size):
@@ -148,7 +137,7 @@ def _precision(name: Record) -> float:
 
 
 @routine
-def _propose(state: _State, batch: Minibatch, i: int, found: Ids, rarest: float) -> None:
+def _propose(state: State, batch: Minibatch, i: int, found: Ids, rarest: float) -> None:
     row, size, visited = batch.rows[i], 0, 0
     for number in found:
         word = state.words[number]
@@ -170,7 +159,7 @@ def _propose(state: _State, batch: Minibatch, i: int, found: Ids, rarest: float)
 
 
 @routine
-def _index_name(state: _State, label: int) -> None:
+def _index_name(state: State, label: int) -> None:
     name = state.names[label]
     name.indexed = True
     for stem in state.label_words[label]:
@@ -192,7 +181,7 @@ def _link(word: Record, label: int) -> None:
 
 
 @kernel
-def _forget(state: _State, gone: Flags) -> None:
+def _forget(state: State, gone: Flags) -> None:
     """Rebuild each word's list of labels without those flagged in `gone`, of shape [labels]."""
     for word in state.words[: state.table.used[0]]:
         word.sharers = 0

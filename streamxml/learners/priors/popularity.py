@@ -1,29 +1,20 @@
 """The most frequent labels of late, whatever the event says: the baseline to beat."""
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import exp, log
-from streamxml.kernels.types import Flags, Ids, Longs, Records, f32, record
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Flags, f32, record
 from streamxml.learners import base
 from streamxml.learners.minibatch import LEARN, Minibatch, close_row, open_row, propose, truths
 from streamxml.learners.shared import counts
 
 _LEADERS = 256
 _TALLY = record(count=np.float32, recent=np.float32, seen=np.int64, rank=np.int32)
-
-
-class _State(NamedTuple):
-    tallies: Records
-    """[label], as in `counts`, with a lifetime `count` too."""
-    leaders: Ids
-    """Labels by falling decayed count."""
-    size: Longs
-    decay: float
-    proposals: int
 
 
 class Popularity(base.Learner):
@@ -38,24 +29,27 @@ class Popularity(base.Learner):
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
-        self._state = _State(
-            space.array("tallies", _TALLY, per=space.labels),
-            space.array("leaders", np.uint32, _LEADERS),
-            space.array("size", np.int64, 1),
-            f32(1 / settings.horizon),
-            settings.proposals,
+        self._state = make_state(
+            # [label], as in `counts`, with a lifetime `count` too.
+            tallies=space.array("tallies", _TALLY, per=space.labels),
+            # Labels by falling decayed count.
+            leaders=space.array("leaders", np.uint32, _LEADERS),
+            size=space.array("size", np.int64, 1),
+            decay=f32(1 / settings.horizon),
+            proposals=settings.proposals,
         )
+        space.labels.on_clear(self._forget)
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
+    def _forget(self, gone: Flags) -> None:
         state = self._state
         state.size[0] = counts.unlist(state.leaders[: state.size[0]], state.tallies, gone)
 
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: propose the leaders, write two signals, and count the true labels.
 
     state.tallies: [labels]. state.leaders: [_LEADERS].
@@ -80,12 +74,12 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
 
 
 @routine
-def _recent(state: _State, label: int, clock: int) -> float:
+def _recent(state: State, label: int, clock: int) -> float:
     return counts.decayed(state.tallies[label], clock, state.decay)
 
 
 @routine
-def _count(state: _State, label: int, clock: int) -> None:
+def _count(state: State, label: int, clock: int) -> None:
     """Count an example, and move its label up the leaders. Decay keeps the others' order."""
     tally = state.tallies[label]
     counts.add_example(tally, clock, state.decay)

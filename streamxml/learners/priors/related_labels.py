@@ -1,14 +1,13 @@
 """Labels that tend to come with the likeliest candidates, or with those that the item has."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import sigmoid
 from streamxml.kernels.selection import item_of, pack, score_of, select
 from streamxml.kernels.simd import prefetch
-from streamxml.kernels.types import Flags, Longs, Record, Records, f32, u64
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Flags, Records, f32, u64
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import KNOWN, LEARN, NOWHERE, Minibatch
 from streamxml.learners.shared import counts
@@ -17,13 +16,6 @@ _SLOTS = 15
 _LEAST_VOTE = f32(0.05)
 _MAX_LABELS = 64
 """Labels of one event that are paired."""
-
-
-class _State(NamedTuple):
-    partners: Records
-    """[label, _SLOTS + 1]: its most frequent partners, and in the last place its own count."""
-    leaders: Longs
-    settings: Record
 
 
 class RelatedLabels(base.Learner):
@@ -39,22 +31,24 @@ class RelatedLabels(base.Learner):
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
-        self._state = _State(
-            space.array("partners", counts.COUNTER, _SLOTS + 1, per=space.labels),
-            space.scratch(np.int64, per=space.labels),
-            settings.as_record(),
+        self._state = make_state(
+            # [label, _SLOTS + 1]: its most frequent partners, and in the last place its own count.
+            partners=space.array("partners", counts.COUNTER, _SLOTS + 1, per=space.labels),
+            leaders=space.scratch(np.int64, per=space.labels),
+            settings=settings.as_record(),
         )
+        space.labels.on_clear(self._forget)
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
+    def _forget(self, gone: Flags) -> None:
         partners = self._state.partners[: len(gone), :_SLOTS]
         partners[gone[partners["label"]]] = 0
 
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: let the known and the likeliest labels vote, and count pairs of true labels.
 
     It writes three signals. state.partners: [labels, _SLOTS + 1].

@@ -41,7 +41,10 @@ def make_examples(space: Space, limit: int, share: float) -> Examples:
     pool = space.extent("cells", share)
     cells = space.array("cells", CELL, per=pool)
     ring = space.array("ring", _RING, 1)
-    return Examples(cells, cells.view(_HEADER), pool.used, ring, space.evicted, limit)
+    examples = Examples(cells, cells.view(_HEADER), pool.used, ring, space.evicted, limit)
+    space.labels.on_clear(lambda gone: _forget(examples, gone, True))
+    space.features.on_clear(lambda gone: _forget(examples, gone, False))
+    return examples
 
 
 @routine
@@ -117,7 +120,7 @@ def remember(examples: Examples, annotations: Records, vector: SparseVector) -> 
 
 
 @kernel
-def forget(examples: Examples, gone: Flags, labels: bool) -> None:
+def _forget(examples: Examples, gone: Flags, labels: bool) -> None:
     """Zero the values of the labels, or else the features, that are flagged in `gone`.
 
     gone: [labels] or [features].

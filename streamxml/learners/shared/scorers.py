@@ -37,7 +37,7 @@ class Scorers(NamedTuple):
 
 def make_scorers(space: Space, rate: float, share: float) -> Scorers:
     return Scorers(
-        weights.make_weights(space, "scorers", share),
+        weights.make_weights(space, "scorers", share, owners=space.labels),
         space.array("biases", _BIAS, per=space.labels),
         space.scratch(np.uint32, per=space.labels),
         space.scratch(np.float32, per=space.labels),

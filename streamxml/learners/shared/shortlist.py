@@ -47,7 +47,6 @@ class Shortlist(NamedTuple):
     """How many labels are in `frequent`, and how many have been counted at all."""
     companions: Records
     """[feature, _COMPANIONS]: a Space-Saving summary of the feature's labels."""
-    features: Longs
     random: Keys
     votes: Floats
     """By label, and 0 between rows."""
@@ -58,7 +57,7 @@ class Shortlist(NamedTuple):
 def make_shortlist(space: Space, size: int, proposals: int) -> Shortlist:
     """Return a list of up to `size` labels beside a row's candidates, or none without proposals."""
     size = size if proposals else 0
-    return Shortlist(
+    shortlist = Shortlist(
         space.scratch(np.uint32, per=space.labels),
         space.scratch(np.float32, per=space.labels),
         space.array("shortlist.tallies", _TALLY, per=space.labels),
@@ -67,19 +66,20 @@ def make_shortlist(space: Space, size: int, proposals: int) -> Shortlist:
         space.array("shortlist.companions", counts.COUNTER, _COMPANIONS, per=space.features)
         if size
         else np.zeros((0, _COMPANIONS), counts.COUNTER),
-        space.features.used,
         space.random("shortlist.random"),
         space.scratch(np.float32, per=space.labels),
         space.scratch(np.int64, per=space.labels),
         proposals,
     )
+    space.labels.on_clear(lambda gone: _forget(shortlist, gone, space.features.used[0]))
+    return shortlist
 
 
-def forget_labels(shortlist: Shortlist, gone: Flags) -> None:
+def _forget(shortlist: Shortlist, gone: Flags, features: int) -> None:
     frequent = shortlist.frequent[: shortlist.sizes[_LISTED]]
     shortlist.sizes[_LISTED] = counts.unlist(frequent, shortlist.tallies, gone)
     shortlist.sizes[_KNOWN] -= np.count_nonzero(shortlist.tallies["recent"][: len(gone)][gone])
-    companions = shortlist.companions[: shortlist.features[0]]
+    companions = shortlist.companions[:features]
     companions[gone[companions["label"]]] = 0
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from streamxml.kernels.arena import Extent
 from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.types import Flags, Ids, Ints, Keys, Longs, Records, f32, i64, record
+from streamxml.kernels.types import Flags, Ids, Ints, Keys, Records, f32, i64, record
 from streamxml.learners.base import Space
 from streamxml.learners.minibatch import Minibatch
 from streamxml.learners.shared import votes
@@ -30,19 +30,19 @@ class Summaries(NamedTuple):
     """[owner, place]"""
     counts: Ints
     sure: Ints
-    used: Longs
     random: Keys
 
 
 def make_summaries(space: Space, places: int, owners: Extent) -> Summaries:
-    return Summaries(
+    summaries = Summaries(
         space.array("summaries.totals", _TOTALS, per=owners),
         space.array("summaries.labels", np.uint32, places, per=owners),
         space.array("summaries.counts", np.int32, places, per=owners),
         space.array("summaries.sure", np.int32, places, per=owners),
-        owners.used,
         space.random("summaries.random"),
     )
+    space.labels.on_clear(lambda gone: _forget(summaries, gone, owners.used[0]))
+    return summaries
 
 
 @routine
@@ -131,12 +131,12 @@ def observe(summaries: Summaries, owner: int, annotations: Records, places: int)
 
 
 @kernel
-def forget_labels(summaries: Summaries, gone: Flags) -> None:
+def _forget(summaries: Summaries, gone: Flags, owners: int) -> None:
     """Remove from every summary the labels flagged in `gone`, and keep the others' order.
 
     gone: [labels]. summaries.labels, counts and sure: [owners, places].
     """
-    for owner in range(summaries.used[0]):
+    for owner in range(owners):
         totals, size = summaries.totals[owner], 0
         labels, counts = summaries.labels[owner], summaries.counts[owner]
         sure = summaries.sure[owner]

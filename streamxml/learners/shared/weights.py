@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamxml.kernels import adagrad
+from streamxml.kernels.arena import Extent
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.simd import bits_float, float_bits, prefetch
 from streamxml.kernels.types import Flags, Longs, Record, Records, f32, i64, record, u32, u64
@@ -32,24 +33,15 @@ class Weights(NamedTuple):
     evicted: Longs
 
 
-def make_weights(space: Space, name: str, share: float) -> Weights:
+def make_weights(space: Space, name: str, share: float, owners: Extent) -> Weights:
     pool = space.extent(name, share)
     if space.arena.fresh:
         pool.used[0] = 1
-    return Weights(
-        space.array(f"{name}.buckets", _BUCKET, per=pool),
-        pool.used,
-        space.array(f"{name}.size", np.int64, 1),
-        space.evicted,
-    )
-
-
-def forget_owners(weights: Weights, gone: Flags) -> None:
-    _forget(weights, np.append(False, gone), _HALF)
-
-
-def forget_features(weights: Weights, gone: Flags) -> None:
-    _forget(weights, gone, u64(0))
+    buckets = space.array(f"{name}.buckets", _BUCKET, per=pool)
+    weights = Weights(buckets, pool.used, space.array(f"{name}.size", np.int64, 1), space.evicted)
+    owners.on_clear(lambda gone: _forget(weights, np.append(False, gone), _HALF))
+    space.features.on_clear(lambda gone: _forget(weights, gone, u64(0)))
+    return weights
 
 
 @kernel

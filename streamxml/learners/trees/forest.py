@@ -5,25 +5,15 @@ tree, and a full leaf splits. Such splits rest on few examples, so one spare tre
 grown from the whole memory, a little after each event, and then takes the oldest tree's place.
 """
 
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
 
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.selection import select
-from streamxml.kernels.types import (
-    Flags,
-    Floats,
-    Ids,
-    Longs,
-    Record,
-    Records,
-    f32,
-    i64,
-    record,
-    u32,
-)
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Flags, Longs, Record, f32, i64, record, u32
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import LEARN, Minibatch
 from streamxml.learners.shared import examples, neighbour_vote
@@ -52,28 +42,6 @@ _GROWTH = record(
 )
 
 
-class _State(NamedTuple):
-    examples: examples.Examples
-    vote: neighbour_vote.NeighbourVote
-    splitter: splits.Splitter
-    forks: Records
-    """[number, tree]"""
-    leaves: Records
-    used: Longs
-    sizes: Longs
-    """By tree: its last number."""
-    growth: Records
-    jobs: Records
-    order: Longs
-    ordered: Longs
-    vector: Floats
-    """By feature: the event that is being routed, and 0 between events."""
-    links: Ids
-    """By tree: the link that the event has reached."""
-    neighbours: Records
-    effort: int
-
-
 class Forest(base.Learner):
     """Signals: those of `neighbour_vote`."""
 
@@ -92,40 +60,41 @@ class Forest(base.Learner):
         trees = settings.trees + 1
         nodes, order = space.extent("nodes", share=2), space.extent("order", share=0.02)
         limit = min(settings.examples, _EXAMPLES_PER_NODE * nodes.capacity, order.capacity)
-        self._state = _State(
-            examples.make_examples(space, limit, share=0.7),
-            neighbour_vote.make_neighbour_vote(space, settings.proposals),
-            splits.make_splitter(space),
-            space.array("forks", _FORK, trees, per=nodes),
-            space.array("leaves", _LEAF, trees, per=nodes),
-            nodes.used,
-            space.array("sizes", np.int64, trees),
-            space.array("growth", _GROWTH, 1),
-            space.array("jobs", _JOB, _DEEPEST + 2),
-            space.array("order", np.int64, per=order),
-            order.used,
-            space.scratch(np.float32, per=space.features),
-            space.scratch(np.uint32, trees),
-            space.scratch(neighbour_vote.NEIGHBOUR, trees * _LEAF_SIZE),
-            settings.regrowth * settings.trees,
+        self._state = make_state(
+            examples=examples.make_examples(space, limit, share=0.7),
+            vote=neighbour_vote.make_neighbour_vote(space, settings.proposals),
+            splitter=splits.make_splitter(space),
+            # [number, tree]
+            forks=space.array("forks", _FORK, trees, per=nodes),
+            leaves=space.array("leaves", _LEAF, trees, per=nodes),
+            used=nodes.used,
+            # By tree: its last number.
+            sizes=space.array("sizes", np.int64, trees),
+            growth=space.array("growth", _GROWTH, 1),
+            jobs=space.array("jobs", _JOB, _DEEPEST + 2),
+            order=space.array("order", np.int64, per=order),
+            ordered=order.used,
+            # By feature: the event that is being routed, and 0 between events.
+            vector=space.scratch(np.float32, per=space.features),
+            # By tree: the link that the event has reached.
+            links=space.scratch(np.uint32, trees),
+            neighbours=space.scratch(neighbour_vote.NEIGHBOUR, trees * _LEAF_SIZE),
+            effort=settings.regrowth * settings.trees,
         )
         if space.arena.fresh:
             nodes.used[0] = 1
+        space.features.on_clear(self._forget_features)
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
-        examples.forget(self._state.examples, gone, True)
-
-    def forget_features(self, gone: Flags) -> None:
-        examples.forget(self._state.examples, gone, False)
+    def _forget_features(self, gone: Flags) -> None:
         planes = self._state.forks[: self._state.used[0]]["plane"]
         planes["weights"][gone[planes["features"]]] = 0
 
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: route it down every tree, let the leaves' examples vote, and store it.
 
     It writes three signals. state.forks and leaves: [nodes, trees + 1]. state.vector: [features].
@@ -146,7 +115,7 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
 
 
 @routine
-def _descend(state: _State, first: int, last: int) -> None:
+def _descend(state: State, first: int, last: int) -> None:
     """Route `vector` to a leaf of these trees. They advance together, to overlap cache misses."""
     for tree in range(first, last):
         state.links[tree] = state.forks[0, tree].links[0]
@@ -161,7 +130,7 @@ def _descend(state: _State, first: int, last: int) -> None:
 
 
 @routine
-def _find_neighbours(state: _State) -> int:
+def _find_neighbours(state: State) -> int:
     """List the examples in the leaves reached. Leaves weigh the same, and close examples more."""
     count = 0
     for tree in range(len(state.links)):
@@ -178,7 +147,7 @@ def _find_neighbours(state: _State) -> int:
 
 
 @routine
-def _learn(state: _State, example: int) -> None:
+def _learn(state: State, example: int) -> None:
     growth = state.growth[0]
     for tree in range(len(state.links)):
         if tree != growth.spare:
@@ -195,7 +164,7 @@ def _learn(state: _State, example: int) -> None:
 
 
 @routine
-def _add_to_leaf(state: _State, tree: int, example: int) -> None:
+def _add_to_leaf(state: State, tree: int, example: int) -> None:
     """Add an example to the leaf that it was routed to."""
     number = i64(state.links[tree] >> 1)
     leaf = state.leaves[number, tree]
@@ -206,7 +175,7 @@ def _add_to_leaf(state: _State, tree: int, example: int) -> None:
 
 
 @routine
-def _start_tree(state: _State) -> int:
+def _start_tree(state: State) -> int:
     """Let the finished spare tree vote, and start to regrow the oldest. Return the work done."""
     growth, ring = state.growth[0], state.examples.ring[0]
     if state.ordered[0]:
@@ -224,14 +193,14 @@ def _start_tree(state: _State) -> int:
 
 
 @routine
-def _add_job(state: _State, leaf: int, start: int, stop: int) -> None:
+def _add_job(state: State, leaf: int, start: int, stop: int) -> None:
     job = state.jobs[state.growth[0].jobs]
     job.leaf, job.start, job.stop = leaf, start, stop
     state.growth[0].jobs += 1
 
 
 @routine
-def _do_job(state: _State) -> int:
+def _do_job(state: State) -> int:
     """Split one leaf of the spare tree. Return the work done."""
     growth = state.growth[0]
     growth.jobs -= 1
@@ -246,7 +215,7 @@ def _do_job(state: _State) -> int:
 
 
 @routine
-def _catch_up(state: _State) -> int:
+def _catch_up(state: State) -> int:
     """Give the spare tree one of the examples that came while it grew. Return the work done."""
     growth = state.growth[0]
     cells = examples.features_of(state.examples, growth.next)
@@ -261,7 +230,7 @@ def _catch_up(state: _State) -> int:
 
 
 @routine
-def _split(state: _State, tree: int, number: int, ids: Longs) -> tuple[int, int]:
+def _split(state: State, tree: int, number: int, ids: Longs) -> tuple[int, int]:
     """Share examples between a leaf and a new one, or leave it the latest if they do not part.
 
     Return how many stay, which is 0 if there was no split, and how many are still in the store.

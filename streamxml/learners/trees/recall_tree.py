@@ -4,8 +4,7 @@ Linear routers send an event down for as long as a lower bound on the recall say
 most frequent labels of the node reached are the candidates, and one scorer per label ranks them.
 """
 
-from collections.abc import Mapping
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -14,7 +13,8 @@ from streamxml.kernels import adagrad
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log, sigmoid
 from streamxml.kernels.selection import item_of
-from streamxml.kernels.types import Array, Flags, Longs, Record, Records, f32, i64, record
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Flags, Record, Records, f32, i64, record
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch
 from streamxml.learners.shared import scorers, summaries, votes, weights
@@ -27,7 +27,8 @@ _NODE = record(
     parent_recall=np.float32,  # of the parent's candidates, on this node's events
 )
 _VISIT = record(node=np.int32, margin=np.float32)
-_USAGE = record(events=np.int64, depth=np.int64, work=np.int64, truths=np.int64, recalled=np.int64)
+USAGE = record(events=np.int64, depth=np.int64, work=np.int64, truths=np.int64, recalled=np.int64)
+"""Sums over the learned events, which show whether the tree is worth its levels."""
 
 _ROOT = 0
 _DEEPEST = 32
@@ -49,33 +50,6 @@ never see the labels that are routed to them by mistake."""
 _OWN_SHARE, _OWN_PRIOR = f32(0.6), f32(10)
 """A node's weight against its ancestors', and the events with which it has half of that."""
 _LEAST_WEIGHT = f32(0.05)
-
-
-class Statistics(NamedTuple):
-    """Means over the learned events, each as it was predicted."""
-
-    recall: float
-    """The share of true labels that were among the tree's candidates."""
-    depth: float
-    """Of the node that gave the candidates."""
-    work: float
-    """Routers and scorers evaluated."""
-
-
-class _State(NamedTuple):
-    nodes: Records
-    used: Longs
-    summaries: summaries.Summaries
-    mixture: votes.Votes
-    routers: weights.Weights
-    scorers: scorers.Scorers
-    taught: Flags
-    """By label."""
-    label_count: Longs
-    usage: Records
-    path: Records
-    """By depth: the routers that the open row passed."""
-    settings: Record
 
 
 class RecallTree(base.Learner):
@@ -100,42 +74,37 @@ class RecallTree(base.Learner):
         nodes = space.extent("nodes", share=0.7)
         if space.arena.fresh:
             nodes.used[0] = 1
-        self._state = _State(
-            space.array("nodes", _NODE, per=nodes),
-            nodes.used,
-            summaries.make_summaries(space, max(settings.proposals * 3 // 2, _LEAST_PLACES), nodes),
-            votes.make_votes(space),
-            weights.make_weights(space, "routers", share=1),
-            scorers.make_scorers(space, settings.rate, share=2 if settings.scorers else 0.02),
-            space.array("taught", np.bool_, per=space.labels),
-            space.array("label_count", np.int64, 1),
-            space.array("usage", _USAGE, 1),
-            space.scratch(_VISIT, _DEEPEST),
-            settings.as_record(),
+        self._state = make_state(
+            nodes=space.array("nodes", _NODE, per=nodes),
+            used=nodes.used,
+            summaries=summaries.make_summaries(
+                space, max(settings.proposals * 3 // 2, _LEAST_PLACES), nodes
+            ),
+            mixture=votes.make_votes(space),
+            routers=weights.make_weights(space, "routers", share=1, owners=nodes),
+            scorers=scorers.make_scorers(
+                space, settings.rate, share=2 if settings.scorers else 0.02
+            ),
+            # By label.
+            taught=space.array("taught", np.bool_, per=space.labels),
+            label_count=space.array("label_count", np.int64, 1),
+            usage=space.array("usage", USAGE, 1),
+            # By depth: the routers that the open row passed.
+            path=space.scratch(_VISIT, _DEEPEST),
+            settings=settings.as_record(),
         )
+        space.labels.on_clear(self._forget)
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
+    def _forget(self, gone: Flags) -> None:
         state = self._state
-        summaries.forget_labels(state.summaries, gone)
-        weights.forget_owners(state.scorers.weights, gone)
         state.label_count[0] -= np.count_nonzero(state.taught[: len(gone)] & gone)
-
-    def forget_features(self, gone: Flags) -> None:
-        weights.forget_features(self._state.routers, gone)
-        weights.forget_features(self._state.scorers.weights, gone)
-
-
-def statistics(arrays: Mapping[str, Array]) -> Statistics:
-    """Return how the recall tree of a model has done, given the model's `arrays()`."""
-    events, depth, work, true, recalled = arrays["recall-tree.usage"].view(_USAGE).item()
-    return Statistics(recalled / max(true, 1), depth / max(events, 1), work / max(events, 1))
 
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: route it, propose its node's labels, rescore them, and teach the path.
 
     It writes two signals. state.nodes: [nodes]. state.summaries.labels: [nodes, places].
@@ -164,13 +133,13 @@ def _step(state: _State, batch: Minibatch, column: int) -> None:
 
 
 @routine
-def _margin(state: _State, batch: Minibatch, row: Record, node: int) -> float:
+def _margin(state: State, batch: Minibatch, row: Record, node: int) -> float:
     vector = minibatch.plain_vector_of(batch, row)
     return state.nodes[node].bias + weights.margin(state.routers, node, vector)
 
 
 @routine
-def _recall_bound(state: _State, node: int, breadth: int) -> float:
+def _recall_bound(state: State, node: int, breadth: int) -> float:
     """Return an empirical Bernstein lower bound on the recall of a node's candidates."""
     mass = f32(max(state.summaries.totals[node].mass, 1))
     recall = min(f32(summaries.covered(state.summaries, node, breadth)) / mass, f32(1))
@@ -178,7 +147,7 @@ def _recall_bound(state: _State, node: int, breadth: int) -> float:
 
 
 @routine
-def _route(state: _State, batch: Minibatch, row: Record, breadth: int) -> tuple[int, int, int]:
+def _route(state: State, batch: Minibatch, row: Record, breadth: int) -> tuple[int, int, int]:
     """Return the node that gives the candidates, its depth, and the length of `path`.
 
     A child competes with its parent on the child's own events. Against the parent's overall recall,
@@ -196,7 +165,7 @@ def _route(state: _State, batch: Minibatch, row: Record, breadth: int) -> tuple[
 
 
 @routine
-def _mix_path(state: _State, node: int, wanted: int) -> int:
+def _mix_path(state: State, node: int, wanted: int) -> int:
     """Mix a node's labels with those of its ancestors, the nearer the more. Count the labels."""
     size, rest = i64(0), f32(1)
     while rest > _LEAST_WEIGHT or size < wanted:
@@ -211,7 +180,7 @@ def _mix_path(state: _State, node: int, wanted: int) -> int:
 
 @routine
 def _learn_path(
-    state: _State, batch: Minibatch, row: Record, passed: int, deepest: int, breadth: int
+    state: State, batch: Minibatch, row: Record, passed: int, deepest: int, breadth: int
 ) -> int:
     """Teach each router and follow it to a leaf, so that nodes not yet trusted get events too.
 
@@ -242,9 +211,7 @@ def _learn_path(
 
 
 @routine
-def _teach_router(
-    state: _State, batch: Minibatch, row: Record, number: int, margin: float
-) -> float:
+def _teach_router(state: State, batch: Minibatch, row: Record, number: int, margin: float) -> float:
     """Step towards the child whose entropy grows less. Return the change of the margin."""
     node, annotations = state.nodes[number], minibatch.truths(batch, row)
     left = i64(node.children)
@@ -259,7 +226,7 @@ def _teach_router(
 
 
 @routine
-def _entropy_cost(state: _State, node: int, annotations: Records) -> float:
+def _entropy_cost(state: State, node: int, annotations: Records) -> float:
     """Return how much a node's label mass times its entropy grows, for each of these labels."""
     mass, saved = f32(state.summaries.totals[node].mass), f32(0)
     for annotation in annotations:
@@ -275,7 +242,7 @@ def _growth(t: float) -> float:
 
 @routine
 def _record_usage(
-    state: _State, batch: Minibatch, row: Record, proposed: int, depth: int, work: int
+    state: State, batch: Minibatch, row: Record, proposed: int, depth: int, work: int
 ) -> None:
     usage = state.usage[0]
     usage.events += 1

@@ -10,7 +10,7 @@ Paths are numbered like a heap: 0 is the source, and p goes on to vertex v as p 
 """
 
 import math
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -20,7 +20,8 @@ from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import clear, dot, sigmoid
 from streamxml.kernels.selection import item_of, pack, score_of, select
-from streamxml.kernels.types import Flags, Floats, Ids, Keys, Longs, Records, f32, i64, record
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import Flags, Floats, f32, i64, record
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import PREDICT, Minibatch
 from streamxml.learners.shared import embeddings
@@ -36,31 +37,6 @@ _SPARE = 4
 _MAX_LISTED = 512
 _BIAS_RATE = f32(0.1)
 _FIRST_BIAS = f32(-4)
-
-
-class _State(NamedTuple):
-    embeddings: embeddings.Embeddings
-    labels: Records
-    owners: Ids
-    """By path: its label plus one."""
-    opened: Longs
-    """The paths below this number may be given out."""
-    taken: Longs
-    evicted: Longs
-    random: Keys
-    edges: Floats
-    """The open row's scores. Each step has its edges to the sink, then [from vertex, to vertex]."""
-    onward: Floats
-    """[step, vertex]: the best score from there to the sink."""
-    beam: Longs
-    extended: Longs
-    found: Longs
-    route: Longs
-    taught: Ids
-    direction: Floats
-    width: int
-    most_paths: int
-    proposals: int
 
 
 class Trellis(base.Learner):
@@ -79,38 +55,44 @@ class Trellis(base.Learner):
         steps = math.ceil(math.log2(_PATHS) / math.log2(width))
         edges = embeddings.padded(_first_edge(width, steps))
         paths = space.extent("paths", share=0.05)
-        self._state = _State(
-            embeddings.make_embeddings(space, edges, settings.rate, share=3, patience=1),
-            space.array("labels", _LABEL, per=space.labels),
-            space.array("paths", np.uint32, per=paths),
-            paths.used,
-            space.array("taken", np.int64, 1),
-            space.evicted,
-            space.random(),
-            space.scratch(np.float32, edges),
-            space.scratch(np.float32, steps, width),
-            space.scratch(np.int64, _MAX_LISTED),
-            space.scratch(np.int64, _MAX_LISTED * width),
-            space.scratch(np.int64, per=space.labels),
-            space.scratch(np.int64, steps + 1),
-            space.scratch(np.uint32, per=space.labels),
-            space.scratch(np.float32, edges),
-            width,
-            min(paths.capacity, sum(width**step for step in range(steps + 1))),
-            settings.proposals,
+        self._state = make_state(
+            embeddings=embeddings.make_embeddings(space, edges, settings.rate, share=3, patience=1),
+            labels=space.array("labels", _LABEL, per=space.labels),
+            # By path: its label plus one.
+            owners=space.array("paths", np.uint32, per=paths),
+            # The paths below this number may be given out.
+            opened=paths.used,
+            taken=space.array("taken", np.int64, 1),
+            evicted=space.evicted,
+            random=space.random(),
+            # The open row's scores. Each step has its edges to the sink, then [from vertex, to
+            # vertex].
+            edges=space.scratch(np.float32, edges),
+            # [step, vertex]: the best score from there to the sink.
+            onward=space.scratch(np.float32, steps, width),
+            beam=space.scratch(np.int64, _MAX_LISTED),
+            extended=space.scratch(np.int64, _MAX_LISTED * width),
+            found=space.scratch(np.int64, per=space.labels),
+            route=space.scratch(np.int64, steps + 1),
+            taught=space.scratch(np.uint32, per=space.labels),
+            direction=space.scratch(np.float32, edges),
+            width=width,
+            most_paths=min(paths.capacity, sum(width**step for step in range(steps + 1))),
+            proposals=settings.proposals,
         )
+        space.labels.on_clear(self._forget)
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
+    def _forget(self, gone: Flags) -> None:
         paths = self._state.labels["path"][: len(gone)][gone]
         self._state.owners[paths[paths > 0]] = 0
         self._state.taken[0] -= np.count_nonzero(paths)
 
 
 @kernel
-def _step(state: _State, batch: Minibatch, column: int) -> None:
+def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row: score the edges, propose the best paths' labels, write a logit, and learn.
 
     state.edges and direction: [edges]. state.onward: [steps, width]. state.owners: [paths].
@@ -149,13 +131,13 @@ def _steps(width: int, path: int) -> int:
 
 
 @routine
-def _open_edges(state: _State) -> int:
+def _open_edges(state: State) -> int:
     """Return how much of a row the open paths use, in whole vectors."""
     return embeddings.padded(_first_edge(state.width, _steps(state.width, state.opened[0] - 1)))
 
 
 @routine
-def _trace(state: _State, path: int) -> int:
+def _trace(state: State, path: int) -> int:
     """List a path's edges in `route`, from the sink back. Count them."""
     width, steps = state.width, _steps(state.width, path)
     if steps == 0:
@@ -169,7 +151,7 @@ def _trace(state: _State, path: int) -> int:
 
 
 @routine
-def _logit(state: _State, label: int) -> float:
+def _logit(state: State, label: int) -> float:
     logit = state.labels[label].bias + _FIRST_BIAS
     for edge in state.route[: _trace(state, i64(state.labels[label].path))]:
         logit += state.edges[edge]
@@ -177,7 +159,7 @@ def _logit(state: _State, label: int) -> float:
 
 
 @routine
-def _fill_onward(state: _State, steps: int) -> None:
+def _fill_onward(state: State, steps: int) -> None:
     """Fill `onward`: the Viterbi recursion, run back from the sink."""
     width = state.width
     for step in range(steps - 1, -1, -1):
@@ -191,7 +173,7 @@ def _fill_onward(state: _State, steps: int) -> None:
 
 
 @routine
-def _search(state: _State, batch: Minibatch, i: int) -> None:
+def _search(state: State, batch: Minibatch, i: int) -> None:
     """Propose the best labels, by list Viterbi.
 
     Each step keeps the beginnings whose best completions score highest, so none of the best paths
@@ -225,7 +207,7 @@ def _search(state: _State, batch: Minibatch, i: int) -> None:
 
 
 @routine
-def _assign(state: _State, label: int) -> None:
+def _assign(state: State, label: int) -> None:
     """Give a label a random free path.
 
     When the trellis is full, it takes over from the least taught of the labels that it meets.
@@ -251,7 +233,7 @@ def _assign(state: _State, label: int) -> None:
 
 
 @routine
-def _set_direction(state: _State, batch: Minibatch, i: int, direction: Floats) -> None:
+def _set_direction(state: State, batch: Minibatch, i: int, direction: Floats) -> None:
     """Sum the residuals of the candidates and the true labels along their paths."""
     clear(direction)
     for label in state.taught[: minibatch.training_labels(batch, i, state.taught)]:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Annotated, NamedTuple
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -10,7 +10,8 @@ import numpy as np
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import add_scaled, set_scaled
 from streamxml.kernels.simd import LANES
-from streamxml.kernels.types import Flags, Floats, f32
+from streamxml.kernels.state import State, make_state
+from streamxml.kernels.types import f32
 from streamxml.learners import base, minibatch
 from streamxml.learners.embedding.compressed import codes, decoders
 from streamxml.learners.embedding.compressed.decoders import Problem, soft_logit
@@ -21,18 +22,6 @@ from streamxml.learners.shared.shortlist import ShortlistSize
 _INTERCEPT_RATE = f32(0.1)
 _INTERCEPT_MEMORY = 10_000
 """Events after which the intercept's steps stop shrinking, so that it follows a drift."""
-
-
-class _State(NamedTuple):
-    embeddings: embeddings.Embeddings
-    shortlist: shortlist.Shortlist
-    work: decoders.Work
-    codebook: codes.Codebook
-    has_code: Flags
-    intercept: Floats
-    measurement: Floats
-    direction: Floats
-    plain: bool
 
 
 class Compressed(base.Learner):
@@ -57,31 +46,28 @@ class Compressed(base.Learner):
         self.proposals = settings.proposals
         length, slopes = settings.length, space.scratch(np.float32, per=space.labels)
         self._step = _stepper(settings.decoder)
-        self._state = _State(
-            embeddings.make_embeddings(space, length, settings.rate, share=2),
-            shortlist.make_shortlist(space, settings.shortlist, settings.proposals),
-            decoders.make_work(space.scratch, length, settings.sparsity, slopes),
-            codes.make_codebook(space, length),
-            space.array("drawn", np.bool_, per=space.labels),
-            space.array("intercept", np.float32, length),
-            space.scratch(np.float32, length),
-            space.scratch(np.float32, length),
-            settings.plain,
+        self._state = make_state(
+            embeddings=embeddings.make_embeddings(space, length, settings.rate, share=2),
+            shortlist=shortlist.make_shortlist(space, settings.shortlist, settings.proposals),
+            work=decoders.make_work(space.scratch, length, settings.sparsity, slopes),
+            codebook=codes.make_codebook(space, length),
+            has_code=space.array("drawn", np.bool_, per=space.labels),
+            intercept=space.array("intercept", np.float32, length),
+            measurement=space.scratch(np.float32, length),
+            direction=space.scratch(np.float32, length),
+            plain=settings.plain,
         )
 
     def step(self, batch: Minibatch, column: int) -> None:
         self._step(self._state, batch, column)
 
-    def forget_labels(self, gone: Flags) -> None:
-        shortlist.forget_labels(self._state.shortlist, gone)
-
 
 @functools.cache
-def _stepper(name: str) -> Callable[[_State, Minibatch, int], None]:
+def _stepper(name: str) -> Callable[[State, Minibatch, int], None]:
     """Return the kernel for one decoder, so that the others are never compiled."""
     decoder = decoders.DECODERS[name]
 
-    def run(state: _State, batch: Minibatch, column: int) -> None:
+    def run(state: State, batch: Minibatch, column: int) -> None:
         """For each row: regress its measurement, decode that, write two signals, and learn.
 
         state.measurement, intercept and direction: [length]. The codes: [labels, length / 32].
@@ -114,7 +100,7 @@ def _stepper(name: str) -> Callable[[_State, Minibatch, int], None]:
 
 
 @routine
-def _set_direction(state: _State, batch: Minibatch, i: int) -> None:
+def _set_direction(state: State, batch: Minibatch, i: int) -> None:
     """Set the direction to the true measurement minus the predicted one.
 
     Where a label's truth is unknown, its predicted amount stands in for it.
@@ -138,6 +124,6 @@ def _set_direction(state: _State, batch: Minibatch, i: int) -> None:
 
 
 @routine
-def _amount(state: _State, label: int) -> float:
+def _amount(state: State, label: int) -> float:
     """Return the label's predicted amount in the measurement, clipped to a probability."""
     return min(max(codes.correlate(state.codebook.codes[label], state.measurement), f32(0)), f32(1))
