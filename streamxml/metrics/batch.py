@@ -1,11 +1,12 @@
-"""Rankings and true labels, in the form that the kernels read."""
+"""Rankings, true labels and the receipts for scoring them, in the form that the kernels read."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.kernels.types import Flags
-from streamxml.labels.sets import LabelSets
+from streamxml.kernels.types import Flags, Longs, Records, record
+from streamxml.labels.sets import LabelSets, hash_labels
+from streamxml.metrics.quality import BANDS, DEPTH
 
 RANKED = np.dtype([("key", "<u8"), ("score", "<f4")])
 """One place in a ranking. Rankings have the shape (events, models, k), and end in keys of 0."""
@@ -13,8 +14,45 @@ RANKED = np.dtype([("key", "<u8"), ("score", "<f4")])
 UNRANKED = -1.0
 """The first score of a model that never saw the item, and so is not scored on it."""
 
+RECEIPT = record(
+    number=np.int64,  # the item's place among all that were scored, from 1
+    bucket=np.int64,  # the window's bucket that it went into
+    scores=(np.float32, DEPTH),
+    hit_weights=(np.float32, DEPTH),  # a right label's inverse propensity, or 0
+    heaviest=(np.float32, DEPTH),  # the true labels' largest inverse propensities, falling
+    true=(np.uint16, len(BANDS)),
+    in_tail=(np.uint8, DEPTH),
+    published=np.uint8,
+    correct=np.uint8,
+    partial=np.bool_,
+    ranked=np.bool_,
+    unused=(np.uint8, 7),  # NumPy does not copy padding, which would leave stray bytes
+)
+"""All that one model's ranking of one event adds to the sums, so that it can be taken back."""
+
 
 class Truth(NamedTuple):
     labels: LabelSets
     partial: Flags
     """By event: whether other labels may be true as well."""
+
+
+class Revisions(NamedTuple):
+    """For each event that is scored, the earlier verdict that it corrects, if any."""
+
+    labels: LabelSets
+    receipts: Records
+    """[events, models]. Zeros for an item that was not scored before."""
+
+    @classmethod
+    def none(cls, events: int, models: int) -> "Revisions":
+        nothing = hash_labels([])._replace(starts=np.zeros(events + 1, np.int64))
+        return cls(nothing, np.zeros((events, models), RECEIPT))
+
+    def numbers(self, scored: int) -> Longs:
+        """Return each item's place among all that were scored, if `scored` came before these."""
+        earlier = self.receipts["number"].max(axis=1, initial=0)
+        return np.where(earlier, earlier, scored + np.cumsum(earlier == 0))
+
+    def corrects(self) -> Flags:
+        return self.receipts["number"].max(axis=1, initial=0) > 0

@@ -5,9 +5,9 @@ import numpy as np
 
 from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.types import Array, Longs, Records, i64, u64
-from streamxml.labels.sets import NOT_FOUND, find_label
-from streamxml.metrics.batch import UNRANKED, Truth
+from streamxml.kernels.types import Array, Flags, Longs, Records, i64, u64
+from streamxml.labels.sets import NOT_FOUND, LabelSets, find_label
+from streamxml.metrics.batch import UNRANKED, Revisions, Truth
 from streamxml.metrics.quality import DEPTH, LabelQuality
 
 MAX_TRACKED = 8192
@@ -35,9 +35,9 @@ class LabelTracker:
     def nbytes(self) -> int:
         return len(self._rows) * _BYTES_PER_LABEL
 
-    def update(self, truth: Truth, rankings: Records) -> None:
+    def update(self, truth: Truth, rankings: Records, revisions: Revisions) -> None:
         taken = np.empty(len(truth.labels.keys), np.int64)
-        _track(self._rows, truth, rankings, taken)
+        _track(self._rows, truth, rankings, revisions.labels, revisions.corrects(), taken)
         for at in np.flatnonzero(taken != NOT_FOUND).tolist():
             self._names[taken[at]] = truth.labels.name(at)[:MAX_NAME]
 
@@ -50,7 +50,11 @@ class LabelTracker:
     def qualities(self) -> list[LabelQuality]:
         """Return the tracked labels, the most frequent first."""
         counts = self._rows[:, [_TRUE, _PREDICTED, _HITS]].tolist()
-        found = [LabelQuality(n, *row) for n, row in zip(self._names, counts, strict=True) if n]
+        found = [
+            LabelQuality(n, *row)
+            for n, row in zip(self._names, counts, strict=True)
+            if n and row[0]
+        ]
         return sorted(found, key=lambda label: (-label.true, label.label))
 
     def state(self) -> dict[str, Array]:
@@ -99,14 +103,35 @@ def _admit(rows: Longs, key: int) -> int:
     return poorest
 
 
+@routine
+def _retract(rows: Longs, labels: LabelSets, event: int, ranking: Records) -> None:
+    """Take back an earlier verdict. A label may have been tracked only since, hence the floors."""
+    for at in range(labels.starts[event], labels.starts[event + 1]):
+        row = _find(rows, labels.keys[at])
+        if row != NOT_FOUND:
+            rows[row, _TRUE] = max(rows[row, _TRUE] - 1, 0)
+    for rank in range(min(len(ranking), DEPTH)):
+        key = ranking[rank].key
+        row = _find(rows, key)
+        if key != 0 and row != NOT_FOUND:
+            hit = find_label(labels, event, key) != NOT_FOUND
+            rows[row, _PREDICTED] = max(rows[row, _PREDICTED] - 1, 0)
+            rows[row, _HITS] = max(rows[row, _HITS] - hit, 0)
+
+
 @kernel
-def _track(rows: Longs, truth: Truth, rankings: Records, taken: Longs) -> None:
+def _track(
+    rows: Longs, truth: Truth, rankings: Records, earlier: LabelSets, corrects: Flags, taken: Longs
+) -> None:
     """Count the first model's results, from `rankings` of shape [events, models, k].
 
     rows: [labels, _FIELDS]. taken: for each true label, the row that it newly took, if any.
+    An event that `corrects` first takes back its labels in `earlier`.
     """
     for event in range(len(rankings)):
         ranking = rankings[event, 0]
+        if corrects[event]:
+            _retract(rows, earlier, event, ranking)
         for at in range(truth.labels.starts[event], truth.labels.starts[event + 1]):
             taken[at] = NOT_FOUND
             if ranking[0].score == UNRANKED:

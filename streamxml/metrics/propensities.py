@@ -10,12 +10,15 @@ from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.types import Array, Flags, Ints, Keys, Longs, Records, i64, u64
 from streamxml.labels.propensity import inverse_propensity
+from streamxml.labels.sets import LabelSets
 from streamxml.metrics.batch import Truth
 from streamxml.metrics.quality import DEPTH
 from streamxml.metrics.settings import MetricSettings
 
 _END = u64(0)
 """Closes an event in the ring. No label has this key."""
+_WITHDRAWN = u64(1)
+"""Takes the place of a label that a correction took back."""
 _MAX_LABELS_PER_EVENT = 64
 """The ring has room for a horizon of events with this many labels, if memory allows."""
 _MIN_RING = 1024
@@ -32,6 +35,14 @@ class Weights(NamedTuple):
     """Whether it is a tail label."""
     ranked_tail: Flags
     """The same for the rankings, of shape (events, models, DEPTH)."""
+
+
+class Replaced(NamedTuple):
+    """For each event, the verdict that it corrects."""
+
+    labels: LabelSets
+    ages: Longs
+    """How many items have been counted from the corrected one on, or 0 for a new item."""
 
 
 class _Counts(NamedTuple):
@@ -74,15 +85,21 @@ class Propensities:
     def nbytes(self) -> int:
         return sum(array.nbytes for array in self._counts)
 
-    def weigh(self, truth: Truth, rankings: Records) -> Weights:
+    @property
+    def events(self) -> int:
+        """The number of events whose labels are counted: N in the propensity model."""
+        return int(self._counts.sizes[_EVENTS])
+
+    def weigh(self, truth: Truth, rankings: Records, replaced: Replaced | None = None) -> Weights:
         """Weigh each event's labels by the events before it, and then count them."""
+        replaced = replaced or Replaced(truth.labels, np.zeros(len(rankings), np.int64))
         weights = Weights(
             np.empty(len(truth.labels.keys)),
             np.empty(len(truth.labels.keys), np.bool_),
             np.zeros((*rankings.shape[:2], DEPTH), np.bool_),
         )
         a, b = float(self._settings.propensity_a), float(self._settings.propensity_b)
-        _weigh(self._counts, self._settings.horizon, a, b, truth, rankings, weights)
+        _weigh(self._counts, self._settings.horizon, a, b, truth, replaced, rankings, weights)
         return weights
 
     def rename(self, moves: Sequence[tuple[str, str]]) -> None:
@@ -171,25 +188,28 @@ def _drop_oldest(table: _Counts) -> None:
         table.sizes[_FIRST] += 1
         if key == _END:
             break
-        _add(table, key, -1)
+        if key != _WITHDRAWN:
+            _add(table, key, -1)
     table.sizes[_EVENTS] -= 1
+
+
+@routine
+def _has_room(table: _Counts, labels: int) -> bool:
+    in_ring = table.sizes[_LAST] - table.sizes[_FIRST] + labels < len(table.ring)
+    return in_ring and table.sizes[_DISTINCT] + labels <= len(table.keys) // 2
 
 
 @routine
 def _push(table: _Counts, horizon: int, labels: Keys) -> None:
     """Count one event, after dropping the oldest ones to make room."""
     ring, sizes = table.ring, table.sizes
-    max_distinct = len(table.keys) // 2
-    size = min(len(labels), max_distinct)
-    while (
-        sizes[_EVENTS] >= horizon
-        or sizes[_LAST] - sizes[_FIRST] + size >= len(ring)
-        or sizes[_DISTINCT] + size > max_distinct
-    ):
+    size = min(len(labels), len(table.keys) // 2)
+    while sizes[_EVENTS] >= horizon or not _has_room(table, size):
         _drop_oldest(table)
     for at in range(size):
         ring[(sizes[_LAST] + at) % len(ring)] = labels[at]
-        _add(table, labels[at], 1)
+        if labels[at] != _WITHDRAWN:
+            _add(table, labels[at], 1)
     ring[(sizes[_LAST] + size) % len(ring)] = _END
     sizes[_LAST] += size + 1
     sizes[_EVENTS] += 1
@@ -198,15 +218,51 @@ def _push(table: _Counts, horizon: int, labels: Keys) -> None:
         _find_head(table)
 
 
+@routine
+def _withdraw(table: _Counts, key: int) -> None:
+    """Take back a label's latest occurrence."""
+    if table.counts[_slot(table, key)]:
+        at = table.sizes[_LAST] - 1
+        while table.ring[at % len(table.ring)] != key:
+            at -= 1
+        table.ring[at % len(table.ring)] = _WITHDRAWN
+        _add(table, key, -1)
+
+
+@routine
+def _extend_newest(table: _Counts, labels: Keys) -> None:
+    """Count a correction's labels as part of the newest event, as far as there is room."""
+    ring, sizes = table.ring, table.sizes
+    for key in labels:
+        while sizes[_EVENTS] > 1 and not _has_room(table, 1):
+            _drop_oldest(table)
+        if _has_room(table, 1):
+            ring[(sizes[_LAST] - 1) % len(ring)], ring[sizes[_LAST] % len(ring)] = key, _END
+            sizes[_LAST] += 1
+            _add(table, key, 1)
+
+
 @kernel
 def _weigh(
-    table: _Counts, horizon: int, a: float, b: float, truth: Truth, rankings: Records, out: Weights
+    table: _Counts,
+    horizon: int,
+    a: float,
+    b: float,
+    truth: Truth,
+    replaced: Replaced,
+    rankings: Records,
+    out: Weights,
 ) -> None:
     """Fill `out` for each event from the counts before it, and then count its labels.
 
     rankings: [events, models, k].
     """
     for event in range(len(rankings)):
+        age = replaced.ages[event]
+        revises = 0 < age <= table.sizes[_EVENTS] and len(table.ring) > 0
+        if revises:
+            for at in range(replaced.labels.starts[event], replaced.labels.starts[event + 1]):
+                _withdraw(table, replaced.labels.keys[at])
         head = table.sizes[_HEAD]
         start, stop = truth.labels.starts[event], truth.labels.starts[event + 1]
         for at in range(start, stop):
@@ -217,7 +273,9 @@ def _weigh(
             for rank in range(min(rankings.shape[2], DEPTH)):
                 count = table.counts[_slot(table, rankings[event, model, rank].key)]
                 out.ranked_tail[event, model, rank] = count < head
-        if len(table.ring):
+        if revises:
+            _extend_newest(table, truth.labels.keys[start:stop])
+        elif len(table.ring) and not age:
             _push(table, horizon, truth.labels.keys[start:stop])
 
 

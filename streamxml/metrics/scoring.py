@@ -1,68 +1,79 @@
-"""The ranking measures of one event, added to a row of sums."""
+"""Judge rankings against true labels, and add the ranking measures to a row of sums."""
 
 import numpy as np
 
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.types import Array, Records, i64
+from streamxml.kernels.types import Array, Record, Records, i64
 from streamxml.labels.sets import NOT_FOUND, find_label
 from streamxml.metrics import quality as q
-from streamxml.metrics.batch import UNRANKED, Truth
+from streamxml.metrics.batch import RECEIPT, UNRANKED, Truth
 from streamxml.metrics.propensities import Weights
 
 _DISCOUNTS = 1 / np.log2(np.arange(q.DEPTH) + 2)
 _KS = np.array(q.KS)
 
 
-@kernel
-def add_scores(
-    sums: Array,
-    room: int,
-    start: int,
-    truth: Truth,
-    weights: Weights,
-    rankings: Records,
-    model: int,
-    heaviest: Array,
-) -> int:
-    """Score a model's events from `start` until `sums` has `room` in all. Return where it stopped.
+def judge(truth: Truth, weights: Weights, rankings: Records) -> Records:
+    """Return a receipt for each event and model, given rankings of shape [events, models, k]."""
+    receipts = np.zeros(rankings.shape[:2], RECEIPT)
+    _judge(truth, weights, rankings, receipts)
+    return receipts
 
-    sums: [COLUMNS]. rankings: [events, models, k]. heaviest: [DEPTH], scratch space.
-    """
-    event = start
-    while event < len(rankings) and sums[q.EVENTS] < room:
-        ranking = rankings[event, model]
-        if ranking[0].score != UNRANKED:
-            sums[q.EVENTS] += 1
-            _add_decisions(sums, truth, weights, event, ranking, model)
-            if truth.labels.starts[event] < truth.labels.starts[event + 1]:
-                _find_heaviest(truth, weights, event, heaviest)
-                _add_ranking(sums, truth, weights, event, ranking, heaviest)
-        event += 1
-    return event
+
+@kernel
+def _judge(truth: Truth, weights: Weights, rankings: Records, receipts: Records) -> None:
+    """Fill `receipts`, [events, models], from `rankings`, [events, models, k]."""
+    for event in range(len(rankings)):
+        for model in range(rankings.shape[1]):
+            receipt, ranking = receipts[event, model], rankings[event, model]
+            receipt.ranked, receipt.partial = ranking[0].score != UNRANKED, truth.partial[event]
+            _note_true_labels(receipt, truth, weights, event)
+            for rank in range(len(ranking)):
+                if ranking[rank].key == 0:
+                    break
+                at = find_label(truth.labels, event, ranking[rank].key)
+                receipt.published += 1
+                receipt.correct += at != NOT_FOUND
+                if rank < q.DEPTH:
+                    receipt.scores[rank] = ranking[rank].score
+                    receipt.hit_weights[rank] = 0 if at == NOT_FOUND else weights.true[at]
+                    receipt.in_tail[rank] = weights.ranked_tail[event, model, rank]
 
 
 @routine
-def _add_decisions(
-    sums: Array, truth: Truth, weights: Weights, event: int, ranking: Records, model: int
-) -> None:
-    """Add what does not depend on the order: coverage, precision, bands and calibration."""
+def _note_true_labels(receipt: Record, truth: Truth, weights: Weights, event: int) -> None:
+    heaviest = receipt.heaviest
     for at in range(truth.labels.starts[event], truth.labels.starts[event + 1]):
-        sums[q.BAND_TRUE + i64(weights.true_tail[at])] += 1
-    sums[q.ANSWERED] += ranking[0].key != 0
-    for rank in range(len(ranking)):
-        if ranking[rank].key == 0:
-            break
-        hit = find_label(truth.labels, event, ranking[rank].key) != NOT_FOUND
-        sums[q.PUBLISHED] += 1
-        sums[q.CORRECT] += hit
-        if rank >= q.DEPTH:
-            continue
-        band = i64(weights.ranked_tail[event, model, rank])
+        receipt.true[i64(weights.true_tail[at])] += 1
+        weight = np.float32(weights.true[at])
+        for rank in range(q.DEPTH):
+            heaviest[rank], weight = max(heaviest[rank], weight), min(heaviest[rank], weight)
+
+
+@routine
+def add_receipt(sums: Array, receipt: Record) -> None:
+    """Add one event's part of every measure to a row of `COLUMNS` sums."""
+    sums[q.EVENTS] += 1
+    _add_decisions(sums, receipt)
+    if receipt.heaviest[0]:
+        _add_ranking(sums, receipt)
+
+
+@routine
+def _add_decisions(sums: Array, receipt: Record) -> None:
+    """Add what does not depend on the order: coverage, precision, bands and calibration."""
+    sums[q.ANSWERED] += receipt.published > 0
+    sums[q.PUBLISHED] += receipt.published
+    sums[q.CORRECT] += receipt.correct
+    for band in range(len(receipt.true)):
+        sums[q.BAND_TRUE + band] += receipt.true[band]
+    for rank in range(min(receipt.published, q.DEPTH)):
+        band, hit = i64(receipt.in_tail[rank]), receipt.hit_weights[rank] > 0
         sums[q.BAND_PREDICTED + band] += 1
         sums[q.BAND_HITS + band] += hit
         # Under `partial` a label that is not confirmed may still be right.
-        if not truth.partial[event]:
-            score = ranking[rank].score
+        if not receipt.partial:
+            score = receipt.scores[rank]
             where = max(min(i64(score * q.BINS), q.BINS - 1), 0)
             sums[q.BIN_COUNT + where] += 1
             sums[q.BIN_SCORE + where] += score
@@ -70,37 +81,21 @@ def _add_decisions(
 
 
 @routine
-def _find_heaviest(truth: Truth, weights: Weights, event: int, heaviest: Array) -> None:
-    """Fill `heaviest` with the largest true weights, falling, and then zeros."""
-    for rank in range(q.DEPTH):
-        heaviest[rank] = 0
-    for at in range(truth.labels.starts[event], truth.labels.starts[event + 1]):
-        weight = weights.true[at]
-        for rank in range(q.DEPTH):
-            heaviest[rank], weight = max(heaviest[rank], weight), min(heaviest[rank], weight)
-
-
-@routine
-def _add_ranking(
-    sums: Array, truth: Truth, weights: Weights, event: int, ranking: Records, heaviest: Array
-) -> None:
-    size = truth.labels.starts[event + 1] - truth.labels.starts[event]
+def _add_ranking(sums: Array, receipt: Record) -> None:
+    size = i64(receipt.true[0]) + i64(receipt.true[1])
     hits = gain = best_gain = ps_hits = ps_gain = ps_best_hits = ps_best_gain = 0.0
     column = 0
     for rank in range(q.DEPTH):
-        discount = _DISCOUNTS[rank]
-        at = (
-            find_label(truth.labels, event, ranking[rank].key) if rank < len(ranking) else NOT_FOUND
-        )
-        if at != NOT_FOUND:
+        discount, weight = _DISCOUNTS[rank], receipt.hit_weights[rank]
+        if weight:
             hits += 1
             gain += discount
-            ps_hits += weights.true[at]
-            ps_gain += discount * weights.true[at]
+            ps_hits += weight
+            ps_gain += discount * weight
         if rank < size:
             best_gain += discount
-            ps_best_hits += heaviest[rank]
-            ps_best_gain += discount * heaviest[rank]
+            ps_best_hits += receipt.heaviest[rank]
+            ps_best_gain += discount * receipt.heaviest[rank]
         if rank + 1 == _KS[column]:
             sums[q.HITS + column] += hits
             sums[q.GAIN + column] += gain / best_gain

@@ -12,10 +12,11 @@ from streamxml.labels.sets import hash_labels
 from streamxml.metrics.batch import RANKED, Truth
 from streamxml.metrics.drift import MAX_HISTORY, DriftDetector
 from streamxml.metrics.propensities import Propensities, Weights
-from streamxml.metrics.quality import COLUMNS, KS, summarise
+from streamxml.metrics.quality import KS, summarise
 from streamxml.metrics.scoreboard import Scoreboard
-from streamxml.metrics.scoring import add_scores
+from streamxml.metrics.scoring import judge
 from streamxml.metrics.settings import LabelCounts, MetricSettings
+from streamxml.metrics.window import Window
 
 MEMORY = 8 << 20
 
@@ -90,9 +91,10 @@ def test_every_measure_agrees_with_napkinxc():
 def test_psp_is_a_ratio_of_totals():
     truth = truth_of([["a"], ["b", "c"]], [False, False])
     weights = Weights(np.array([1.0, 2.0, 6.0]), np.zeros(3, bool), np.zeros((2, 1, 5), bool))
-    sums = np.zeros(COLUMNS)
-    add_scores(sums, 2, 0, truth, weights, ranked([["a"], ["b"]]), 0, np.empty(5))
-    figures = summarise(sums).figures
+    window = Window(MetricSettings())
+    receipts = judge(truth, weights, ranked([["a"], ["b"]]))
+    window.add(receipts, np.zeros_like(receipts), 0, math.nan)
+    figures = summarise(window.total()).figures
     assert (figures["P@1"], figures["PSP@1"], figures["unnormalised PSP@1"]) == (1, 3 / 7, 1.5)
 
 
