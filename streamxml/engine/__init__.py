@@ -1,1 +1,1 @@
-"""Predict, score, learn and join feedback: deterministic, with no I/O and no clock."""
+"""Predict, score, learn and join feedback: deterministic, and with no clock of its own."""

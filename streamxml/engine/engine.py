@@ -1,8 +1,9 @@
 """The engine: events in, predictions out, and always test before train."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import compress
+from operator import countOf, not_
 from typing import Any, Self
 
 import msgspec
@@ -10,21 +11,20 @@ import numpy as np
 from msgspec.structs import replace
 
 from streamxml.engine.explain import find_reasons
-from streamxml.engine.held import Held
 from streamxml.engine.joiner import Joiner
 from streamxml.engine.plan import Plan
-from streamxml.engine.rankings import rekey, stack
 from streamxml.engine.report import EVENT_OUTCOMES, ModelReport, Report
+from streamxml.engine.runner import Answers, Runner
 from streamxml.engine.saved import load_models
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StateError
 from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
-from streamxml.events.predictions import PredictionBatch, Served
-from streamxml.kernels.types import Array, Records
-from streamxml.labels.sets import hash_labels
+from streamxml.events.predictions import PredictionBatch, Rankings, Served
+from streamxml.items.database import ItemDatabase
+from streamxml.items.entry import JOINED, ORPHAN, STAGES, UNCONFIRMED, WAITING, encode
+from streamxml.kernels.types import Array
 from streamxml.labels.taxonomy import Taxonomy
-from streamxml.metrics.batch import RANKED, Truth
 from streamxml.metrics.quality import LabelQuality
 from streamxml.metrics.scoreboard import Scoreboard, with_prefix
 from streamxml.metrics.settings import LabelCounts
@@ -44,53 +44,61 @@ class Engine:
         settings: EngineSettings,
         saved: Mapping[str, Model] | None = None,
         taxonomy: Taxonomy | None = None,
+        database: ItemDatabase | None = None,
     ) -> None:
         self.settings = settings
-        self.learned = 0
+        self.database = database or ItemDatabase()
         self._models = {
             name: saved[name] if saved and name in saved else Model(model)
             for name, model in settings.models().items()
         }
         self._name = next(iter(self._models))
-        self._frozen = False
-        self._taxonomy = taxonomy or Taxonomy()
-        self._joiner = Joiner(settings, self._taxonomy)
-        self._scores = Scoreboard(settings.metrics, list(self._models), settings.metrics_budget)
+        self._taxonomy = Taxonomy() if taxonomy is None else taxonomy
+        self._joiner = Joiner(settings, self._taxonomy, self.database)
+        self._runner = Runner(settings, self._models, self._taxonomy)
         self._events = dict.fromkeys(EVENT_OUTCOMES, 0)
-        self._abstained = 0
-        self._last_label_time = 0.0
+        self._abstained = self._empty_labels = 0
         self.first_report = self.report()
         """The figures that this object started from: zeros, or those of the saved state."""
+
+    @property
+    def learned(self) -> int:
+        """The number of verdicts learned, which is the `model_version` of the next prediction."""
+        return self._runner.learned
+
+    @property
+    def latest_time(self) -> float:
+        """The latest event time of any item, or NaN."""
+        return self._joiner.items.clock.latest
+
+    @property
+    def scoreboard(self) -> Scoreboard:
+        return self._runner.scoreboard
+
+    @property
+    def items_on_disk(self) -> int:
+        return sum(self._joiner.items.disk.counts)
 
     def process(self, events: EventBatch, now: float = math.nan) -> PredictionBatch:
         """Predict each item, and then score and learn whatever labels the events bring."""
         events = self._taxonomy.translate(_with_rejections_as_verdicts(events))
         self._count(events)
-        plan = Plan.of_items(events) if self._frozen else self._joiner.plan(events)
-        steps = plan.steps()
-        tokens = tokenise(steps, learn=not self._frozen)
-        k, threshold = self.settings.top_k, self.settings.threshold
-        by_model = [model.step(tokens, k).above(threshold) for model in self._models.values()]
+        parts: list[Answers] = []
+        if self._runner.learning:
+            self._joiner.join(events, lambda plan: parts.append(self._runner.run(plan, now)))
+        else:
+            plan = Plan(events)
+            plan.add_items(list(compress(range(len(events)), events.has_content())))
+            parts.append(self._runner.run(plan, now))
 
-        rankings = stack(by_model)
-        for step, entry in plan.kept:
-            entry.rankings = rankings[step].tobytes()
-        rankings[list(plan.late)] = self._held_rankings(plan.late.values())
-        scored, truth = plan.truth(steps, tokens.labels)
-        self._scores.score(truth, rankings[scored], now)
-
-        versions = self.learned + tokens.learn.cumsum() - tokens.learn
-        self.learned += int(tokens.learn.sum())
-        if len(scored) or tokens.learn.any():
-            self._note_labels(now)
-
-        rows = np.array(plan.rows, np.int64)
-        published = np.flatnonzero((rows < len(events)) & (not self.settings.replicas))
-        answers, answered = by_model[0].take(published), rows[published].tolist()
-        self._abstained += int(np.count_nonzero(answers.counts == 0))
-        ids, sources = ([column[row] for row in answered] for column in (events.id, events.source))
-        versions = versions[published].tolist()
-        return PredictionBatch(answered, ids, sources, self._name, versions, answers)
+        rows = [row for part in parts for row in part.rows]
+        versions = [version for part in parts for version in part.versions]
+        rankings = Rankings.concatenate([part.rankings for part in parts])
+        if self.settings.replicas:  # They publish, and this engine does not.
+            rows, versions, rankings = [], [], rankings.take(np.arange(0))
+        self._abstained += int(np.count_nonzero(rankings.counts == 0))
+        ids, sources = [events.id[row] for row in rows], [events.source[row] for row in rows]
+        return PredictionBatch(rows, ids, sources, self._name, versions, rankings)
 
     def predict(
         self,
@@ -103,7 +111,8 @@ class Engine:
         """Return the published model's predictions. Labels are ignored, and nothing changes."""
         model, events = self._models[self._name], self._taxonomy.translate(events)
         rankings = model.step(tokenise(events, learn=False), k or self.settings.top_k)
-        rankings = rankings.above(self.settings.threshold if threshold is None else threshold)
+        threshold = self.settings.threshold if threshold is None else threshold
+        rankings = self._runner.policies[self._name].decide(rankings, threshold)
         reasons = None
         if explain:
             names = ([x.label for x in labels] for labels in rankings.labels())
@@ -130,59 +139,62 @@ class Engine:
                     taxonomy.retire(label, registries)
             elif command.action == "retire":
                 taxonomy.retire(label, registries)
-                self._scores.labels.forget(label)
+                self.scoreboard.labels.forget(label)
             else:
                 taxonomy.restore(label, registries)
         if moves:
-            self._scores.rename(moves)
+            self.scoreboard.rename(moves)
 
     def score_served(self, served: Sequence[Served], now: float = math.nan) -> None:
         """Take what replicas published, to be scored in place of this engine's own rankings."""
         self._events["served"] += len(served)
-        if self.settings.replicas and (due := list(filter(None, map(self._joiner.served, served)))):
-            labels = hash_labels([event.labels or () for event, _ in due])
-            truth = Truth(labels, np.array([event.partial for event, _ in due]))
-            self._scores.score(truth, self._held_rankings((x, x.served) for _, x in due), now)
-            self._note_labels(now)
+        if self.settings.replicas:
+            self._joiner.join_served(served, lambda plan: self._runner.run(plan, now))
+
+    def forget(self, ids: Iterable[str | int]) -> int:
+        """Drop held items, and leave nothing of them on disk. Return how many there were."""
+        count = self._joiner.forget(map(str, ids))
+        if self.items_on_disk:
+            self.database.compact()
+        return count
+
+    def held_items(self) -> Iterator[tuple[str, bytes]]:
+        """Yield each held id, with all that is held for it in encoded form."""
+        return ((id, encode(entry)) for id, entry in self._joiner.items.entries())
 
     def _count(self, events: EventBatch) -> None:
         is_item = np.array(events.has_content(), np.bool_)
         has_labels = np.array([labels is not None for labels in events.labels], np.bool_)
         for outcome, flags in ("labelled", has_labels), ("unlabelled", ~has_labels):
             self._events[outcome] += int(np.count_nonzero(is_item & flags))
+        whole = compress(events.labels, map(not_, events.partial))
+        self._empty_labels += countOf(whole, [])
         for row in np.flatnonzero(~is_item).tolist():
             is_feedback = has_labels[row] and events.id[row] is not None
             outcome = "feedback" if is_feedback else "empty"
             self._events["tombstone" if events.tombstone[row] else outcome] += 1
 
-    def _held_rankings(self, entries: Iterable[tuple[Held, bytes]]) -> Records:
-        """Return what was predicted for held items, with what a replica served as the first."""
-        packed = bytearray().join(served + x.rankings[len(served) :] for x, served in entries)
-        rankings = np.frombuffer(packed, RANKED).reshape(-1, len(self._models), self.settings.top_k)
-        if self._taxonomy:
-            rekey(rankings, self._taxonomy.key_changes())
-        return rankings
-
-    def _note_labels(self, now: float) -> None:
-        if not math.isnan(now):
-            self._last_label_time = now
-
     def freeze(self, counts: LabelCounts) -> None:
         """Begin a held-out test: stop learning, clear the figures and fix the propensities."""
-        self._frozen = True
+        self._runner.learning = False
         metrics = replace(self.settings.metrics, label_counts=counts)
-        self._scores = Scoreboard(metrics, list(self._models), self.settings.metrics_budget)
+        self._runner.scoreboard = Scoreboard(
+            metrics, list(self._models), self.settings.metrics_budget
+        )
 
     def prune(self, threshold: float) -> None:
         """Drop the published model's small weights, and what it keeps only to learn from."""
         self._models[self._name].prune(threshold)
 
     def report(self, now: float = math.nan) -> Report:
+        items, scoreboard, metrics = self._joiner.items, self.scoreboard, self.settings.metrics
         models = [
             ModelReport(
                 name=name,
-                window=self._scores.recent(name, now),
-                total=self._scores.total(name),
+                window=scoreboard.recent(name, now),
+                total=scoreboard.total(name),
+                added=scoreboard.added(name),
+                retracted=scoreboard.retracted(name),
                 labels=len(model.labels),
                 memory=model.memory(),
                 evictions=model.evictions(),
@@ -193,47 +205,59 @@ class Engine:
             models=models,
             learned=self.learned,
             events=dict(self._events),
+            empty_labels=self._empty_labels,
             abstained=self._abstained,
             joins=dict(self._joiner.joins),
-            held=len(self._joiner.held.entries),
+            held=items.count(*STAGES),
+            held_by_state={
+                "waiting": items.count(WAITING, UNCONFIRMED),
+                "joined": items.count(JOINED),
+                "orphan": items.count(ORPHAN),
+            },
+            held_disk_bytes=items.disk.nbytes,
+            held_disk_budget=self.settings.hold_disk,
             delay_counts=list(self._joiner.delay_counts),
             delay_seconds=self._joiner.delay_seconds,
-            last_label_time=self._last_label_time,
-            drifts=self._scores.drift.drifts,
+            last_label_time=self._runner.last_label_time,
+            drifts=scoreboard.drift.drifts,
+            propensity=(metrics.propensity_a, metrics.propensity_b, scoreboard.propensities.events),
             retired=len(self._taxonomy.retired),
             memory={
                 "models": sum(sum(model.memory.values()) for model in models),
-                "held items": self._joiner.held.nbytes,
-                "metrics": self._scores.nbytes,
+                "held items": items.memory,
+                "metrics": scoreboard.nbytes,
             },
             memory_budget=self.settings.memory,
         )
 
     def label_quality(self) -> list[LabelQuality]:
         """Return how the frequent labels have fared, the most frequent first."""
-        return self._scores.labels.qualities()
+        return self.scoreboard.labels.qualities()
 
     def label_commands(self) -> list[LabelCommand]:
         """Return commands that give another engine this one's renamed and retired labels."""
         return self._taxonomy.commands()
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
-        """Return everything needed to continue. The models' arrays are views, not copies."""
+        """Return all but `database` that is needed to continue. The models' arrays are views."""
         joiner, held = self._joiner.state()
         meta = {
             "settings": msgspec.to_builtins(self.settings),
             "models": {n: msgspec.to_builtins(m.settings) for n, m in self._models.items()},
             "learned": self.learned,
             "events": dict(self._events),
+            "empty_labels": self._empty_labels,
             "abstained": self._abstained,
-            "last_label_time": self._last_label_time,
+            "last_label_time": self._runner.last_label_time,
             "retired": sorted(self._taxonomy.retired),
             "aliases": self._taxonomy.aliases(),
             "joiner": joiner,
         }
-        arrays = {"held": held} | {f"metrics.{n}": a for n, a in self._scores.state().items()}
+        arrays = {"held": held} | {f"metrics.{n}": a for n, a in self.scoreboard.state().items()}
         for name, model in self._models.items():
             arrays |= {f"model.{name}.{part}": a for part, a in model.arrays().items()}
+            policy = self._runner.policies[name].state()
+            arrays |= {f"policy.{name}.{part}": a for part, a in policy.items()}
         return meta, arrays
 
     @classmethod
@@ -243,6 +267,7 @@ class Engine:
         arrays: Mapping[str, Array],
         settings: EngineSettings | None = None,
         frozen: bool = False,
+        database: ItemDatabase | None = None,
     ) -> Self:
         """Continue from `state()`, under the saved settings unless others are given.
 
@@ -255,9 +280,12 @@ class Engine:
             if frozen:
                 settings = replace(settings, challengers=(), replicas=False)
             models = load_models(meta["models"], saved, settings, arrays, frozen)
-            engine = cls(settings, models, Taxonomy(meta["retired"], meta["aliases"]))
-            engine._frozen = frozen
-            engine.learned = meta["learned"]
+            engine = cls(settings, models, Taxonomy(meta["retired"], meta["aliases"]), database)
+            for name, policy in engine._runner.policies.items():
+                if evidence := with_prefix(f"policy.{name}.", arrays):
+                    policy.restore(evidence)
+            engine._runner.learning = not frozen
+            engine._runner.learned = meta["learned"]
             if not frozen:
                 engine._resume(meta, arrays, saved)
             engine.first_report = engine.report()
@@ -269,12 +297,10 @@ class Engine:
         self, meta: Mapping[str, Any], arrays: Mapping[str, Array], saved: EngineSettings
     ) -> None:
         self._events.update(meta["events"])
-        self._abstained, self._last_label_time = meta["abstained"], meta["last_label_time"]
-        self._scores.restore(with_prefix("metrics.", arrays))
-        self._joiner.restore(meta["joiner"], arrays["held"])
-        before, after = list(saved.models()), list(self._models)
-        if (before, saved.top_k) != (after, self.settings.top_k):
-            self._joiner.reshape(before, after)
+        self._empty_labels = meta.get("empty_labels", 0)
+        self._abstained, self._runner.last_label_time = meta["abstained"], meta["last_label_time"]
+        self.scoreboard.restore(with_prefix("metrics.", arrays))
+        self._joiner.restore(meta["joiner"], arrays["held"], saved)
 
 
 def _with_rejections_as_verdicts(events: EventBatch) -> EventBatch:

@@ -2,177 +2,326 @@
 
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
-import msgspec
 from msgspec.structs import replace
 
-from streamxml.engine.held import Held, HeldItems
-from streamxml.engine.plan import Plan
-from streamxml.engine.rankings import pack_served, ranking_bytes, reshape
+from streamxml.engine.plan import Plan, Scoring
+from streamxml.engine.rankings import Layouts, pack_served
 from streamxml.engine.report import DELAY_BOUNDS, JOIN_OUTCOMES
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.event import Event, EventBatch
 from streamxml.events.predictions import Served
+from streamxml.items import migration
+from streamxml.items.database import ItemDatabase
+from streamxml.items.entry import (
+    ORPHAN,
+    PERSON,
+    SILENCE,
+    STAGES,
+    UNCONFIRMED,
+    Content,
+    Entry,
+    Verdict,
+    decode_content,
+    decode_verdict,
+    encode,
+)
+from streamxml.items.store import ItemStore, Limits
 from streamxml.kernels.types import Array
 from streamxml.labels.taxonomy import Taxonomy
 
 MAX_EARLY_FEEDBACK = 16
 """Verdicts that may wait for one item. Beyond that, each replaces the one before it."""
 
-_ENCODER = msgspec.msgpack.Encoder()
-_decode = msgspec.msgpack.Decoder().decode
+_NO_EVENT = Event()
+
+Run = Callable[[Plan], object]
+"""Takes a plan's steps, and fills in the results of the entries that it names."""
 
 
 class Joiner:
-    def __init__(self, settings: EngineSettings, taxonomy: Taxonomy) -> None:
+    """Turns events into plans. It decides which labels are new, repeated or a correction."""
+
+    def __init__(
+        self, settings: EngineSettings, taxonomy: Taxonomy, database: ItemDatabase
+    ) -> None:
         self._settings = settings
         self._taxonomy = taxonomy
+        self._layouts = Layouts(settings)
         self.joins = Counter(dict.fromkeys(JOIN_OUTCOMES, 0))
         self.delay_counts = [0] * (len(DELAY_BOUNDS) + 1)
         self.delay_seconds = 0.0
-        size = ranking_bytes(1 + len(settings.challengers), settings.top_k)
-        self.held = HeldItems(settings.hold_budget, settings.hold_seconds, size, self.joins)
+        limits = Limits(
+            memory=settings.hold_budget,
+            disk=settings.hold_disk,
+            seconds=settings.hold_seconds,
+            # A table's row is there until it is deleted, however long it goes unchanged.
+            expiring=[ORPHAN] if settings.upsert else STAGES,
+            results=self._layouts.result_bytes(),
+            top_k=settings.top_k,
+        )
+        self.items = ItemStore(limits, database, self.joins)
 
-    def plan(self, events: EventBatch) -> Plan:
-        """Join a batch's events to what is held, and return the steps that the models take."""
-        plan, is_item, done = Plan(events), events.has_content(), 0
-        for row in [*self._rows_to_join(events, is_item), len(events)]:
-            self.held.advance(events.ts[done:row])
-            plan.add_items(range(done, row))
-            if row < len(events):
-                self._join(events[row], row, plan)
+    def join(self, events: EventBatch, run: Run) -> None:
+        self._begin(events, run)
+        rows = self._rows_to_join(events)
+        done = 0
+        for row, event in zip(rows, events.take(rows), strict=True):
+            if done < row:
+                self._pass_through(events, done, row)
+            if event.has_content:
+                self._item(event, row)
+            elif event.id is not None and event.tombstone:
+                self.joins["forgotten"] += self.items.take(str(event.id)) is not None
+            elif event.id is not None and event.labels is not None:
+                self._feedback(event)
             done = row + 1
-        return plan
+        self._pass_through(events, done, len(events))
+        self._end()
 
-    def _rows_to_join(self, events: EventBatch, is_item: list[bool]) -> Sequence[int]:
-        """Return all rows but the labelled items whose id nothing else has."""
-        if self._settings.replicas:
-            return range(len(events))
+    def join_served(self, predictions: Sequence[Served], run: Run) -> None:
+        """Note what replicas published, and score the items whose labels were waiting for it."""
+        self._begin(EventBatch.of([]), run)
+        self.items.prefetch({str(served.id) for served in predictions})
+        for served in predictions:
+            entry = self._take(str(served.id))
+            entry.served = pack_served(served.predictions, self._settings.top_k)
+            if entry.confirmable or not entry.content:
+                entry.published = tuple(x.label for x in served.predictions if _is_label(x.label))
+            if entry.verdict and not entry.scored:
+                event = self._recall(entry, decode_verdict(entry.verdict))
+                step = self._plan.add_recalled(event)
+                self._plan.unlearned.append(step)
+                self._score(entry, event, step)
+            self.items.put(str(served.id), entry)
+        self._end()
+
+    def forget(self, ids: Iterable[str]) -> int:
+        """Drop these ids' entries, and return how many there were."""
+        held = self.items.prefetch(set(ids))
+        for id in sorted(held):
+            self.items.take(id)
+        self.items.commit()
+        return len(held)
+
+    def _begin(self, events: EventBatch, run: Run) -> None:
+        self._events, self._run, self._plan = events, run, Plan(events)
+
+    def _settle(self) -> None:
+        """Take the steps so far, because the next decision needs their results."""
+        self._run(self._plan)
+        self._plan = Plan(self._events)
+
+    def _end(self) -> None:
+        self._run(self._plan)
+        self.items.commit()
+        del self._events, self._run, self._plan
+
+    def _rows_to_join(self, events: EventBatch) -> Sequence[int]:
+        """Return all rows but the labelled items that nothing is or will be held for."""
+        settings, is_item = self._settings, events.has_content()
         rows = [row for row, true in enumerate(events.labels) if true is None or not is_item[row]]
-        if not (rows or self.held.entries):
+        every_row = settings.replicas or settings.upsert or settings.confirm_after
+        if not (every_row or rows or self.items.count(*STAGES)):
             return []
-        keys = list(map(str, events.id))
-        waiting = {keys[row] for row in rows}
-        return [row for row, key in enumerate(keys) if key in waiting or key in self.held.entries]
+        ids = list(map(str, events.id))
+        joining = self.items.prefetch(set(ids)).union(ids[row] for row in rows)
+        return [row for row, id in enumerate(ids) if every_row or id in joining]
 
-    def _join(self, event: Event, row: int, plan: Plan) -> None:
-        if event.has_content:
-            self.held.advance([event.ts])
-            step = plan.add_items([row])
-            waits = event.labels is None or self._settings.replicas
-            if event.id is not None and (waits or str(event.id) in self.held.entries):
-                self._item(event, step, plan)
-        elif event.id is None:
+    def _pass_through(self, events: EventBatch, start: int, stop: int) -> None:
+        self.items.advance(events.ts[start:stop])
+        self.items.expire()
+        self._plan.add_items(range(start, stop))
+
+    def _take(self, id: str) -> Entry:
+        entry = self.items.take(id)
+        return self._layouts.update(entry) if entry else Entry(layout=self._layouts.current)
+
+    def _item(self, event: Event, row: int) -> None:
+        settings = self._settings
+        self.items.advance([event.ts])
+        if settings.confirm_after:
+            self._confirm(self.items.clock.elapsed - settings.confirm_after)
+        self.items.expire()
+        if event.id is None:
+            self._plan.add_items([row])
             return
-        elif event.tombstone:
-            self.joins["forgotten"] += self.held.take(str(event.id)) is not None
-        elif event.labels is not None:
-            self._feedback(event, plan)
-
-    def _item(self, event: Event, step: int, plan: Plan) -> None:
-        """Hold an item that `step` predicts, and learns if it has labels."""
-        key = str(event.id)
-        content = _encode((event.text, event.features, event.known))
-        old = self.held.take(key) or Held()
-        if old.content == content and event.labels is None:
-            # Delivered again: its feedback still counts once.
-            entry = replace(old)
+        id, content = str(event.id), encode(Content.of(event))
+        old = self._take(id)
+        if settings.upsert and old.content:
+            entry = self._upsert(old, event, row, content)
+        elif event.labels is None and _is_same(old.content, content):
+            entry = self._predict_again(old, row)  # Its feedback still counts once.
+        elif event.labels is None or old.content or old.early or self._holds_labelled_items:
+            entry = self._new_item(old, event, row, content)
         else:
-            entry = Held(event.ts, content, served=b"" if old.scored else old.served)
-        plan.kept.append((step, entry))
+            self._plan.add_items([row])
+            return
+        self.items.put(id, entry)
+
+    @property
+    def _holds_labelled_items(self) -> bool:
+        return self._settings.replicas or self._settings.upsert
+
+    def _new_item(self, old: Entry, event: Event, row: int, content: bytes) -> Entry:
+        entry = Entry(event.ts, content, layout=self._layouts.current)
+        if not old.scored:  # A replica's prediction may come before its item.
+            entry.served, entry.published = old.served, old.published if old.served else ()
+        step = self._predict(entry, row)
         if event.labels is not None:
-            entry.feedback = (_verdict(event),)
-            self._score_once(entry, event, step, plan)
-        if old.feedback and not old.content:
+            entry.verdict, entry.confirmable = encode(Verdict.of(event)), False
+            entry.sent = entry.verdict if self._settings.upsert else b""
+            self._score(entry, event, step)
+        if old.early:
             self._record_delay(0.0)
-            for verdict in old.feedback:
-                self._learn(entry, verdict, plan)
-        self.held.put(key, entry)
+        for verdict in old.early:
+            self._learn(entry, decode_verdict(verdict))
+        return entry
 
-    def _feedback(self, event: Event, plan: Plan) -> None:
-        key, verdict = str(event.id), _verdict(event)
-        entry = self.held.take(key) or Held()
+    def _upsert(self, entry: Entry, event: Event, row: int, content: bytes) -> Entry:
+        """Take whatever has changed in a row that was seen before."""
+        sent = b"" if event.labels is None else encode(Verdict.of(event))
+        if not _is_same(entry.content, content):
+            entry = self._predict_again(entry, row)
+            entry.content, entry.ts = content, event.ts
+            self._plan.unlearned.append(len(self._plan) - 1)
+            self._plan.unscored.append(len(self._plan) - 1)
+        elif sent == entry.sent:
+            self.joins["unchanged"] += 1
+        # Labels that the row has had all along must not undo feedback that came since.
+        if sent and sent != entry.sent:
+            self._learn(entry, Verdict.of(event), event)
+        entry.sent = sent
+        return entry
+
+    def _predict(self, entry: Entry, row: int) -> int:
+        step = self._plan.add_items([row])
+        self._plan.kept[step] = entry
+        entry.confirmable = self._settings.confirm_after is not None and not entry.verdict
+        if entry.confirmable and not self._settings.replicas:
+            entry.published = None
+        return step
+
+    def _predict_again(self, old: Entry, row: int) -> Entry:
+        if old.receipt is None:
+            self._settle()
+        entry = replace(old)  # Earlier steps of the plan still refer to the old one.
+        self._predict(entry, row)
+        return entry
+
+    def _feedback(self, event: Event) -> None:
+        id, verdict = str(event.id), Verdict.of(event)
+        entry = self._take(id)
         if entry.content:
-            if not entry.feedback and entry.ts is not None and event.ts is not None:
-                self._record_delay(max(event.ts - entry.ts, 0.0))
-            self._learn(entry, verdict, plan)
-        elif verdict in entry.feedback[-1:]:
+            self._learn(entry, verdict, event)
+        elif encode(verdict) in entry.early[-1:]:
             self.joins["repeated"] += 1
         else:
-            self.joins["unmatched"] += len(entry.feedback) == MAX_EARLY_FEEDBACK
-            entry.feedback = (*entry.feedback[: MAX_EARLY_FEEDBACK - 1], verdict)
-        self.held.put(key, entry)
+            self.joins["unmatched"] += len(entry.early) == MAX_EARLY_FEEDBACK
+            entry.early = (*entry.early[: MAX_EARLY_FEEDBACK - 1], encode(verdict))
+        self.items.put(id, entry)
 
-    def served(self, served: Served) -> tuple[Event, Held] | None:
-        """Note what a replica published. Return the labels and the entry, if they can now score."""
-        key, due = str(served.id), None
-        entry = self.held.take(key) or Held()
-        entry.served = pack_served(served.predictions, self._settings.top_k)
-        if entry.truth:
-            labels, partial = _decode(entry.truth)
-            entry.truth, entry.scored = b"", True
-            due = Event(labels=self._taxonomy.current(labels), partial=partial), replace(entry)
-        self.held.put(key, entry)
-        return due
+    def _confirm(self, deadline: float) -> None:
+        """Learn the predictions that have stood since this time on the event clock."""
+        while self.items.oldest_time(UNCONFIRMED) <= deadline:
+            for id, entry in self.items.take_oldest(UNCONFIRMED):
+                if entry.published is None:
+                    self._settle()
+                if entry.published:
+                    verdict = Verdict(sorted(entry.published), [], False, SILENCE)
+                    self._learn(self._layouts.update(entry), verdict)
+                    self.items.put(id, entry)
+                else:  # An empty prediction confirms nothing, so the item goes on waiting.
+                    entry.confirmable = False
+                    self.items.put(id, entry, entry.touched)
 
-    def _learn(self, entry: Held, verdict: bytes, plan: Plan) -> None:
-        if verdict in entry.feedback:
+    def _learn(self, entry: Entry, verdict: Verdict, feedback: Event = _NO_EVENT) -> None:
+        """Learn and score a verdict on a held item, in place of any earlier one."""
+        earlier = None
+        if entry.verdict:
+            earlier = decode_verdict(entry.verdict).renamed(self._taxonomy.current)
+            if earlier.author == PERSON != verdict.author:
+                self.joins["overruled"] += 1
+                return
+            verdict = earlier.followed_by(verdict.renamed(self._taxonomy.current))
+        entry.verdict, entry.confirmable = encode(verdict), False
+        if earlier is None:
+            self.joins["confirmed" if verdict.author == SILENCE else "joined"] += 1
+            if feedback.ts is not None and entry.ts is not None:
+                self._record_delay(max(feedback.ts - entry.ts, 0.0))
+        elif earlier.says_the_same(verdict):
             self.joins["repeated"] += 1
             return
-        self.joins["corrected" if entry.feedback else "joined"] += 1
-        entry.feedback = (verdict,)
-        text, features, known = _decode(entry.content)
-        labels, rejected, partial = _decode(verdict)
-        current = self._taxonomy.current
-        event = Event(None, text, features, current(labels), current(rejected), partial)
-        event.known = known and current(known)
-        self._score_once(entry, event, plan.add_recalled(event), plan)
-
-    def _score_once(self, entry: Held, event: Event, step: int, plan: Plan) -> None:
-        labels = [label for label in event.labels or () if label not in (event.known or ())]
-        if entry.scored or entry.truth or (event.partial and not labels):
-            plan.unscored.append(step)
-        elif self._settings.replicas and not entry.served:
-            entry.truth = _encode((labels, event.partial))
-            plan.unscored.append(step)
         else:
-            entry.scored = True
-            plan.late[step] = entry, entry.served
+            self.joins["corrected"] += 1
+            if entry.receipt is None:
+                self._settle()
+        event = self._recall(entry, verdict)
+        event.label_vectors = feedback.label_vectors
+        step = self._plan.add_recalled(event)
+        if earlier is not None:
+            self._plan.replaced[step] = earlier.labels
+        self._score(entry, event, step, earlier.labels if earlier else ())
+
+    def _recall(self, entry: Entry, verdict: Verdict) -> Event:
+        """Return a held item with these labels, all by their present names."""
+        content = decode_content(entry.content)
+        known = content.known
+        if self._taxonomy:
+            verdict = verdict.renamed(self._taxonomy.current)
+            known = known and self._taxonomy.current(known)
+        return Event(
+            text=content.text,
+            features=content.features,
+            vector=content.vector,
+            known=known,
+            labels=verdict.labels,
+            rejected=verdict.rejected or None,
+            partial=verdict.partial,
+        )
+
+    def _score(self, entry: Entry, event: Event, step: int, earlier: Sequence[str] = ()) -> None:
+        """Score the item's prediction at this step, if it can be scored."""
+        known = set(event.known or ())
+        if entry.receipt:
+            earlier = [label for label in earlier if label not in known]
+        elif (
+            entry.scored  # By release 0.1.0, which kept no receipt to take back.
+            or (event.partial and known.issuperset(event.labels or ()))
+            or (self._settings.replicas and not entry.served)
+        ):
+            self._plan.unscored.append(step)
+            return
+        self._plan.scoring[step] = Scoring(entry, entry.served, entry.receipt or b"", earlier)
+        entry.scored, entry.receipt = True, None
 
     def _record_delay(self, seconds: float) -> None:
         self.delay_counts[bisect_left(DELAY_BOUNDS, seconds)] += 1
         self.delay_seconds += seconds
 
     def state(self) -> tuple[dict[str, Any], Array]:
-        clock, entries = self.held.state()
+        meta, entries = self.items.state()
         delays = {"delay_counts": list(self.delay_counts), "delay_seconds": self.delay_seconds}
-        return {"clock": clock, "joins": dict(self.joins), **delays}, entries
+        return meta | delays | {
+            "joins": dict(self.joins),
+            "layouts": self._layouts.state(),
+        }, entries
 
-    def restore(self, meta: dict[str, Any], entries: Array) -> None:
+    def restore(self, meta: dict[str, Any], entries: Array, saved: EngineSettings) -> None:
+        if "disk" not in meta:
+            meta, entries = migration.upgrade(meta | {"layouts": Layouts(saved).state()}, entries)
         self.joins.update(meta["joins"])
         self.delay_counts, self.delay_seconds = list(meta["delay_counts"]), meta["delay_seconds"]
-        self.held.restore(meta["clock"], entries)
-
-    def reshape(self, before: list[str], after: list[str]) -> None:
-        """Fit the restored rankings to the present models and `top_k`."""
-        k = self._settings.top_k
-        for entry in self.held.entries.values():
-            if entry.rankings:
-                entry.rankings = reshape(entry.rankings, before, after, k)
-            if entry.served:
-                self.held.nbytes += ranking_bytes(1, k) - len(entry.served)
-                entry.served = reshape(entry.served, after[:1], after[:1], k)
+        self._layouts.restore(meta["layouts"])
+        self.items.restore(meta, entries)
 
 
-def _encode(value: object) -> bytes:
-    # A copy, because the encoder's own result keeps the spare room that it grew.
-    return bytes(memoryview(_ENCODER.encode(value)))
+def _is_same(held: bytes, content: bytes) -> bool:
+    """Features may come in another order, so equal contents need not have equal bytes."""
+    return held == content or (bool(held) and decode_content(held) == decode_content(content))
 
 
-def _verdict(event: Event) -> bytes:
-    """Encode an event's feedback so that a repeat, in whatever order, gives the same bytes."""
-    return _encode(
-        (sorted({*(event.labels or ())}), sorted({*(event.rejected or ())}), event.partial)
-    )
+def _is_label(name: str) -> bool:
+    return bool(name) and "\0" not in name

@@ -1,64 +1,86 @@
-"""The steps that a batch of events comes to. A model ranks each step, and learns its labels.
+"""The steps that some events come to. A model ranks each step, and learns its labels.
 
-Everything is decided here, in order, before any model runs. No decision depends on a ranking, so
-results do not depend on batching. A batch of labelled items is its own plan.
+Everything is decided, in order, before any model runs. The few decisions that need a step's results
+end the plan there, so nothing depends on batching. A batch of labelled items is its own plan.
 """
 
-from collections.abc import Iterable
+from collections.abc import Sequence
 from itertools import compress
+from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.engine.held import Held
 from streamxml.events.event import Event, EventBatch
+from streamxml.items.entry import Entry
+from streamxml.kernels.types import Longs
 from streamxml.labels.sets import LabelSets
 from streamxml.metrics.batch import Truth
+
+
+class Scoring(NamedTuple):
+    """A held item as it was when its verdict came. The entry itself may change afterwards."""
+
+    entry: Entry
+    served: bytes
+    receipt: bytes
+    """For the verdict that this one replaces in the metrics, if any."""
+    labels: Sequence[str]
+    """The labels that that verdict was scored on."""
 
 
 class Plan:
     def __init__(self, events: EventBatch) -> None:
         self._events = events
         self._recalled: list[Event] = []
+        self._order: list[int] = []
+        """For each step, its place in `rows`, or -1, -2 and so on for the recalled events."""
         self.rows: list[int] = []
-        """Each step's row in the batch, or past its end for an item recalled from the hold."""
-        self.kept: list[tuple[int, Held]] = []
-        """The steps whose rankings are held for feedback."""
+        """The batch's items that get a prediction."""
+        self.unlearned: list[int] = []
+        """Steps whose labels are not learned."""
         self.unscored: list[int] = []
-        """The steps with labels that are not scored now."""
-        self.late: dict[int, tuple[Held, bytes]] = {}
-        """For steps that score a held ranking: its entry, and what a replica served by then."""
+        """Steps whose labels are not scored."""
+        self.replaced: dict[int, list[str]] = {}
+        """For each step that is a correction, the labels of the verdict that it replaces."""
+        self.kept: dict[int, Entry] = {}
+        """The steps whose rankings are held for feedback, each with its entry."""
+        self.scoring: dict[int, Scoring] = {}
+        """The steps that score a held item."""
 
-    @classmethod
-    def of_items(cls, events: EventBatch) -> "Plan":
-        """Return the plan that takes each item as it is, and joins nothing."""
-        plan = cls(events)
-        plan.add_items(compress(range(len(events)), events.has_content()))
-        return plan
+    def __len__(self) -> int:
+        return len(self._order)
 
-    def add_items(self, rows: Iterable[int]) -> int:
+    def add_items(self, rows: Sequence[int]) -> int:
         """Add a step for each of these items of the batch. Return the number of the last."""
+        self._order += range(len(self.rows), len(self.rows) + len(rows))
         self.rows += rows
-        return len(self.rows) - 1
+        return len(self._order) - 1
 
     def add_recalled(self, event: Event) -> int:
-        """Add a step that learns a held item, and return its number."""
+        """Add a step for the labels of a held item, and return its number."""
         self._recalled.append(event)
-        return self.add_items([len(self._events) + len(self._recalled) - 1])
+        self._order.append(-len(self._recalled))
+        return len(self._order) - 1
+
+    def item_steps(self) -> Longs:
+        """Return the step of each of `rows`."""
+        return np.flatnonzero(np.array(self._order) >= 0)
 
     def steps(self) -> EventBatch:
-        if not self._recalled and len(self.rows) == len(self._events):
-            return self._events
-        return (self._events + EventBatch.of(self._recalled)).take(self.rows)
+        items = self._events.take(self.rows) if len(self.rows) < len(self._events) else self._events
+        if not self._recalled:
+            return items
+        return (items + EventBatch.of(reversed(self._recalled))).take(self._order)
 
-    def truth(self, steps: EventBatch, labels: LabelSets) -> tuple[np.ndarray, Truth]:
+    def truth(self, steps: EventBatch, labels: LabelSets) -> tuple[Longs, Truth]:
         """Return the steps to score, and the labels that each prediction should have found."""
         scored = np.array([true is not None for true in steps.labels], np.bool_)
-        scored[self.unscored] = False
         wanted, partial = np.ones(len(labels.keys), np.bool_), np.array(steps.partial, np.bool_)
         for step in compress(range(len(steps)), steps.known):
             known, true = set(steps.known[step] or ()), dict.fromkeys(steps.labels[step] or ())
             wanted[labels.starts[step] : labels.starts[step + 1]] = [y not in known for y in true]
-        # A partial event that confirms no label says nothing about a prediction.
-        confirmed = np.bincount(labels.event_numbers(), wanted, len(steps))
-        scored &= ~partial | (confirmed > 0)
+        # A partial event that confirms no label says nothing about a prediction, unless it
+        # takes back an earlier verdict.
+        scored &= ~partial | (np.bincount(labels.event_numbers(), wanted, len(steps)) > 0)
+        scored[self.unscored], scored[list(self.scoring)] = False, True
         return np.flatnonzero(scored), Truth(labels.select(scored, wanted), partial[scored])

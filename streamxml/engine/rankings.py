@@ -1,13 +1,18 @@
 """Rankings as they are held for feedback and scored: the labels' hashes, and their scores."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
+import msgspec
 import numpy as np
+from msgspec.structs import astuple
 
+from streamxml.engine.settings import EngineSettings
 from streamxml.events.predictions import Rankings, ScoredLabel
+from streamxml.items.entry import Entry
 from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.types import Records
-from streamxml.metrics.batch import RANKED, UNRANKED
+from streamxml.metrics.batch import RANKED, RECEIPT, UNRANKED
 
 
 def stack(by_model: Sequence[Rankings]) -> Records:
@@ -17,10 +22,6 @@ def stack(by_model: Sequence[Rankings]) -> Records:
     for model, rankings in enumerate(by_model):
         stacked["key"][:, model], stacked["score"][:, model] = rankings.keys, rankings.scores
     return stacked
-
-
-def ranking_bytes(models: int, k: int) -> int:
-    return models * k * RANKED.itemsize
 
 
 def pack_served(labels: Sequence[ScoredLabel], k: int) -> bytes:
@@ -44,13 +45,53 @@ def rekey(rankings: Records, changes: Mapping[int, int]) -> None:
             ranking[:] = [*places.items(), *[(0, 0.0)] * (len(ranking) - len(places))]
 
 
-def reshape(packed: bytes, before: Sequence[str], after: Sequence[str], k: int) -> bytes:
-    """Return held rankings for another list of models, or another k."""
-    old = np.frombuffer(packed, RANKED).reshape(len(before), -1)[:, :k]
-    new = np.zeros((len(after), k), RANKED)
-    for row, name in zip(new, after, strict=True):
-        if name in before:
-            row[: old.shape[1]] = old[before.index(name)]
-        else:
-            row["score"][0] = UNRANKED
-    return new.tobytes()
+class Layout(msgspec.Struct, frozen=True, array_like=True):
+    """The shape of an entry's results."""
+
+    models: tuple[str, ...]
+    k: int
+
+
+class Layouts:
+    """Models and `top_k` may change at a restart. An entry catches up when it is next used."""
+
+    def __init__(self, settings: EngineSettings) -> None:
+        self._history = [Layout(tuple(settings.models()), settings.top_k)]
+        self.current = 0
+
+    def result_bytes(self) -> int:
+        models, k = astuple(self._history[-1])
+        return len(models) * (2 * k * RANKED.itemsize + RECEIPT.itemsize)
+
+    def update(self, entry: Entry) -> Entry:
+        while entry.layout < self.current:
+            _reshape(entry, *self._history[entry.layout : entry.layout + 2])
+            entry.layout += 1
+        return entry
+
+    def state(self) -> Any:
+        return msgspec.json.decode(msgspec.json.encode(self._history))
+
+    def restore(self, state: Any) -> None:
+        saved = msgspec.convert(state, list[Layout])
+        self._history = saved if saved[-1:] == self._history else saved + self._history
+        self.current = len(self._history) - 1
+
+
+def _reshape(entry: Entry, before: Layout, after: Layout) -> None:
+    """A model that is new did not rank the item, and so is not scored on it."""
+    new = [at for at, name in enumerate(after.models) if name in before.models]
+    old = [before.models.index(after.models[at]) for at in new]
+    k = min(before.k, after.k)
+    if entry.rankings:
+        held = np.frombuffer(entry.rankings, RANKED).reshape(2, len(before.models), before.k)
+        rankings = np.zeros((2, len(after.models), after.k), RANKED)
+        rankings["score"][:, :, 0] = UNRANKED
+        rankings[:, new, :k] = held[:, old, :k]
+        entry.rankings = rankings.tobytes()
+    if entry.receipt:
+        receipts = np.zeros(len(after.models), RECEIPT)
+        receipts[new] = np.frombuffer(entry.receipt, RECEIPT)[old]
+        entry.receipt = receipts.tobytes()
+    if entry.served:
+        entry.served = entry.served[: k * RANKED.itemsize].ljust(after.k * RANKED.itemsize, b"\0")

@@ -5,7 +5,18 @@ import msgspec
 from streamxml.metrics.quality import Quality
 
 EVENT_OUTCOMES = ("labelled", "unlabelled", "feedback", "tombstone", "command", "served", "empty")
-JOIN_OUTCOMES = ("joined", "corrected", "repeated", "expired", "evicted", "unmatched", "forgotten")
+JOIN_OUTCOMES = (
+    "joined",
+    "corrected",
+    "repeated",
+    "expired",
+    "evicted",
+    "unmatched",
+    "forgotten",
+    "confirmed",
+    "overruled",
+    "unchanged",
+)
 DELAY_BOUNDS = (1.0, 10.0, 60.0, 600.0, 3600.0, 21_600.0, 86_400.0, 259_200.0, 604_800.0)
 """The upper bounds, in seconds, of the buckets of feedback delay."""
 
@@ -15,7 +26,11 @@ class ModelReport(msgspec.Struct, frozen=True):
     window: Quality
     """Over the rolling window."""
     total: Quality
-    """Over every scored event."""
+    """Over every scored event. Like the window, it follows each item's latest verdict."""
+    added: Quality
+    """Over every verdict, corrections included. Its sums never fall."""
+    retracted: Quality
+    """Over the verdicts that corrections replaced: `total` is `added` less this."""
     labels: int
     memory: dict[str, int]
     """Bytes by part."""
@@ -29,12 +44,18 @@ class Report(msgspec.Struct, frozen=True):
     """The `model_version` of the next prediction."""
     events: dict[str, int]
     """Inputs by each of EVENT_OUTCOMES."""
+    empty_labels: int
+    """Labelled items and feedback that said that no label is true."""
     abstained: int
     """Predictions that held no label."""
     joins: dict[str, int]
     """Held items and feedback by each of JOIN_OUTCOMES."""
     held: int
     """Ids that are held now."""
+    held_by_state: dict[str, int]
+    """The same, as `waiting` items, `joined` items, and `orphan` feedback without its item."""
+    held_disk_bytes: int
+    held_disk_budget: int
     delay_counts: list[int]
     """Joins by bucket of DELAY_BOUNDS, not cumulative, and then the later ones."""
     delay_seconds: float
@@ -43,6 +64,8 @@ class Report(msgspec.Struct, frozen=True):
     """The `now` at which labels were last processed, or 0."""
     drifts: int
     """How often the published model's P@1 has fallen by more than chance explains."""
+    propensity: tuple[float, float, int]
+    """A, B, and the number of events that the label counts cover."""
     retired: int
     memory: dict[str, int]
     """Bytes of `models`, `held items` and `metrics`."""

@@ -5,8 +5,9 @@ from typing import Any
 
 import msgspec
 
-from streamxml.engine.settings import EngineSettings
+from streamxml.engine.settings import MIB, EngineSettings
 from streamxml.errors import StateError
+from streamxml.kernels.arena import ModelTooLargeError
 from streamxml.kernels.types import Array
 from streamxml.metrics.scoreboard import with_prefix
 from streamxml.model.model import Model
@@ -30,15 +31,23 @@ def load_models(
             f"the saved model is {saved.model.name}, not {wanted.model.name}: pass --model "
             f"{saved.model.name} --challenger {wanted.model.name}, or use another --state"
         )
-    return {
-        name: Model.from_arrays(
-            _with_old_defaults(settings, chosen[name], msgspec.convert(built[name], ModelSettings)),
-            with_prefix(f"model.{name}.", arrays),
-            frozen=frozen,
-        )
-        for name, settings in wanted.models().items()
-        if name in chosen
-    }
+    try:
+        return {
+            name: Model.from_arrays(
+                _with_old_defaults(
+                    settings, chosen[name], msgspec.convert(built[name], ModelSettings)
+                ),
+                with_prefix(f"model.{name}.", arrays),
+                frozen=frozen,
+            )
+            for name, settings in wanted.models().items()
+            if name in chosen
+        }
+    except ModelTooLargeError as error:
+        raise StateError(
+            f"--memory {wanted.memory / MIB:g}MiB is too small for the saved model: "
+            f"pass --memory {wanted.memory_for(error.needed) // MIB}MiB or more"
+        ) from None
 
 
 def _with_old_defaults(

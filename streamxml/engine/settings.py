@@ -30,6 +30,12 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
     """How long, in event time, an item and its feedback wait for each other."""
     hold_memory: int | None = None
     """The part of `memory` for held items: an eighth unless set."""
+    hold_disk: int = 8192 * MIB
+    """Bytes of disk for the held items that memory has no room for."""
+    upsert: bool = False
+    """Whether an id names a thing that may be sent again, changed or not."""
+    confirm_after: float | None = None
+    """The event time after which a prediction that got no feedback counts as right."""
     replicas: bool = False
     """Whether replicas publish. The engine then publishes nothing, and scores what they served."""
     metrics: MetricSettings = msgspec.field(default_factory=MetricSettings)
@@ -43,6 +49,13 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError(f"hold_seconds must be above 0, not {self.hold_seconds}")
         if self.hold_memory is not None and self.hold_memory < 0:
             raise SettingsError(f"hold_memory must be 0 or more, not {self.hold_memory}")
+        if self.hold_disk < 0:
+            raise SettingsError(f"hold_disk must be 0 or more, not {self.hold_disk}")
+        if self.confirm_after is not None and not 0 < self.confirm_after <= self.hold_seconds:
+            raise SettingsError(
+                f"confirm_after must be above 0 and no longer than the hold time of "
+                f"{self.hold_seconds:g} s, not {self.confirm_after:g} s"
+            )
         if self.model_budget < MIN_MODEL_MEMORY:
             raise SettingsError(
                 f"memory of {self.memory / MIB:g} MiB leaves {max(self.model_budget, 0) / MIB:.1f} "
@@ -62,6 +75,14 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
     def model_budget(self) -> int:
         spare = self.memory - self.hold_budget - self.metrics_budget
         return spare // (1 + len(self.challengers))
+
+    def memory_for(self, model_bytes: int) -> int:
+        """Return the least `memory`, in whole MiB, that leaves each model this many bytes."""
+        memory = math.ceil(model_bytes * (1 + len(self.challengers)) / MIB) * MIB
+        memory = max(memory, self.memory // MIB * MIB + MIB)
+        while msgspec.structs.replace(self, memory=memory).model_budget < model_bytes:
+            memory += MIB
+        return memory
 
     def models(self) -> dict[str, ModelSettings]:
         """Return every model with its budget, the published one first.

@@ -33,10 +33,16 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """Where the event was read, such as `events/0/48950`."""
     tombstone: bool = False
     """Whether the record had no value, which deletes the item with this id."""
+    labelled_by: str | None = None
+    """`machine` for labels that a program gave, which never replace a person's."""
+    vector: bytes | None = None
+    """The item's embedding, as little-endian float32."""
+    label_vectors: dict[str, bytes] | None = None
+    """The embeddings of its labels' names, in the same space."""
 
     @property
     def has_content(self) -> bool:
-        return self.text is not None or self.features is not None
+        return self.text is not None or self.features is not None or self.vector is not None
 
 
 class EventBatch(msgspec.Struct, frozen=True):
@@ -54,6 +60,9 @@ class EventBatch(msgspec.Struct, frozen=True):
     ts: Sequence[float | None]
     source: Sequence[str]
     tombstone: Sequence[bool]
+    labelled_by: Sequence[str | None]
+    vector: Sequence[bytes | None]
+    label_vectors: Sequence[dict[str, bytes] | None]
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> Self:
@@ -85,8 +94,8 @@ class EventBatch(msgspec.Struct, frozen=True):
 
     def has_content(self) -> list[bool]:
         """Return for each event whether it is an item."""
-        pairs = zip(self.text, self.features, strict=True)
-        return [text is not None or features is not None for text, features in pairs]
+        parts = zip(self.text, self.features, self.vector, strict=True)
+        return [content != (None, None, None) for content in parts]
 
 
 _DEFAULTS = msgspec.structs.asdict(Event())

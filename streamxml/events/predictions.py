@@ -1,6 +1,7 @@
 """What the engine answers: as one object for an item, and as arrays for a batch."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import msgspec
@@ -70,6 +71,17 @@ class Rankings(NamedTuple):
     def take(self, rows: Array) -> "Rankings":
         columns = self.counts[rows], self.scores[rows], self.keys[rows], self.places[rows]
         return Rankings(*columns, self.spelled)
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Rankings"]) -> "Rankings":
+        firsts = accumulate((part.spelled.count(0) for part in parts[:-1]), initial=0)
+        return cls(
+            np.concatenate([part.counts for part in parts]),
+            np.concatenate([part.scores for part in parts]),
+            np.concatenate([part.keys for part in parts]),
+            np.concatenate([part.places + n for part, n in zip(parts, firsts, strict=True)]),
+            b"".join(part.spelled for part in parts),
+        )
 
     def above(self, threshold: float) -> "Rankings":
         """Return the labels that reach the threshold, with their scores rounded for publishing."""

@@ -1,7 +1,9 @@
 import json
 import math
 import random
+import tempfile
 from itertools import groupby
+from pathlib import Path
 
 import msgspec
 
@@ -11,6 +13,7 @@ from streamxml.engine.settings import EngineSettings
 from streamxml.events.commands import LabelCommand
 from streamxml.events.event import Event, EventBatch
 from streamxml.events.predictions import Prediction, Served
+from streamxml.items.database import ItemDatabase
 from streamxml.model.settings import ModelSettings
 
 TOPICS = ["bread", "fish", "cheese", "coffee", "pasta", "beans", "cake", "soup"]
@@ -93,17 +96,32 @@ def names(prediction):
 def restarted(engine, settings=None, frozen=False):
     meta, arrays = engine.state()
     copies = {name: array.copy() for name, array in arrays.items()}
-    return Engine.from_state(json.loads(json.dumps(meta)), copies, settings, frozen)
+    with tempfile.TemporaryDirectory() as folder:
+        saved = Path(folder, "items") if engine.items_on_disk else None
+        if saved:
+            engine.database.save(saved)
+        database = ItemDatabase(saved=saved)
+        again = Engine.from_state(json.loads(json.dumps(meta)), copies, settings, frozen, database)
+        database.open()
+    return again
 
 
 def fingerprint(engine):
     meta, arrays = engine.state()
-    return msgspec.to_builtins(meta), {name: array.tobytes() for name, array in arrays.items()}
+    contents = {name: array.tobytes() for name, array in arrays.items()}
+    return msgspec.to_builtins(meta), contents, list(engine.held_items())
 
 
 def hits(engine, model=0):
     """How many top labels were right, and how many events were scored."""
     return engine.report().models[model].total.ratios["P@1"]
+
+
+def gains(engine, inputs):
+    """The events that these inputs make the engine learn, get right and score."""
+    before = engine.learned, *hits(engine)
+    feed(engine, inputs)
+    return tuple(b - a for a, b in zip(before, (engine.learned, *hits(engine)), strict=True))
 
 
 def joins(engine):

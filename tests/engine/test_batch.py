@@ -1,6 +1,6 @@
 import msgspec
 
-from streamxml.engine import engine as engine_module
+from streamxml.engine import runner
 from streamxml.engine.engine import Engine
 from streamxml.events.event import Event, EventBatch
 from streamxml.labels.sets import hash_labels
@@ -35,7 +35,7 @@ def test_text_and_labels_are_hashed_once_however_many_models_there_are(monkeypat
 
     engine = Engine(settings(challengers=["popularity", "sparse-index"]))
     monkeypatch.setattr(tokenised, "_read_texts", counted(tokenised._read_texts))
-    for module in tokenised, engine_module:
+    for module in tokenised, runner:
         monkeypatch.setattr(module, "hash_labels", counted(hash_labels))
     feed(engine, [*labelled(50), item(1), feedback(1, "bread")])
     assert sorted(calls) == ["_read_texts", "hash_labels"]

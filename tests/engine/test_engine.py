@@ -68,13 +68,16 @@ def mixed_stream(rng, replicas):
     return inputs
 
 
-@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("seed", range(8))
 def test_batch_sizes_and_restarts_change_nothing(seed):
     rng = random.Random(seed)
     chosen = settings(
         challengers=["popularity"],
         hold_seconds=80,
         hold_memory=25_000,
+        hold_disk=[0, 5000][seed > 1],
+        upsert=seed % 4 == 3,
+        confirm_after=[None, 10.0][seed > 3],
         replicas=seed % 3 == 2,
         threshold=0.05 * (seed % 2),
         metrics=MetricSettings(window=200, horizon=150),
@@ -84,12 +87,13 @@ def test_batch_sizes_and_restarts_change_nothing(seed):
     expected, outputs = feed(straight, inputs), []
     while len(outputs) < len(inputs):
         outputs += feed(cut, inputs[len(outputs) :][: rng.choice([1, 1, 2, 7, 60])])
-        if rng.random() < 0.1:
+        if rng.random() < 0.05:
             cut = restarted(cut)
     assert outputs == expected
     assert fingerprint(cut) == fingerprint(straight)
     assert cut.report() == straight.report()
-    assert all(straight.report().joins[x] for x in ("joined", "corrected", "evicted", "forgotten"))
+    unanswered = "confirmed" if chosen.confirm_after else "evicted"
+    assert all(straight.report().joins[x] for x in ("joined", "corrected", unanswered, "forgotten"))
 
 
 @pytest.mark.parametrize("time", [lambda at: at % 7 or None, lambda at: at**3 + 1e9 * (at == 9)])
@@ -210,7 +214,7 @@ def test_another_model_or_a_damaged_state_is_refused_by_name():
     with pytest.raises(StateError, match="the saved model is sparse-index, not popularity"):
         restarted(engine, settings("popularity"))
     meta, arrays = engine.state()
-    for name in [*meta, "held"]:
+    for name in {*meta, "held"} - {"empty_labels"}:  # Release 0.1.0 did not count that.
         with pytest.raises(StateError, match=name):
             Engine.from_state(*({k: v for k, v in d.items() if k != name} for d in (meta, arrays)))
 

@@ -5,15 +5,16 @@ import tracemalloc
 
 import pytest
 
-from streamxml.engine.clock import DOUBTED_RUN
 from streamxml.engine.engine import Engine
 from streamxml.events.event import Event
 from streamxml.events.predictions import ScoredLabel, Served
+from streamxml.items.clock import DOUBTED_RUN
 from tests.engine.helpers import (
     answers,
     ask,
     feed,
     feedback,
+    gains,
     hits,
     item,
     joins,
@@ -24,13 +25,6 @@ from tests.engine.helpers import (
     tombstone,
     trained,
 )
-
-
-def gains(engine, inputs):
-    """The events that these inputs make the engine learn, get right and score."""
-    before = engine.learned, *hits(engine)
-    feed(engine, inputs)
-    return tuple(b - a for a, b in zip(before, (engine.learned, *hits(engine)), strict=True))
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -77,7 +71,7 @@ def test_a_repeat_is_ignored_a_correction_is_learned_and_the_id_is_scored_once(i
     engine = trained()
     inputs = [feedback(1, "bread", "cake"), feedback(1, "cake", "bread"), feedback(1, "rye")]
     inputs.insert(item_at, item(1))
-    assert gains(engine, inputs) == (2, 1, 1)
+    assert gains(engine, inputs) == (2, 0, 1)
     assert joins(engine) == {"joined": 1, "repeated": 1, "corrected": 1}
     assert names(ask(engine, [item(2, allow=["rye"])])[0]) == ["rye"]
 
@@ -119,7 +113,7 @@ def test_the_delay_of_feedback_is_measured_in_event_time():
 
 
 def test_an_item_larger_than_the_budget_displaces_no_other():
-    engine = trained(hold_memory=5000)
+    engine = trained(hold_memory=5000, hold_disk=0)
     feed(engine, [item(1), Event(2, "word " * 2000)])
     assert (engine.report().held, joins(engine)) == (1, {"evicted": 1})
 
@@ -135,7 +129,7 @@ def test_an_item_larger_than_the_budget_displaces_no_other():
 )
 def test_held_items_really_fit_their_budget(make):
     budget = 1 << 19
-    engine = Engine(settings("popularity", hold_memory=budget))
+    engine = Engine(settings("popularity", hold_memory=budget, hold_disk=0))
     # The model's scratch space grows to the batch first, so that only held items are traced.
     feed(engine, [item(-1, labels=["x"]), *(x for i in range(-202, -2) for x in make(i))])
     tracemalloc.start()

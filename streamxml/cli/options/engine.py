@@ -98,6 +98,17 @@ _own_options = option_group(
     defaulted("--threshold", _DEFAULT.threshold, "Leave out labels that score less."),
     defaulted("--hold-time", "7d", "How long an item waits for feedback.", type=DURATION),
     click.option("--hold-memory", type=SIZE, help="The part of --memory for held items."),
+    defaulted("--hold-disk", "8GiB", "The disk for held items that outgrow it.", type=SIZE),
+    click.option(
+        "--upsert",
+        is_flag=True,
+        help="An id names a row that may be sent again: only what changed counts.",
+    ),
+    click.option(
+        "--confirm-after",
+        type=DURATION,
+        help="Take a prediction as right if no feedback comes in this much event time.",
+    ),
 )
 
 engine_options = stacked(_model_options, _metric_options, _own_options)

@@ -19,11 +19,11 @@ class EventClock:
     def __init__(self) -> None:
         self.elapsed = 0.0
         """Seconds from `origin` to the latest time that is believed. It never falls."""
-        self.origin = self._latest = math.nan
+        self.origin = self.latest = math.nan
         self._doubted: list[float] = []
 
     def see(self, ts: float) -> None:
-        ahead = ts - self._latest
+        ahead = ts - self.latest
         # Until the clock has moved, it may be the first item that was wrong.
         if ahead >= LEAP_SECONDS or (ahead <= -LEAP_SECONDS and not self.elapsed):
             self._doubted.append(ts)
@@ -33,22 +33,22 @@ class EventClock:
         if self._doubted:
             self._doubted = []
         if ahead > 0:
-            self._latest, self.elapsed = ts, ts - self.origin
+            self.latest, self.elapsed = ts, ts - self.origin
         elif math.isnan(ahead):
-            self.origin = self._latest = ts
+            self.origin = self.latest = ts
 
     def _leap(self) -> None:
-        self._latest, *self._doubted = sorted(self._doubted)[DOUBTED_RUN // 2 :]
-        self.origin = min(self.origin, self._latest)
-        self.elapsed = self._latest - self.origin
+        self.latest, *self._doubted = sorted(self._doubted)[DOUBTED_RUN // 2 :]
+        self.origin = min(self.origin, self.latest)
+        self.elapsed = self.latest - self.origin
 
     def state(self) -> dict[str, Any]:
         if math.isnan(self.origin):
             return {}
-        return {"origin": self.origin, "latest": self._latest, "doubted": list(self._doubted)}
+        return {"origin": self.origin, "latest": self.latest, "doubted": list(self._doubted)}
 
     def restore(self, state: dict[str, Any]) -> None:
         if state:
-            self.origin, self._latest = state["origin"], state["latest"]
-            self.elapsed = self._latest - self.origin
+            self.origin, self.latest = state["origin"], state["latest"]
+            self.elapsed = self.latest - self.origin
             self._doubted = list(state.get("doubted", ()))

@@ -1,0 +1,1 @@
+"""From a model's ranking to what is published."""

@@ -1,0 +1,197 @@
+"""Entries by id, bounded in memory, on disk and in event time.
+
+Each stage is a queue in order of last use, whose old end overflows to disk. Everything that moves
+or drops an entry happens at a `put` or an `advance`, so nothing depends on where a batch ends.
+"""
+
+import math
+from collections import Counter, OrderedDict
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice, takewhile
+from typing import Any, NamedTuple
+
+import msgspec
+import numpy as np
+
+from streamxml.items.clock import LEAP_SECONDS, EventClock
+from streamxml.items.database import ItemDatabase
+from streamxml.items.disk import DiskEntries
+from streamxml.items.entry import JOINED, ORPHAN, STAGES, UNCONFIRMED, WAITING, Entry
+from streamxml.kernels.types import Array
+
+PAGE_ENTRIES = 256
+MAX_DATABASE_MEMORY = 64 << 20
+
+_MEMORY_OVERHEAD = 620
+"""What CPython spends on an entry beyond its bytes, its place in an ordered dict included."""
+_DISK_OVERHEAD = 64
+_BYTES_PER_NAME = 80
+_MAX_REDATED = 1024
+"""Bounds the work of a leap, in a stream so sparse that it moves by leaps alone."""
+
+
+class Limits(NamedTuple):
+    memory: int
+    disk: int
+    seconds: float
+    expiring: Sequence[int]
+    """The stages that `seconds` applies to."""
+    results: int
+    """The bytes of an item's rankings and receipt, which are filled in after it is put."""
+    top_k: int
+
+
+class ItemStore:
+    """For each batch: `prefetch` its ids, `take` and `put` entries, and `commit`.
+
+    `losses` counts what is dropped before it was joined.
+    """
+
+    def __init__(self, limits: Limits, database: ItemDatabase, losses: Counter[str]) -> None:
+        database.memory = min(limits.memory // 2, MAX_DATABASE_MEMORY) if limits.disk else 0
+        self.clock = EventClock()
+        self.disk = DiskEntries(database)
+        self._limits = limits
+        self._database = database
+        self._losses = losses
+        self._recent: list[OrderedDict[str, Entry]] = [OrderedDict() for _ in STAGES]
+        self._recent_bytes = 0
+        self._recent_budget = limits.memory - database.memory
+        self._none_older = -math.inf
+        """No entry that can expire was touched before this."""
+
+    def count(self, *stages: int) -> int:
+        return sum(len(self._recent[stage]) + self.disk.counts[stage] for stage in stages)
+
+    @property
+    def memory(self) -> int:
+        return self._recent_bytes + self._database.memory * any(self.disk.counts)
+
+    def prefetch(self, ids: set[str]) -> set[str]:
+        """Make these ids' entries ready to take, and return the ids that have one."""
+        held = set().union(*(recent.keys() & ids for recent in self._recent))
+        self.disk.prefetch(ids - held)
+        return held | self.disk.has(ids)
+
+    def take(self, id: str) -> Entry | None:
+        """Remove an entry. To change one, take it and put it back."""
+        for recent in self._recent:
+            if id in recent:
+                entry = recent.pop(id)
+                self._recent_bytes -= entry.size + _MEMORY_OVERHEAD
+                return entry
+        return self.disk.take(id)
+
+    def put(self, id: str, entry: Entry, touched: float | None = None) -> None:
+        entry.touched = self.clock.elapsed if touched is None else touched
+        self._insert(id, entry)
+        if entry.size > max(self._recent_budget - _MEMORY_OVERHEAD, self._limits.disk):
+            self.take(id)  # It would displace every other entry, and still not fit.
+            self._count_loss(entry, "evicted")
+        while self._recent_bytes > self._recent_budget:
+            self._make_room()
+
+    def commit(self) -> None:
+        self.disk.commit()
+
+    def advance(self, times: Iterable[float | None]) -> None:
+        """Move the clock by items' event times, in order."""
+        clock = self.clock
+        for ts in times:
+            if ts is not None:
+                before = clock.elapsed
+                clock.see(ts)
+                if clock.elapsed - before >= LEAP_SECONDS:
+                    self._redate(before)
+
+    def expire(self) -> None:
+        """Drop what has waited too long."""
+        limit, stages = self.clock.elapsed - self._limits.seconds, self._limits.expiring
+        if limit <= self._none_older:
+            return
+        for stage in stages:
+            while self.oldest_time(stage) < limit:
+                self._drop_oldest(stage, "expired")
+        self._none_older = min(self.clock.elapsed, *map(self.oldest_time, STAGES))
+
+    def oldest_time(self, stage: int) -> float:
+        """Return when the entries that `take_oldest` would give were last touched."""
+        if self.disk.counts[stage]:
+            return self.disk.oldest_page_time(stage)
+        recent = self._recent[stage]
+        return next(iter(recent.values())).touched if recent else math.inf
+
+    def take_oldest(self, stage: int) -> list[tuple[str, Entry]]:
+        """Remove a stage's oldest page from disk, or if it has none its oldest entry."""
+        if self.disk.counts[stage]:
+            return self.disk.take_oldest_page(stage)
+        return self._take_recent(stage, 1)
+
+    def entries(self) -> Iterator[tuple[str, Entry]]:
+        yield from self.disk.entries()
+        for recent in self._recent:
+            yield from recent.items()
+
+    def _insert(self, id: str, entry: Entry) -> None:
+        # Outside ASCII a string takes up to four bytes a character, and as many once encoded.
+        size = _DISK_OVERHEAD + len(id) * (2 if id.isascii() else 8) + len(entry.served)
+        if not entry.content:
+            entry.stage = ORPHAN
+            size += sum(len(verdict) + _BYTES_PER_NAME for verdict in entry.early)
+        else:
+            entry.stage = JOINED if entry.verdict else UNCONFIRMED if entry.confirmable else WAITING
+            size += len(entry.content) + len(entry.verdict) + len(entry.sent) + self._limits.results
+            size += entry.confirmable * self._limits.top_k * _BYTES_PER_NAME
+        entry.size = size
+        self._recent[entry.stage][id] = entry
+        self._recent_bytes += size + _MEMORY_OVERHEAD
+
+    def _take_recent(self, stage: int, count: int) -> list[tuple[str, Entry]]:
+        entries = [self._recent[stage].popitem(last=False) for _ in range(count)]
+        self._recent_bytes -= sum(entry.size + _MEMORY_OVERHEAD for _, entry in entries)
+        return entries
+
+    def _make_room(self) -> None:
+        if self.disk.nbytes < self._limits.disk:
+            # The longest queue gives the fullest pages.
+            stage = max(STAGES, key=lambda stage: len(self._recent[stage]))
+            count = min(math.ceil(len(self._recent[stage]) / 8), PAGE_ENTRIES)
+            self.disk.add_page(stage, self._take_recent(stage, count))
+        elif self.count(JOINED, ORPHAN):
+            self._drop_oldest(JOINED if self.count(JOINED) else ORPHAN, "evicted")
+        else:
+            self._drop_oldest(min(WAITING, UNCONFIRMED, key=self.oldest_time), "evicted")
+
+    def _drop_oldest(self, stage: int, cause: str) -> None:
+        for _, entry in self.take_oldest(stage):
+            self._count_loss(entry, cause)
+
+    def _count_loss(self, entry: Entry, cause: str) -> None:
+        if entry.early:
+            self._losses["unmatched"] += 1
+        elif entry.stage in (WAITING, UNCONFIRMED):
+            self._losses[cause] += 1
+
+    def _redate(self, before: float) -> None:
+        """Give their own times to the entries that came while a leap in time was unconfirmed."""
+        now = self.clock.elapsed
+        for recent in self._recent:
+            doubted = takewhile(lambda entry: entry.touched == before, reversed(recent.values()))
+            touched = before
+            for entry in reversed(list(islice(doubted, _MAX_REDATED))):
+                # One with no time is dated just short of now, which the next leap leaves alone.
+                own = math.nextafter(now, 0) if entry.ts is None else entry.ts - self.clock.origin
+                entry.touched = touched = min(max(own, touched), now)
+
+    def state(self) -> tuple[dict[str, Any], Array]:
+        """Return all but the database's contents: plain data, and the entries in memory."""
+        entries = [pair for recent in self._recent for pair in recent.items()]
+        meta = {"clock": self.clock.state(), "disk": self.disk.state()}
+        return meta, np.frombuffer(msgspec.msgpack.encode(entries), np.uint8)
+
+    def restore(self, meta: dict[str, Any], entries: Array) -> None:
+        """Entries that the limits have no room for leave at the next `put`."""
+        self.clock.restore(meta["clock"])
+        self.disk.restore(meta["disk"])
+        for id, entry in msgspec.msgpack.decode(entries.data, type=list[tuple[str, Entry]]):
+            self._insert(id, entry)
