@@ -57,5 +57,5 @@ def find_hits(truth: LabelSets, rankings: Records) -> Flags:
 def _find_hits(truth: LabelSets, rankings: Records, hits: Flags) -> None:
     """Fill `hits` from `rankings`. Both are [events, models, k]."""
     for event, model, rank in np.ndindex(rankings.shape):
-        key = rankings[event, model, rank].key
+        key = rankings[event, model, rank]["key"]
         hits[event, model, rank] = find_label(truth, event, key) != NOT_FOUND

@@ -63,7 +63,8 @@ class Policy:
         self._newest = max(self._newest, int(numbers.max()))
         # A correction of an item that has left the ring must not take a newer one's row.
         held = numbers > self._newest - ITEMS
-        self._evidence.record(*(column[part][held] for column in outcomes[1:]))
+        columns: list[Array] = [column[part][held] for column in outcomes[1:]]
+        self._evidence.record(*columns)
 
     def state(self) -> dict[str, Array]:
         counts = np.array([self._verdicts, self._newest])

@@ -23,8 +23,10 @@ from streamxml.events.event import EventBatch
 from streamxml.events.predictions import PredictionBatch, Rankings, Served
 from streamxml.items.database import ItemDatabase
 from streamxml.items.entry import JOINED, ORPHAN, STAGES, UNCONFIRMED, WAITING, encode
-from streamxml.kernels.types import Array
+from streamxml.kernels.types import Array, Longs
+from streamxml.labels.sets import hash_labels
 from streamxml.labels.taxonomy import Taxonomy
+from streamxml.metrics.batch import Truth
 from streamxml.metrics.quality import LabelQuality
 from streamxml.metrics.scoreboard import Scoreboard, with_prefix
 from streamxml.metrics.settings import LabelCounts
@@ -94,11 +96,14 @@ class Engine:
         rows = [row for part in parts for row in part.rows]
         versions = [version for part in parts for version in part.versions]
         rankings = Rankings.concatenate([part.rankings for part in parts])
+        compared = np.concatenate([part.compared for part in parts])
         if self.settings.replicas:  # They publish, and this engine does not.
-            rows, versions, rankings = [], [], rankings.take(np.arange(0))
+            rows, versions, rankings, compared = [], [], rankings.take(np.arange(0)), compared[:0]
         self._abstained += int(np.count_nonzero(rankings.counts == 0))
         ids, sources = [events.id[row] for row in rows], [events.source[row] for row in rows]
-        return PredictionBatch(rows, ids, sources, self._name, versions, rankings)
+        return PredictionBatch(
+            rows, ids, sources, self._name, versions, rankings, compared=compared
+        )
 
     def predict(
         self,
@@ -150,6 +155,11 @@ class Engine:
         self._events["served"] += len(served)
         if self.settings.replicas:
             self._joiner.join_served(served, lambda plan: self._runner.run(plan, now))
+
+    def truth(self, events: EventBatch) -> tuple[Longs, Truth]:
+        """Return the events that can be scored, and what their predictions should hold."""
+        events = self._taxonomy.translate(_with_rejections_as_verdicts(events))
+        return Plan(events).truth(events, hash_labels([true or () for true in events.labels]))
 
     def forget(self, ids: Iterable[str | int]) -> int:
         """Drop held items, and leave nothing of them on disk. Return how many there were."""

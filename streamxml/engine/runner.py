@@ -30,6 +30,7 @@ class Answers(NamedTuple):
     rows: list[int]
     versions: list[int]
     rankings: Rankings
+    compared: Records
 
 
 class Runner:
@@ -74,7 +75,12 @@ class Runner:
         # 5. Held items keep their results for later feedback.
         _keep(plan, results, published[0], receipts[np.searchsorted(scored, list(plan.scoring))])
         items = plan.item_steps()
-        return Answers(plan.rows, versions[items].tolist(), published[0].take(items))
+        return Answers(
+            plan.rows,
+            versions[items].tolist(),
+            published[0].take(items),
+            results[items, _PUBLISHED],
+        )
 
     def _results(self, plan: Plan) -> tuple[Records, Longs]:
         """Return a table of rankings, [rows, 2, models, k], and the row that each step scores.
@@ -82,7 +88,8 @@ class Runner:
         It has a blank row for each step, and then the rankings that were held from earlier plans.
         """
         step_of = {id(entry): step for step, entry in plan.kept.items()}
-        places, held = list(range(len(plan))), []
+        places = list(range(len(plan)))
+        held: list[bytes] = []
         for step, scoring in plan.scoring.items():
             places[step] = step_of.get(id(scoring.entry), len(plan) + len(held))
             if places[step] >= len(plan):

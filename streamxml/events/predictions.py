@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from streamxml.kernels.types import Array, Keys, Longs
+from streamxml.kernels.types import Array, Keys, Longs, Records
 
 SCORE_DECIMALS = 6
 
@@ -106,6 +106,8 @@ class PredictionBatch(msgspec.Struct, frozen=True):
     rankings: Rankings
     reasons: list[list[list[Reason]]] | None = None
     """By prediction and label, if they were asked for."""
+    compared: Records | None = None
+    """[predictions, models, k]: what each model published or would have, as hashes and scores."""
 
     def __len__(self) -> int:
         return len(self.rows)

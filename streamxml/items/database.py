@@ -47,7 +47,8 @@ class ItemDatabase:
         """Set each key to its value, or delete it for None."""
         import rocksdict
 
-        batch, options = rocksdict.WriteBatch(raw_mode=True), rocksdict.WriteOptions()
+        batch = rocksdict.WriteBatch(raw_mode=True)
+        options: Any = rocksdict.WriteOptions()  # Its type stub has methods for attributes.
         options.disable_wal = True  # Recovery starts from a snapshot, and replays the input.
         for key, value in changes.items():
             if value is None:

@@ -90,11 +90,11 @@ class DiskEntries:
 
     def commit(self) -> None:
         """Write what has changed. The entries must have their results by now."""
-        encode = msgspec.msgpack.encode
-        changes = {_key(id): entry and encode(entry) for id, entry in self._changed.items()}
-        changes |= {_page_key(n): ids and encode(ids) for n, ids in self._changed_pages.items()}
+        changes: dict[bytes, Any] = {_key(id): entry for id, entry in self._changed.items()}
+        changes |= {_page_key(number): ids for number, ids in self._changed_pages.items()}
         if changes:
-            self._database.write(changes)  # type: ignore[arg-type]
+            encode = msgspec.msgpack.encode
+            self._database.write({key: value and encode(value) for key, value in changes.items()})
         self._stored = any(self.counts)
         self._fetched, self._changed, self._changed_pages = {}, {}, {}
 

@@ -29,7 +29,7 @@ def _scalar(text: str) -> Any:
         return text
 
 
-def _metrics(window_time: float, label_counts: Path | None, **fields: Any) -> MetricSettings:
+def _metrics(window_time: float, label_counts: Any, **fields: Any) -> MetricSettings:
     try:
         counts = label_counts and msgspec.json.decode(label_counts.read_bytes(), type=LabelCounts)
     except (OSError, ValueError, msgspec.DecodeError) as error:
