@@ -34,13 +34,13 @@ class Policy:
         self._newest = 0
         """The highest item number so far."""
 
-    def decide(self, rankings: Rankings, threshold: float) -> Rankings:
-        """Return what would be published now."""
+    def calibrate(self, rankings: Rankings) -> Rankings:
+        """Return the rankings with the scores that would be published now."""
         scores = calibration.calibrate(self._knots, rankings.scores)
-        return rankings._replace(scores=scores).above(threshold)
+        return rankings._replace(scores=scores)
 
-    def step(self, rankings: Rankings, outcomes: Outcomes, threshold: float) -> Rankings:
-        """Decide each step by the verdicts before it, and take the verdicts as evidence."""
+    def step(self, rankings: Rankings, outcomes: Outcomes) -> Rankings:
+        """Calibrate each step by the verdicts before it, and take the verdicts as evidence."""
         scores = rankings.scores.astype(np.float64)
         decided = taken = 0
         for due in range(
@@ -53,7 +53,7 @@ class Policy:
             decided, taken = stop, due
         scores[decided:] = calibration.calibrate(self._knots, scores[decided:])
         self._take(outcomes, slice(taken, None))
-        return rankings._replace(scores=scores).above(threshold)
+        return rankings._replace(scores=scores)
 
     def _take(self, outcomes: Outcomes, part: slice) -> None:
         numbers = outcomes.numbers[part]

@@ -26,6 +26,7 @@ from streamxml.items.entry import JOINED, ORPHAN, STAGES, UNCONFIRMED, WAITING, 
 from streamxml.kernels.types import Array, Longs
 from streamxml.labels.sets import hash_labels
 from streamxml.labels.taxonomy import Taxonomy
+from streamxml.metrics.advice import SHOWN, Advice
 from streamxml.metrics.batch import Truth
 from streamxml.metrics.quality import LabelQuality
 from streamxml.metrics.scoreboard import Scoreboard, with_prefix
@@ -96,13 +97,15 @@ class Engine:
         rows = [row for part in parts for row in part.rows]
         versions = [version for part in parts for version in part.versions]
         rankings = Rankings.concatenate([part.rankings for part in parts])
+        candidates = Rankings.concatenate([part.candidates for part in parts])
         compared = np.concatenate([part.compared for part in parts])
         if self.settings.replicas:  # They publish, and this engine does not.
             rows, versions, rankings, compared = [], [], rankings.take(np.arange(0)), compared[:0]
+            candidates = rankings
         self._abstained += int(np.count_nonzero(rankings.counts == 0))
         ids, sources = [events.id[row] for row in rows], [events.source[row] for row in rows]
         return PredictionBatch(
-            rows, ids, sources, self._name, versions, rankings, compared=compared
+            rows, ids, sources, self._name, versions, rankings, None, compared, candidates
         )
 
     def predict(
@@ -117,7 +120,7 @@ class Engine:
         model, events = self._models[self._name], self._taxonomy.translate(events)
         rankings = model.step(tokenise(events, learn=False), k or self.settings.top_k)
         threshold = self.settings.threshold if threshold is None else threshold
-        rankings = self._runner.policies[self._name].decide(rankings, threshold)
+        rankings = self._runner.policies[self._name].calibrate(rankings).above(threshold)
         reasons = None
         if explain:
             names = ([x.label for x in labels] for labels in rankings.labels())
@@ -243,6 +246,10 @@ class Engine:
     def label_quality(self) -> list[LabelQuality]:
         """Return how the frequent labels have fared, the most frequent first."""
         return self.scoreboard.labels.qualities()
+
+    def advice(self, shown: int = SHOWN) -> Advice:
+        """Return what to fix next, with at most `shown` of each kind."""
+        return self.scoreboard.advice(shown)
 
     def label_commands(self) -> list[LabelCommand]:
         """Return commands that give another engine this one's renamed and retired labels."""

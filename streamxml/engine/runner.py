@@ -31,6 +31,7 @@ class Answers(NamedTuple):
     versions: list[int]
     rankings: Rankings
     compared: Records
+    candidates: Rankings
 
 
 class Runner:
@@ -63,7 +64,8 @@ class Runner:
 
         # 3. The policies decide what to publish, each step by the verdicts before it.
         own = self._current(results[places[scored], _RANKED], plan)
-        published = self._decide(ranked, scored, truth, revisions, own)
+        calibrated = self._calibrate(ranked, scored, truth, revisions, own)
+        published = [rankings.above(self._settings.threshold) for rankings in calibrated]
         results[: len(plan), _PUBLISHED] = stack(published)
 
         # 4. What was published is scored.
@@ -80,6 +82,7 @@ class Runner:
             versions[items].tolist(),
             published[0].take(items),
             results[items, _PUBLISHED],
+            calibrated[0].take(items),
         )
 
     def _results(self, plan: Plan) -> tuple[Records, Longs]:
@@ -117,7 +120,7 @@ class Runner:
             rekey(rankings, self._taxonomy.key_changes())
         return rankings
 
-    def _decide(
+    def _calibrate(
         self,
         ranked: list[Rankings],
         scored: Longs,
@@ -125,18 +128,17 @@ class Runner:
         revisions: Revisions,
         own: Records,
     ) -> list[Rankings]:
-        threshold = self._settings.threshold
         policies = list(self.policies.values())
         if not self.learning:
-            return [x.decide(r, threshold) for x, r in zip(policies, ranked, strict=True)]
+            return [x.calibrate(r) for x, r in zip(policies, ranked, strict=True)]
         numbers, corrects = revisions.numbers(self.scoreboard.scored), revisions.corrects()
-        hits, published = find_hits(truth.labels, own), []
+        hits, calibrated = find_hits(truth.labels, own), []
         for model, policy in enumerate(policies):
             scores = own["score"][:, model]
             weights = ~truth.partial & (scores[:, 0] != UNRANKED)
             outcomes = Outcomes(scored, numbers, corrects, scores, hits[:, model], weights)
-            published.append(policy.step(ranked[model], outcomes, threshold))
-        return published
+            calibrated.append(policy.step(ranked[model], outcomes))
+        return calibrated
 
 
 def _as_served(plan: Plan, rankings: Records) -> Records:

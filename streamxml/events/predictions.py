@@ -108,6 +108,8 @@ class PredictionBatch(msgspec.Struct, frozen=True):
     """By prediction and label, if they were asked for."""
     compared: Records | None = None
     """[predictions, models, k]: what each model published or would have, as hashes and scores."""
+    candidates: Rankings | None = None
+    """The published model's rankings before the threshold, with their scores not yet rounded."""
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -6,7 +6,9 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from streamxml.kernels.types import Array, Records
+from streamxml.metrics.advice import SHOWN, Advice, advise
 from streamxml.metrics.batch import Revisions, Truth
+from streamxml.metrics.confusions import Confusions
 from streamxml.metrics.drift import MAX_HISTORY, DriftDetector
 from streamxml.metrics.per_label import LabelTracker
 from streamxml.metrics.propensities import Propensities, Replaced
@@ -14,6 +16,8 @@ from streamxml.metrics.quality import Quality, summarise
 from streamxml.metrics.scoring import judge
 from streamxml.metrics.settings import MetricSettings
 from streamxml.metrics.window import Window
+
+_Part = Window | DriftDetector | LabelTracker | Confusions | Propensities
 
 
 class Scoreboard:
@@ -25,9 +29,9 @@ class Scoreboard:
         """The number of items scored, which corrections do not add to."""
         self.drift = DriftDetector()
         self.labels = LabelTracker(memory // 6)
-        self._fixed_bytes = (
-            self.labels.nbytes + MAX_HISTORY + sum(w.nbytes for w in self._windows.values())
-        )
+        self._confusions = Confusions(memory // 32)
+        parts = self.labels.nbytes, self._confusions.nbytes, MAX_HISTORY
+        self._fixed_bytes = sum(parts) + sum(w.nbytes for w in self._windows.values())
         self.propensities = Propensities(settings, memory - self._fixed_bytes)
 
     @property
@@ -52,6 +56,7 @@ class Scoreboard:
         for model, window in enumerate(self._windows.values()):
             window.add(receipts, revisions.receipts, model, now)
         self.labels.update(truth, rankings, revisions)
+        self._confusions.update(truth, rankings, revisions)
         first = receipts[:, 0]
         self.drift.update((first["hit_weights"][first["ranked"] & ~corrects, 0] > 0).tobytes())
         return receipts
@@ -61,6 +66,11 @@ class Scoreboard:
         self.propensities.rename(moves)
         for old, _ in moves:
             self.labels.forget(old)
+        self._confusions.forget(old for old, _ in moves)
+
+    def advice(self, shown: int = SHOWN) -> Advice:
+        labels = self.labels.qualities()
+        return advise(labels, self._confusions.counts([x.label for x in labels]), shown)
 
     def recent(self, model: str, now: float = math.nan) -> Quality:
         return summarise(self._windows[model].recent(now))
@@ -74,12 +84,15 @@ class Scoreboard:
     def retracted(self, model: str) -> Quality:
         return summarise(self._windows[model].retracted())
 
-    def _parts(self) -> dict[str, Window | DriftDetector | LabelTracker | Propensities]:
+    def _parts(
+        self,
+    ) -> dict[str, Window | DriftDetector | LabelTracker | Confusions | Propensities]:
         published = next(iter(self._windows))
         return {
             "propensities": self.propensities,
             f"drift.{published}": self.drift,
             f"labels.{published}": self.labels,
+            f"confusions.{published}": self._confusions,
             **{f"window.{name}": window for name, window in self._windows.items()},
         }
 
