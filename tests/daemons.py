@@ -12,11 +12,15 @@ from streamxml.engine.settings import EngineSettings
 from streamxml.model.settings import ModelSettings
 from streamxml.service.learning import learning_loop
 from streamxml.service.settings import LearnerSettings
+from streamxml.service.unlearning import Unlearner
+from streamxml.state.checkpoint import Origin
 from streamxml.state.store import Store
+from streamxml.transport.archive import Archive
 from streamxml.transport.kafka.connection import connect
 from streamxml.transport.kafka.log import KafkaTransport
 from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import DEADLINE_SECONDS, STREAMXML
+from tests.memory_log import MemoryLog
 
 SMALL = EngineSettings(model=ModelSettings(name="fast"), memory=8 << 20, top_k=3)
 SMALL_FLAGS = ["--model", "fast", "--memory", "8MiB", "--top-k", "3", "--metrics-addr", "off"]
@@ -33,6 +37,18 @@ def events(count, start=0, labelled=True):
 
 def feedback(count, start=0):
     return [{"id": event["id"], "labels": event["labels"]} for event in events(count, start)]
+
+
+def filled(items, partition="t/0", log=None, **details):
+    log = log or MemoryLog(**details)
+    log.create(partition.split("/")[0])
+    for item in items:
+        log.append(partition, json.dumps(item).encode() if isinstance(item, dict) else item)
+    return log
+
+
+def published(log):
+    return [json.loads(record.value) for record in log.read("t.predictions")]
 
 
 def write_lines(path, items, mode="w"):
@@ -63,9 +79,9 @@ def learner(cluster, topic, state=None, settings=SMALL, keeping=None, mapping=No
     client = cluster if callable(cluster) else partial(connect, cluster)
     names = (topic,) if isinstance(topic, str) else tuple(topic)
     transport = KafkaTransport(client, TopicSettings(topics=names, **topics))
-    return learning_loop(
-        transport, settings, mapping, LearnerSettings(state=state, **keeping or {})
-    )
+    origin = Origin(topics={name: kind.name for name, kind in transport.kinds.items()})
+    keeping = LearnerSettings(state=state, origin=origin, **keeping or {})
+    return learning_loop(transport, settings, mapping, keeping)
 
 
 def drain(*arguments, **topics):
@@ -75,6 +91,21 @@ def drain(*arguments, **topics):
         run.join(DEADLINE_SECONDS)
         assert not run.is_alive(), "the learner did not reach the end"
     return loop.service
+
+
+def unlearn(connect, state, *, times=None, ids=None, held_only=False, accept_loss=False):
+    """Undo the labels of `times`, or forget `ids`, and return the plan that was carried out."""
+    store = Store(state)
+    with store.lock():
+        unlearner = Unlearner(store, lambda checkpoint: Archive(checkpoint, connect), accept_loss)
+        plan = unlearner.plan_undo(*times) if times else unlearner.plan_forget(ids, held_only)
+        unlearner.carry_out(plan)
+    return plan
+
+
+def files_of(folder):
+    """Return the content of every file under a folder."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 class _Run(threading.Thread):

@@ -12,6 +12,9 @@ import click
 from streamxml.cli import logs
 from streamxml.errors import SettingsError
 
+READ_THE_RUN_TABLE = ("check", "undo", "forget")
+"""These commands stand in for a learner, so they take its options too."""
+
 
 def key_of(option: click.Option) -> str:
     """The TOML key: the long flag without its dashes."""
@@ -78,7 +81,8 @@ def _read_defaults(ctx: click.Context, _: click.Parameter, file: Path | None) ->
     top = ctx
     while top.parent and top.parent.parent:
         top = top.parent
-    values = shared | own.get(top.command.name or "", {})
+    name = top.command.name or ""
+    values = shared | (own.get("run", {}) if name in READ_THE_RUN_TABLE else {}) | own.get(name, {})
     ctx.default_map = _defaults(ctx.command, values, file)
 
 

@@ -13,15 +13,15 @@ from streamxml.errors import StateError
 from streamxml.service.keeper import Keeper
 from streamxml.service.service import Service
 from streamxml.service.task import Task
+from streamxml.state.engines import load_file
 from streamxml.state.format import DamagedSnapshot
 from streamxml.state.remote import Remote
-from streamxml.state.store import load_file
 
 log = logging.getLogger(__name__)
 
 
 class Follower(Keeper):
-    """Keeps the service's task on the newest whole snapshot. Loading happens beside serving.
+    """Keeps the task's engine on the newest whole snapshot. Loading happens beside serving.
 
     A replica's engine learns nothing, so it never has to be restored after a failed commit.
     """
@@ -82,7 +82,7 @@ class Follower(Keeper):
         path, stats = self._remote.fetch(*version, self._cache), self._service.stats
         try:
             size = path.stat().st_size
-            engine, manifest = load_file(path, frozen=True)
+            engine, manifest, _ = load_file(path, frozen=True)
         except (DamagedSnapshot, FileNotFoundError) as error:
             log.warning("%s", error)
             stats.snapshot_failures += 1
@@ -90,7 +90,11 @@ class Follower(Keeper):
             return False
         saved = manifest.checkpoint
         mapping = saved.mapping_for(saved.topics, self._mapping)
-        self._service.task = Task(engine, Reader(mapping, saved.decoder, expect_labels=False))
+        reader = Reader(mapping, saved.decoder, expect_labels=False)
+        if self._service.task:
+            self._service.task.swap(engine, reader)
+        else:
+            self._service.task = Task(engine, reader)
         stats.snapshot_time, stats.snapshot_bytes = manifest.created, size
         stats.snapshots += 1
         self._current = version

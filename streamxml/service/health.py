@@ -1,6 +1,7 @@
 """Whether the loop is making progress, for probes and the watchdog."""
 
 import time
+from collections.abc import Collection
 
 SILENCE_SECONDS = 15.0
 """How long the loop may be away before it stops counting as ready."""
@@ -40,10 +41,10 @@ class Health:
         """Return the seconds since the last beat."""
         return time.monotonic() - self._last_beat
 
-    def track(self, lag: dict[str, int]) -> None:
-        """Note since when each partition that has lag has waited for a batch."""
+    def track(self, awaited: Collection[str]) -> None:
+        """Note since when each partition whose records are awaited has gone without a batch."""
         now = time.monotonic()
-        self._lagging_since = {p: self._lagging_since.get(p, now) for p in lag if lag[p]}
+        self._lagging_since = {name: self._lagging_since.get(name, now) for name in awaited}
 
     def moved(self, partition: str) -> None:
         if partition in self._lagging_since:

@@ -21,7 +21,11 @@ from streamxml.service.settings import LearnerSettings
 from streamxml.service.snapshots import Snapshotter
 from streamxml.service.task import Task
 from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.engines import warn_of_changes
+from streamxml.state.exclusions import Exclusion
+from streamxml.state.inspection import check_folder
 from streamxml.state.order import OrderLog, Run
+from streamxml.state.retention import Retention
 from streamxml.state.store import Store
 from streamxml.transport.base import Transport
 
@@ -53,21 +57,27 @@ class BlankKeeper(Keeper):
 
     def restore(self) -> None:
         self._service.health.waiting = "loading the model"
+        first_report = self._service.task.first_report if self._service.task else None
         self._service.task = None  # Two engines at once would double the memory.
-        engine, checkpoint = self._load()
+        engine, checkpoint, exclusions = self._load()
         # This loads the kernels, so that the first answer after `ready` is prompt.
         to_json(engine.predict(EventBatch.of([Event(text="")])))
         inputs = self._transport.inputs
         mapping = checkpoint.mapping_for(inputs, self._mapping)
         if mapping != self._mapping:
             log.info("keeping the field flags that this input was last read with")
+        if any(name in checkpoint.mappings for name in inputs):
+            warn_of_changes(checkpoint.mapping_for(inputs, None), mapping)
         if mapping != FieldMapping():
             mappings = checkpoint.mappings | dict.fromkeys(inputs, mapping)
             checkpoint = replace(checkpoint, mappings=mappings)
-        self._service.task = Task(engine, Reader(mapping, checkpoint.decoder), checkpoint)
+        checkpoint = replace(checkpoint, origin=checkpoint.origin | self._settings.origin)
+        task = Task(engine, Reader(mapping, checkpoint.decoder), checkpoint, exclusions)
+        task.first_report = first_report or task.first_report
+        self._service.task = task
 
-    def _load(self) -> tuple[Engine, Checkpoint]:
-        return Engine(self._engine_settings), Checkpoint()
+    def _load(self) -> tuple[Engine, Checkpoint, list[Exclusion]]:
+        return Engine(self._engine_settings), Checkpoint(), []
 
 
 @dataclass
@@ -76,30 +86,39 @@ class StateKeeper(BlankKeeper):
 
     def __post_init__(self) -> None:
         assert self._settings.state
-        self._store = Store(self._settings.state, self._settings.keep_snapshots)
-        self._order = OrderLog(self._store)
-        self._snapshots = Snapshotter(self._store, self._order, self._settings, self._service)
+        self._retention = Retention(self._settings.keep_snapshots, self._settings.undo_window)
+        self._store = Store(self._settings.state, self._retention)
+        self._snapshots = Snapshotter(self._store, self._settings, self._service, self._mark_order)
         self._loaded_number = 0
         self._commands_seen = 0
 
     @contextmanager
     def holding(self, stop: threading.Event) -> Iterator[None]:
+        for warning in check_folder(self._store, self._engine_settings):
+            log.warning("%s", warning)
         with self._store.lock():
+            self._order = OrderLog(self._store)
+            if self._settings.restore and not self._store.numbers():
+                self._snapshots.restore()
             try:
                 yield
             finally:
                 self._snapshots.wait()
 
-    def _load(self) -> tuple[Engine, Checkpoint]:
+    def _load(self) -> tuple[Engine, Checkpoint, list[Exclusion]]:
         self._snapshots.wait()
+        exclusions = self._store.exclusions()
         if not self._store.numbers():
-            return super()._load()
+            return self._store.blank(self._engine_settings), Checkpoint(), exclusions
         engine, snapshot = self._store.load(self._engine_settings)
         log.info("resuming from snapshot %d, of %d events learned", snapshot.number, engine.learned)
         self._snapshots.resumed(snapshot)
+        saved_retention = snapshot.manifest.retention or self._retention
+        if warn_of_changes(saved_retention, self._retention) or snapshot.settings_changed:
+            self._snapshots.hurry()
         self._loaded_number = snapshot.number
         self._commands_seen = len(snapshot.checkpoint.commands)
-        return engine, snapshot.checkpoint
+        return engine, replace(snapshot.checkpoint, label_times=snapshot.label_times), exclusions
 
     def recorded_order(self) -> list[Run]:
         return self._order.read(self._loaded_number)
@@ -108,8 +127,15 @@ class StateKeeper(BlankKeeper):
         if self._transport.replays:
             self._order.append(runs)
 
+    def _mark_order(self, number: int, checkpoint: Checkpoint) -> None:
+        """Start a snapshot's order file. Files are read in turn, so one entry each is enough."""
+        if self._transport.replays:
+            self._order.rotate(number)
+        else:
+            self._order.append([(x, checkpoint.offset(x)) for x in self._transport.inputs])
+
     def caught_up(self, task: Task, jumped: bool) -> None:
-        self._order.trim(task.checkpoint().positions)
+        self._order.trim(task.checkpoint())
         if jumped:
             self.save(task)
         elif self._transport.replays and not self._store.numbers():

@@ -11,6 +11,7 @@ from contextlib import closing
 
 from streamxml.service.committer import Committer
 from streamxml.service.keeper import Keeper
+from streamxml.service.losses import LossLog
 from streamxml.service.refusals import RefusalGuard
 from streamxml.service.service import Service
 from streamxml.transport.base import Interrupted, RecordBatch, Transport, Unreachable
@@ -31,6 +32,7 @@ class Loop:
         self._transport = transport
         self._keeper = keeper
         self._guard = RefusalGuard(max_refused)
+        self._losses = LossLog()
 
     def run(self, stop: threading.Event | None = None) -> None:
         """Go on until the input ends or `stop` is set, and then commit and save."""
@@ -102,8 +104,9 @@ class Loop:
                 committer.commit(service.loaded_task())
             if not service.loaded_task().is_ahead:
                 self._keeper.save_if_due(service.loaded_task())
-            service.stats.lag = transport.lag()
-            service.health.track(service.stats.lag)
+            service.stats.lag, service.stats.blocked = transport.lag(), transport.blocked()
+            service.health.track(transport.awaited())
+            self._losses.look(service.loaded_task())
         committer.commit(service.loaded_task())
 
     def _answer(self, batch: RecordBatch) -> None:

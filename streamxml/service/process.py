@@ -1,4 +1,4 @@
-"""What belongs to the process and not to the loop: signals, the watchdog and the collector."""
+"""What belongs to the process and not to the loop, such as signals and the watchdog."""
 
 import gc
 import logging
@@ -7,9 +7,11 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from types import FrameType
 
 from streamxml.service.health import Health
+from streamxml.transport.base import Fenced
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,22 @@ def watchdog(health: Health) -> Iterator[None]:
         yield
     finally:
         done.set()
+
+
+@contextmanager
+def fence(path: Path | None) -> Iterator[None]:
+    """Stay stopped after a takeover, under a supervisor that restarts whatever exits."""
+    if path and path.exists():
+        raise Fenced(f"another learner took over from this one: stop that one, then delete {path}")
+    try:
+        yield
+    except Fenced as error:
+        if path:
+            try:
+                path.write_text(f"{error}\n")
+            except OSError as failure:
+                log.error("cannot write %s: %s", path, failure.strerror)
+        raise
 
 
 @contextmanager

@@ -20,6 +20,8 @@ class Service:
         """`learner` or `replica`."""
         self.health = Health(stall_seconds)
         self.stats = Stats()
+        self.inbox = None
+        """Takes the events of `POST /v1/events`. None on files."""
         self.task: Task | None = None
         """None while a model is loading. Each load replaces it, so read it once for each use."""
 

@@ -3,15 +3,15 @@
 import logging
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Thread
 
 from streamxml.errors import StateError
 from streamxml.service.service import Service
 from streamxml.service.settings import LearnerSettings
 from streamxml.service.task import Task
-from streamxml.state import background
+from streamxml.state import background, mirror
 from streamxml.state.checkpoint import Checkpoint
-from streamxml.state.order import OrderLog
 from streamxml.state.remote import Remote
 from streamxml.state.store import Snapshot, Store
 
@@ -21,30 +21,47 @@ RETRY_SECONDS = 30.0
 
 
 class Snapshotter:
-    """Call its methods only when all that the engine has seen is committed."""
+    """Call its methods only when all that the engine has seen is committed.
+
+    `before_each` is given the number and the checkpoint of a snapshot that is about to be taken.
+    """
 
     def __init__(
-        self, store: Store, order: OrderLog, settings: LearnerSettings, service: Service
+        self,
+        store: Store,
+        settings: LearnerSettings,
+        service: Service,
+        before_each: Callable[[int, Checkpoint], None],
     ) -> None:
         self._store = store
-        self._order = order
-        self._interval = settings.snapshot_interval
+        self._settings = settings
         self._stats, self._health = service.stats, service.health
+        self._before_each = before_each
         url = settings.publish_snapshots
         self._remote = Remote(url, settings.storage_options) if url else None
-        self._due = time.monotonic() + self._interval
-        self._saved: Checkpoint | None = None
+        self._due = time.monotonic() + settings.snapshot_interval
+        self._saved: Snapshot | None = None
         self._saved_records = 0
         self._writer: Thread | None = None
         self._uploader: Thread | None = None
+
+    def restore(self) -> None:
+        """Fetch the newest published snapshot. That may take longer than a stall is allowed to."""
+        assert self._remote
+        self._health.waiting = f"fetching the newest snapshot from {self._remote.name}"
+        with ThreadPoolExecutor(1) as thread:
+            download = thread.submit(mirror.restore, self._store, self._remote)
+            while not wait([download], timeout=1).done:
+                self._health.beat()
+        download.result()
 
     def resumed(self, snapshot: Snapshot) -> None:
         self._note(snapshot)
         self._upload(snapshot)
 
     def hurry(self) -> None:
-        """Make the next snapshot due now."""
-        self._due = time.monotonic()
+        """Make a snapshot due now, even if no record has come since the last."""
+        self._due, self._saved = time.monotonic(), None
 
     def is_due(self) -> bool:
         return time.monotonic() >= self._due and not _running(self._writer)
@@ -52,18 +69,17 @@ class Snapshotter:
     def start(self, task: Task) -> None:
         """Save in the background. A failure is logged and counted, and the stream goes on."""
         began, checkpoint = time.monotonic(), task.checkpoint()
-        self._due = began + self._interval
+        self._due = began + self._settings.snapshot_interval
         if self._is_saved(checkpoint):
             return
         number = self._store.next_number()
-        self._order.rotate(number)
         try:
             with task.lock:
+                self._prepare(number, task, checkpoint)
                 staged = background.fork(lambda: self._store.stage(number, task.engine, checkpoint))
         except StateError as error:
             self._fail(error)
             return
-        self._saved_records = self._stats.records
         self._writer = Thread(target=self._finish, args=(number, staged), name="snapshot")
         self._writer.start()
         self._stats.snapshot_pause = time.monotonic() - began
@@ -72,11 +88,11 @@ class Snapshotter:
         """Save before returning. A failure raises StateError."""
         self.wait()
         if not self._is_saved(checkpoint := task.checkpoint()):
-            self._order.rotate(self._store.next_number())
+            number = self._store.next_number()
             with task.lock:
-                snapshot = self._store.save(task.engine, checkpoint)
-            self._saved_records = self._stats.records
-            self._taken(snapshot)
+                self._prepare(number, task, checkpoint)
+                self._store.stage(number, task.engine, checkpoint)
+            self._adopt(number)
 
     def wait(self) -> None:
         for name in ("_writer", "_uploader"):  # The first may start the second.
@@ -86,38 +102,49 @@ class Snapshotter:
 
     def _is_saved(self, checkpoint: Checkpoint) -> bool:
         # A pipe has no positions, so they alone cannot tell.
-        return checkpoint == self._saved and self._stats.records == self._saved_records
+        if self._saved is None or self._stats.records != self._saved_records:
+            return False
+        if not self._saved.path.exists():
+            log.warning("%s has been deleted, so the state is saved again", self._saved.path)
+            return False
+        return checkpoint == self._saved.checkpoint
+
+    def _prepare(self, number: int, task: Task, checkpoint: Checkpoint) -> None:
+        self._saved, self._saved_records = None, self._stats.records
+        self._store.prepare(number, task.engine)
+        self._before_each(number, checkpoint)
 
     def _finish(self, number: int, staged: Callable[[], None]) -> None:
         try:
             staged()
-            self._taken(self._store.adopt(number))
+            self._adopt(number)
         except StateError as error:
             self._store.discard(number)
             self._fail(error)
 
-    def _taken(self, snapshot: Snapshot) -> None:
-        log.info("saved snapshot %d", snapshot.number)
+    def _adopt(self, number: int) -> None:
+        snapshot = self._store.adopt(number)
+        log.info("saved snapshot %d", number)
         self._stats.snapshots += 1
         self._note(snapshot)
+        if self._uploader:
+            self._uploader.join()  # It may still be reading a snapshot that is about to go.
+        self._store.prune()
         self._upload(snapshot)
 
     def _note(self, snapshot: Snapshot) -> None:
-        self._saved = snapshot.checkpoint
+        self._saved = snapshot
         self._stats.snapshot_time = snapshot.created
         self._stats.snapshot_bytes = snapshot.size
 
     def _upload(self, snapshot: Snapshot) -> None:
-        if self._remote is None:
-            return
-        if self._uploader:
-            self._uploader.join()
-        self._uploader = Thread(target=self._put, args=(self._remote, snapshot))
-        self._uploader.start()
+        if self._remote:
+            self._uploader = Thread(target=self._publish, args=(self._remote, snapshot))
+            self._uploader.start()
 
-    def _put(self, remote: Remote, snapshot: Snapshot) -> None:
+    def _publish(self, remote: Remote, snapshot: Snapshot) -> None:
         try:
-            remote.put(snapshot.path, self._store.keep)
+            mirror.publish(self._store, snapshot, remote, self._settings.keep_snapshots)
         except StateError as error:
             self._fail(error)
 

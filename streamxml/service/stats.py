@@ -1,5 +1,7 @@
 """What this process has done since it started. The engine's report has the lasting totals."""
 
+from collections.abc import Mapping
+
 import msgspec
 import numpy as np
 
@@ -36,6 +38,8 @@ class Stats(msgspec.Struct):
     """From a Kafka record's timestamp, or a line's being read, to the commit after it."""
     lag: dict[str, int] = {}
     """By partition, such as `events/0`."""
+    blocked: Mapping[str, tuple[int, float]] = {}
+    """By partition, the offsets behind an open upstream transaction, and for how many seconds."""
     snapshots: int = 0
     snapshot_failures: int = 0
     snapshot_time: float | None = None

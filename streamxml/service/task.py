@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
+from msgspec.structs import replace
 
 from streamxml.codecs.predictions import to_json
-from streamxml.codecs.reader import Reader, Refusal
+from streamxml.codecs.reader import Reader, Reading, Refusal
 from streamxml.engine.engine import Engine
 from streamxml.engine.report import Report
 from streamxml.events.commands import LabelCommand
@@ -16,6 +17,8 @@ from streamxml.events.event import EventBatch
 from streamxml.events.predictions import PredictionBatch, Served
 from streamxml.events.record import Record
 from streamxml.state.checkpoint import Checkpoint, Position
+from streamxml.state.exclusions import Exclusion
+from streamxml.state.label_times import LabelTimes
 from streamxml.transport.base import MAX_KEY_BYTES, Kind, RecordBatch
 
 Message = TypeVar("Message")
@@ -34,7 +37,13 @@ class Outcome(NamedTuple):
 class Task:
     """The loop feeds it. Other threads may ask it for predictions and reports."""
 
-    def __init__(self, engine: Engine, reader: Reader, start: Checkpoint | None = None) -> None:
+    def __init__(
+        self,
+        engine: Engine,
+        reader: Reader,
+        start: Checkpoint | None = None,
+        exclusions: Sequence[Exclusion] = (),
+    ) -> None:
         self.engine = engine
         self.reader = reader
         self.first_report = engine.first_report
@@ -43,44 +52,65 @@ class Task:
         """Held by whoever uses the engine."""
         self.is_ahead = False
         """Whether the engine has seen records that are not known to be committed."""
-        self._start = start or Checkpoint()
-        self._positions = self._start.positions
-        self.commands: list[dict[str, Any]] = list(self._start.commands)
+        self._settled = start or Checkpoint()
+        self.commands: list[dict[str, Any]] = list(self._settled.commands)
+        self._label_times = LabelTimes(self._settled.label_times or [])
+        self._exclusions = exclusions
+        self._last_report = self.first_report
+        self._replaced_engines: Report | None = None
 
     def process(self, batch: RecordBatch) -> Outcome:
         """Read the records, and give them to the engine."""
         self.is_ahead = True
         records, refusals = _without_long_keys(batch.records)
-        with self.lock:
-            if batch.kind is Kind.CONTROL:
-                commands = _read_messages(records, LabelCommand, "a label command", refusals)
-                self.engine.apply(commands)
-                self.commands += msgspec.to_builtins(commands)
-            elif batch.kind is Kind.SERVED:
-                served = _read_messages(records, Served, "a prediction", refusals)
+        if batch.kind is Kind.CONTROL:
+            self.apply(_read_messages(records, LabelCommand, "a label command", refusals))
+        elif batch.kind is Kind.SERVED:
+            served = _read_messages(records, Served, "a prediction", refusals)
+            with self.lock:
                 self.engine.score_served(served, time.time())
-            else:
-                reading = self.reader.read(records, feedback=batch.kind is Kind.FEEDBACK)
-                refusals += reading.refusals
-                if reading.accepted:
-                    predictions = self.engine.process(reading.events, time.time())
-                    return _outcome(batch, refusals, predictions)
-        return _outcome(batch, refusals)
+        elif records:
+            reading = self.reader.read(records, feedback=batch.kind is Kind.FEEDBACK)
+            refusals += reading.refusals
+            if reading.accepted:
+                predictions = self._process_events(reading, batch.partition)
+                rows = _rows_of(batch, [reading.accepted[n] for n in predictions.rows])
+                return Outcome(_by_row(batch, refusals), rows, to_json(predictions))
+        return Outcome(_by_row(batch, refusals))
+
+    def _process_events(self, reading: Reading, partition: str) -> PredictionBatch:
+        events, records, _ = reading
+        source = records[0].file.name if records[0].file else partition
+        for exclusion in self._exclusions:
+            events = exclusion.apply(events, records, source)
+        self._label_times.add(events)
+        with self.lock:
+            return self.engine.process(events, time.time())
+
+    def apply(self, commands: list[LabelCommand]) -> None:
+        with self.lock:
+            self.engine.apply(commands)
+        self.commands += msgspec.to_builtins(commands)
 
     def settle(self, positions: dict[str, Position]) -> None:
         """Note that all that the engine has seen is committed, and ends at these positions."""
-        self._positions, self.is_ahead = positions, False
-        if self._start.rolled_back:
-            self._start = msgspec.structs.replace(self._start, rolled_back=False)
+        self._settled = replace(self._settled, positions=positions, rolled_back=False)
+        self.is_ahead = False
 
     def checkpoint(self) -> Checkpoint:
         """Return what a snapshot needs beside the engine."""
-        return msgspec.structs.replace(
-            self._start,
-            positions=self._positions,
+        return replace(
+            self._settled,
             decoder=self.reader.state(),
             commands=list(self.commands),
+            label_times=self._label_times.spans(),
         )
+
+    def swap(self, engine: Engine, reader: Reader) -> None:
+        """Go on with a newer frozen engine, and carry over what the others have counted."""
+        with self.lock:
+            self._replaced_engines = self._report()
+            self.engine, self.reader = engine, reader
 
     def predict(
         self,
@@ -94,9 +124,21 @@ class Task:
         with self.lock:
             return self.engine.predict(events, k=k, threshold=threshold, explain=explain)
 
-    def report(self) -> Report:
-        with self.lock:
-            return self.engine.report(time.time())
+    def report(self, patience: float | None = None) -> Report:
+        """Return the engine's figures, or the last ones if it is busy for `patience` seconds."""
+        if self.lock.acquire(timeout=-1 if patience is None else patience):
+            try:
+                self._last_report = self._report()
+            finally:
+                self.lock.release()
+        return self._last_report
+
+    def _report(self) -> Report:
+        report = self.engine.report(time.time())
+        if earlier := self._replaced_engines:
+            events = {name: count + earlier.events[name] for name, count in report.events.items()}
+            return replace(report, events=events, abstained=report.abstained + earlier.abstained)
+        return report
 
 
 def _without_long_keys(records: list[Record]) -> tuple[list[Record], list[Refusal]]:
@@ -118,13 +160,14 @@ def _read_messages(
     return messages
 
 
-def _outcome(
-    batch: RecordBatch, refusals: list[Refusal], predictions: PredictionBatch | None = None
-) -> Outcome:
-    """Number refusals and predictions by their rows in the batch as it was polled."""
+def _rows_of(batch: RecordBatch, records: Sequence[Record]) -> Sequence[int]:
+    """Return where in a batch some of its records are, given in its order."""
+    if len(records) == len(batch.records):
+        return range(len(records))
+    wanted = set(map(id, records))
+    return [row for row, record in enumerate(batch.records) if id(record) in wanted]
+
+
+def _by_row(batch: RecordBatch, refusals: list[Refusal]) -> dict[int, str]:
     reasons = {id(record): reason for record, reason in refusals}
-    refused = {row: reasons[id(x)] for row, x in enumerate(batch.records) if id(x) in reasons}
-    if predictions is None:
-        return Outcome(refused)
-    accepted = [row for row in range(len(batch.records)) if row not in refused]
-    return Outcome(refused, [accepted[n] for n in predictions.rows], to_json(predictions))
+    return {row: reasons[id(x)] for row, x in enumerate(batch.records) if id(x) in reasons}

@@ -4,6 +4,8 @@ import gc
 import os
 import warnings
 from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
 
 from streamxml.errors import StateError
 
@@ -44,8 +46,10 @@ def _run_child(job: Callable[[], None], report: int) -> None:
     try:
         gc.disable()
         # Outliving a killed parent, it must not keep the state's lock or the sockets.
-        os.closerange(FIRST_INHERITED_FD, report)
-        os.closerange(report + 1, os.sysconf("SC_OPEN_MAX"))
+        for descriptor in {int(path.name) for path in Path("/dev/fd").iterdir()} - {report}:
+            if descriptor >= FIRST_INHERITED_FD:
+                with suppress(OSError):  # One was the listing's own.
+                    os.close(descriptor)
         os.nice(NICENESS)
         job()
         code = 0

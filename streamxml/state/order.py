@@ -4,19 +4,21 @@ It is a hint, and is never synced: without it each event is still learned exactl
 """
 
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
 
-from streamxml.state.checkpoint import Position
+from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.store import Store
 
 log = logging.getLogger(__name__)
 
 Run = tuple[str, int]
 """A partition, and the offset up to which it was read."""
+COMMANDS = "label commands"
+"""In place of a partition: a stopped learner was given commands, up to this many in all."""
 
 
 class OrderLog:
@@ -24,28 +26,29 @@ class OrderLog:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._number = 0
+        self._number = max(self._numbers(), default=0)
         self._failing = False
 
     def read(self, snapshot: int) -> list[Run]:
-        """Return the runs since a snapshot, and go on from them.
-
-        The last few may never have been committed.
-        """
+        """Return the runs since a snapshot. The last few may never have been committed."""
         numbers = self._numbers()
-        self._number = max([self._number, *numbers])
-        # A snapshot that `labels` or `rollback` made has no file of its own.
+        # A snapshot that a command made, or one of files, has no file of its own.
         first = max((number for number in numbers if number <= snapshot), default=0)
         return [run for number in numbers if number >= first for run in self._runs(number)]
+
+    def reaches_the_start(self) -> bool:
+        return self._path(0).exists()
 
     def append(self, runs: Sequence[Run]) -> None:
         with self._best_effort(), self._path(self._number).open("ab") as file:
             file.write(msgspec.json.Encoder().encode_lines(runs))
 
-    def trim(self, committed: Mapping[str, Position]) -> None:
+    def trim(self, committed: Checkpoint) -> None:
         """Drop the runs that were never committed, since they may now come in another order."""
         path, runs = self._path(self._number), self._runs(self._number)
-        kept = [(name, end) for name, end in runs if end <= committed.get(name, Position(0)).offset]
+        kept = [
+            (name, end) for name, end in runs if name == COMMANDS or end <= committed.offset(name)
+        ]
         if path.exists():
             with self._best_effort():
                 staged = path.with_suffix(".order.partial")
@@ -53,13 +56,12 @@ class OrderLog:
                 staged.rename(path)
 
     def rotate(self, snapshot: int) -> None:
-        """Start the file of a new snapshot, and delete those of snapshots that are gone."""
+        """Start the file of a new snapshot, and delete those that no snapshot needs."""
         self._number = snapshot
         oldest = min(self._store.numbers(), default=0)
         with self._best_effort():
-            for number in self._numbers():
-                if number < oldest:
-                    self._path(number).unlink()
+            for number in [n for n in self._numbers() if n <= oldest][:-1]:
+                self._path(number).unlink()
 
     def _numbers(self) -> list[int]:
         stems = (path.stem for path in self._store.directory.glob("*.order"))

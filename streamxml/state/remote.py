@@ -1,17 +1,22 @@
-"""Copy snapshots to an object store, and find the newest for a replica."""
+"""An object store that holds snapshots, and the cache through which replicas read it."""
 
 import fcntl
 import hashlib
 import re
+import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, BinaryIO
 
 from streamxml.errors import SettingsError, StateError
+from streamxml.state import disk
 from streamxml.state.store import NAME
 
 KEEP_CACHED = 2
+BLOCK_BYTES = 1 << 23
+MOST_BLOCKS = 9000
+"""S3 takes an object in at most 10,000 parts."""
 _LOGIN = re.compile(r"[^/\s:]*:[^/\s]*@")
 
 
@@ -34,35 +39,42 @@ class Remote:
 
     def versions(self) -> list[tuple[str, str]]:
         """Return each snapshot's name and a tag that changes with its content, newest first."""
-        with self._reaching():
-            try:
-                entries = self._fs.ls(self._root, detail=True)
-            except FileNotFoundError:
-                return []
         found = {}
-        for entry in entries:
-            if match := NAME.fullmatch(entry["name"].rpartition("/")[2]):
+        for entry in self._entries():
+            if match := NAME.fullmatch(_name(entry)):
                 marks = [entry.get(key) for key in ("size", "mtime", "ETag", "etag", "created")]
                 tag = hashlib.sha256(repr([self.name, marks]).encode()).hexdigest()[:16]
                 found[int(match[1])] = (match[0], tag)
         return [found[number] for number in sorted(found, reverse=True)]
 
-    def put(self, path: Path, keep: int) -> None:
-        """Upload a snapshot, and delete all but the newest `keep`."""
-        target = f"{self._root}/{path.name}"
-        with self._reaching():
+    def names(self, folder: str = "") -> list[str]:
+        return [_name(entry) for entry in self._entries(folder)]
+
+    def upload(self, path: Path, name: str) -> None:
+        """Send a file a block at a time. It appears whole or not at all."""
+        target = f"{self._root}/{name}"
+        with self._reaching(), path.open("rb") as source:
             if self._local:  # An object appears whole, but a file needs a rename for that.
-                self._fs.makedirs(self._root, exist_ok=True)
-                self._fs.put_file(str(path), f"{target}.partial")
-                self._fs.mv(f"{target}.partial", target)
-            else:
-                self._fs.put_file(str(path), target)
-        names = [name for name, _ in self.versions()]
-        if names[:1] != [path.name]:
-            raise StateError(f"{self.name} holds later snapshots of another state: empty it")
+                _copy_to_file(source, staged := Path(f"{target}.partial"))
+                disk.rename(staged, Path(target))
+                return
+            block = max(BLOCK_BYTES, path.stat().st_size // MOST_BLOCKS)
+            sink = self._fs.open(target, "wb", block_size=block, autocommit=False)
+            try:
+                shutil.copyfileobj(source, sink, block)
+                sink.close()
+            except BaseException:
+                sink.discard()
+                raise
+            sink.commit()
+
+    def download(self, name: str, path: Path) -> None:
+        with self._reaching(), self._fs.open(f"{self._root}/{name}", cache_type="none") as source:
+            _copy_to_file(source, path)
+
+    def delete(self, name: str) -> None:
         with self._reaching():
-            for name in names[keep:]:
-                self._fs.rm_file(f"{self._root}/{name}")
+            self._fs.rm_file(f"{self._root}/{name}")
 
     def fetch(self, name: str, tag: str, cache: Path) -> Path:
         """Return a local file. Replicas that share `cache` map one file, and so share memory."""
@@ -75,20 +87,45 @@ class Remote:
             with (folder / "lock").open("a") as lock:
                 fcntl.flock(lock, fcntl.LOCK_EX)
                 if not path.exists():
-                    self._fs.get_file(f"{self._root}/{name}", str(folder / "download"))
+                    self.download(name, folder / "download")
                     (folder / "download").rename(path)
                 by_age = sorted(folder.glob("*.snapshot"), key=lambda file: file.stat().st_mtime)
                 for old in set(by_age[:-KEEP_CACHED]) - {path}:
                     old.unlink()
         return path
 
+    def _entries(self, folder: str = "") -> list[dict[str, Any]]:
+        with self._reaching():
+            try:
+                return self._fs.ls(f"{self._root}/{folder}".rstrip("/"), detail=True)
+            except FileNotFoundError:
+                return []
+
     @contextmanager
     def _reaching(self) -> Iterator[None]:
         try:
             yield
+        except StateError:
+            raise
         except Exception as error:  # Each fsspec backend raises its own kinds.
             reason = _public(error)
             raise StateError(f"cannot use the snapshots at {self.name}: {reason}") from error
+
+
+def _name(entry: dict[str, Any]) -> str:
+    return entry["name"].rpartition("/")[2]
+
+
+def _copy_to_file(source: BinaryIO, path: Path) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.unlink(
+        missing_ok=True
+    )  # It may be a hard link, whose other names must keep their content.
+    with path.open("wb") as file:
+        while block := source.read(BLOCK_BYTES):
+            disk.write_sparse(file, memoryview(block))
+        file.truncate()
+    disk.sync(path)
 
 
 def _public(text: object) -> str:

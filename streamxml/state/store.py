@@ -1,76 +1,82 @@
 """A directory of numbered snapshots."""
 
-import fcntl
-import json
 import logging
 import os
 import re
+import shutil
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import msgspec
-import numpy as np
 
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StateError
-from streamxml.events.commands import LabelCommand
-from streamxml.state import format
+from streamxml.items.database import ItemDatabase
+from streamxml.state import disk, engines, format, item_files
 from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.exclusions import Exclusion
+from streamxml.state.label_times import Span
+from streamxml.state.lock import FolderLock
+from streamxml.state.retention import Retention
 
 log = logging.getLogger(__name__)
 
-KEEP = 3
 NAME = re.compile(r"(\d{8,})\.snapshot")
-ENGINE_SECTION = "engine.json"
-
-
-class StateInUse(StateError):
-    """Another process is learning into this directory."""
-
-    exit_code = 6
+EXCLUSIONS = "exclusions.json"
+REWRITE = "rewrite.json"
+WORKING_ITEMS = "items"
 
 
 class Snapshot(msgspec.Struct, frozen=True):
     number: int
     path: Path
-    created: float
-    """Seconds since the epoch."""
     size: int
-    checkpoint: Checkpoint
+    manifest: format.Manifest
+    settings_changed: bool = False
+    """Whether it was just loaded under other settings than its own."""
+
+    @property
+    def created(self) -> float:
+        return self.manifest.created
+
+    @property
+    def checkpoint(self) -> Checkpoint:
+        return self.manifest.checkpoint
+
+    @property
+    def label_times(self) -> list[Span]:
+        """Where the labels' times were not recorded, any time up to the snapshot's is assumed."""
+        recorded = self.checkpoint.label_times
+        return [(0.0, self.created)] if recorded is None else recorded
 
 
-def load_file(
-    path: Path, settings: EngineSettings | None = None, frozen: bool = False
-) -> tuple[Engine, format.Manifest]:
-    """Return the engine in one snapshot file. A frozen engine runs on the file's own pages."""
-    manifest, arrays = format.read(path)
-    try:
-        meta = json.loads(arrays.pop(ENGINE_SECTION).tobytes())
-    except (KeyError, ValueError) as error:
-        raise format.DamagedSnapshot(f"the snapshot {path} holds no engine") from error
-    engine = Engine.from_state(meta, arrays, settings=settings, frozen=frozen)
-    saved, now = meta["settings"]["model"], msgspec.to_builtins(engine.settings.model)
-    for name in ("tail", "options"):
-        if saved[name] != now[name]:
-            log.warning(
-                "the model was saved with %s %s, and now has %s", name, saved[name], now[name]
-            )
-    return engine, manifest
+class _Rewrite(msgspec.Struct):
+    """An undo or a forget that is decided: a staged snapshot replaces all those after `base`."""
+
+    base: int
+    number: int
+    exclusions: list[Exclusion]
 
 
 class Store:
     """Any number of processes may read a store. The one that writes holds `lock()`.
 
-    Without `keep`, a save leaves at least as many snapshots as it found: the folder may be that of
-    a learner which keeps more than the default.
+    Without `retention`, it keeps snapshots as whoever saved the newest did.
     """
 
-    def __init__(self, directory: str | os.PathLike[str], keep: int | None = None) -> None:
+    def __init__(
+        self, directory: str | os.PathLike[str], retention: Retention | None = None
+    ) -> None:
         self.directory = Path(directory)
-        self.keep = keep or max(KEEP, len(self.numbers()))
+        self._retention = retention
+        self._lock = FolderLock(self.directory)
+        self._database: ItemDatabase | None = None
+        self._last_number = 0
+        self._known_whole: dict[int, tuple[int, int]] = {}
+        """The size and time of change of each snapshot when it was last written or checked."""
 
     def path(self, number: int) -> Path:
         return self.directory / f"{number:08d}.snapshot"
@@ -81,17 +87,53 @@ class Store:
         return sorted(int(match[1]) for match in matches if match)
 
     def next_number(self) -> int:
-        return max(self.numbers(), default=0) + 1
+        return max([self._last_number, *self.numbers()]) + 1
+
+    def snapshot(self, number: int) -> Snapshot:
+        """Describe a snapshot from its manifest, without checking the rest."""
+        path = self.path(number)
+        return Snapshot(number, path, format.size_of(path), format.read_manifest(path))
 
     def snapshots(self) -> list[Snapshot]:
         """Return the snapshots whose manifest can be read, oldest first."""
         found = []
         for number in self.numbers():
             try:
-                found.append(self._describe(number, format.read_manifest(self.path(number))))
+                found.append(self.snapshot(number))
             except StateError as error:
                 log.warning("%s", error)
         return found
+
+    def whole_snapshots(self) -> list[Snapshot]:
+        """Return those that pass their checksums. Each is read through once, until it changes."""
+        found = []
+        for snapshot in self.snapshots():
+            try:
+                if self._known_whole.get(snapshot.number) != _stamp(snapshot.path):
+                    format.verify(snapshot.path)
+                    item_files.check(snapshot.path, snapshot.manifest.items, checksums=True)
+                item_files.check(snapshot.path, snapshot.manifest.items, checksums=False)
+            except StateError as error:
+                log.warning("%s", error)
+            else:
+                self._known_whole[snapshot.number] = _stamp(snapshot.path)
+                found.append(snapshot)
+        return found
+
+    def exclusions(self) -> list[Exclusion]:
+        path = self.directory / EXCLUSIONS
+        try:
+            return msgspec.json.decode(path.read_bytes(), type=list[Exclusion])
+        except FileNotFoundError:
+            return []
+        except (OSError, ValueError) as error:
+            raise StateError(f"cannot read {path}: {error}") from error
+
+    def blank(self, settings: EngineSettings) -> Engine:
+        """Return an engine that has learned nothing, and keeps its items in this locked store."""
+        self._close_database()
+        self._database = ItemDatabase(self.directory / WORKING_ITEMS)
+        return Engine(settings, database=self._database)
 
     def load(
         self,
@@ -100,43 +142,66 @@ class Store:
         frozen: bool = False,
         number: int | None = None,
     ) -> tuple[Engine, Snapshot]:
-        """Return the engine in snapshot `number`, or else in the newest whole snapshot."""
+        """Return the engine in snapshot `number`, or else in the newest whole snapshot.
+
+        Under the lock, the engine keeps its items in this store, until the next one is loaded.
+        """
         numbers = self.numbers()
         if not numbers:
             raise StateError(f"there is no snapshot in {self.directory}")
         if number is not None and number not in numbers:
             kept = ", ".join(map(str, numbers))
             raise StateError(f"there is no snapshot {number} in {self.directory}, only {kept}")
+        self._close_database()
+        folder = self.directory / WORKING_ITEMS if self._lock.is_held else None
         damage = []
         for candidate in reversed(numbers) if number is None else [number]:
+            path = self.path(candidate)
             try:
-                engine, manifest = load_file(self.path(candidate), settings, frozen)
-            except format.DamagedSnapshot as error:
+                size = format.size_of(path)
+                engine, manifest, changed = engines.load_file(path, settings, frozen, folder)
+            except StateError as error:
+                if candidate not in self.numbers():  # A learner has just replaced it.
+                    return self.load(settings, frozen=frozen, number=number)
+                if not isinstance(error, format.DamagedSnapshot):
+                    raise
                 damage.append(str(error))
                 continue
             for reason in damage:
                 log.warning("%s; using snapshot %d", reason, candidate)
-            return engine, self._describe(candidate, manifest)
+            if folder:
+                self._database, self._last_number = engine.database, numbers[-1]
+                self._database.open()
+            return engine, Snapshot(candidate, path, size, manifest, changed)
         raise StateError("; ".join(damage))
 
     def save(self, engine: Engine, checkpoint: Checkpoint | None = None) -> Snapshot:
-        """Add a snapshot, whole or not at all, and drop the oldest beyond `keep`."""
+        """Add a snapshot, whole or not at all, and drop those that are no longer kept."""
+        number = self.next_number()
+        self.prepare(number, engine)
+        self.stage(number, engine, checkpoint or Checkpoint())
+        snapshot = self.adopt(number)
+        self.prune()
+        return snapshot
+
+    def prepare(self, number: int, engine: Engine) -> None:
+        """Do the part of a save that a forked process cannot: put the items on disk aside."""
         with self._writing():
-            number = self.next_number()
-            self.stage(number, engine, checkpoint or Checkpoint())
-            return self.adopt(number)
+            if self._lock.is_held:
+                self._lock.acquire()
+            self.directory.mkdir(parents=True, exist_ok=True)
+            self.discard(number)
+            if engine.items_on_disk:
+                engine.database.save(item_files.folder_of(self.path(number)))
 
     def stage(self, number: int, engine: Engine, checkpoint: Checkpoint) -> None:
-        """Write a snapshot to disk under a name that readers ignore."""
-        meta, arrays = engine.state()
-        sections = {ENGINE_SECTION: np.frombuffer(json.dumps(meta).encode(), np.uint8), **arrays}
+        """Write a prepared snapshot to disk under a name that readers ignore."""
         with self._writing():
-            self.directory.mkdir(parents=True, exist_ok=True)
             try:
+                manifest = self._new_manifest(number, checkpoint)
                 with self._staged(number).open("xb") as file:
-                    format.write(file, checkpoint, sections, time.time())
-                    file.flush()
-                    os.fsync(file.fileno())
+                    format.write(file, manifest, engines.sections_of(engine))
+                disk.sync(self._staged(number))
             except OSError:
                 self.discard(number)
                 raise
@@ -144,71 +209,108 @@ class Store:
     def adopt(self, number: int) -> Snapshot:
         """Make a staged snapshot the newest."""
         with self._writing():
-            self._staged(number).rename(self.path(number))
-            directory = os.open(self.directory, os.O_RDONLY)
-            try:
-                os.fsync(directory)
-            finally:
-                os.close(directory)
-            for old in self.numbers()[: -self.keep]:
-                self.path(old).unlink()
-        return self._describe(number, format.read_manifest(self.path(number)))
+            disk.rename(self._staged(number), self.path(number))
+            self._last_number, self._known_whole[number] = number, _stamp(self.path(number))
+            return self.snapshot(number)
 
     def discard(self, number: int) -> None:
-        self._staged(number).unlink(missing_ok=True)
+        """Delete what was prepared or staged, if the disk allows. The next `lock` tries again."""
+        with suppress(OSError):
+            self._staged(number).unlink(missing_ok=True)
+        if not self.path(number).exists():
+            shutil.rmtree(item_files.folder_of(self.path(number)), ignore_errors=True)
+
+    def prune(self) -> None:
+        """Delete what is no longer kept. A damaged snapshot takes no whole one's place."""
+        with self._writing():
+            if not (whole := self.whole_snapshots()):
+                return
+            retention = whole[-1].manifest.retention or Retention()
+            kept = retention.kept({s.number: s.manifest.age for s in whole})
+            oldest_recent = whole[-retention.keep_snapshots :][0].number
+            for number in self.numbers():
+                if number < oldest_recent and number not in kept:
+                    self._delete(number)
+
+    def rewrite(
+        self, base: int, engine: Engine, checkpoint: Checkpoint, exclusion: Exclusion
+    ) -> Snapshot:
+        """Replace the snapshots after `base` with one that an exclusion has been applied to.
+
+        A crash leaves either no change, or a decision that the next `lock` carries out.
+        """
+        rewrite = _Rewrite(base, self.next_number(), [*self.exclusions(), exclusion])
+        self.prepare(rewrite.number, engine)
+        self.stage(rewrite.number, engine, checkpoint)
+        with self._writing():
+            disk.write_whole(self.directory / REWRITE, msgspec.json.encode(rewrite))
+            self._finish_rewrite()
+        return self.snapshot(rewrite.number)
+
+    def _finish_rewrite(self) -> None:
+        rewrite = msgspec.json.decode((self.directory / REWRITE).read_bytes(), type=_Rewrite)
+        if self._staged(rewrite.number).exists():
+            self.adopt(rewrite.number)
+        disk.write_whole(self.directory / EXCLUSIONS, msgspec.json.encode(rewrite.exclusions))
+        for number in self.numbers():
+            if rewrite.base < number < rewrite.number:
+                self._delete(number)
+        disk.sync(self.directory)
+        (self.directory / REWRITE).unlink()
 
     @contextmanager
     def lock(self) -> Iterator[None]:
-        """Be the only writer, and clear away what a killed one left."""
-        with self._writing():
-            self.directory.mkdir(parents=True, exist_ok=True)
-            file = (self.directory / "lock").open("a")
-        with file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-            except BlockingIOError:
-                raise StateInUse(f"another learner is using the state {self.directory}") from None
-            for leftover in self.directory.glob("*.partial"):
-                leftover.unlink(missing_ok=True)
+        """Be the only writer, and finish or clear away what a killed one left."""
+        try:
+            with self._writing():
+                self._lock.acquire()
+                if (self.directory / REWRITE).exists():
+                    self._finish_rewrite()
+                self._clear_leftovers()
             yield
+        finally:
+            self._close_database()
+            self._lock.release()
 
-    def amend(self, commands: Sequence[LabelCommand]) -> Snapshot:
-        """Apply label commands to a state that no learner is using, as a new snapshot."""
-        with self.lock():
-            engine, newest = self.load()
-            engine.apply(commands)
-            history = newest.checkpoint.commands + msgspec.to_builtins(list(commands))
-            return self.save(engine, msgspec.structs.replace(newest.checkpoint, commands=history))
+    def _clear_leftovers(self) -> None:
+        for path in self.directory.glob("*.partial"):
+            path.unlink(missing_ok=True)
+        for folder in self.directory.glob("*.items"):
+            snapshot = folder.with_suffix(".snapshot")
+            if NAME.fullmatch(snapshot.name) and not snapshot.exists():
+                shutil.rmtree(folder)
+        if (self.directory / WORKING_ITEMS).exists():
+            shutil.rmtree(self.directory / WORKING_ITEMS)
 
-    def roll_back(self, number: int) -> Snapshot:
-        """Forget the events learned since snapshot `number`, but not the label commands.
+    def _new_manifest(self, number: int, checkpoint: Checkpoint) -> format.Manifest:
+        """Describe a snapshot that is about to be written, as the successor of the newest."""
+        now, earlier = time.time(), self.snapshots()
+        before = earlier[-1].manifest if earlier else format.Manifest(now, checkpoint)
+        earlier_items = item_files.folder_of(earlier[-1].path) if earlier else self.directory
+        items = item_files.folder_of(self.path(number))
+        # Release 0.1.0 did not record how many it kept.
+        as_many_as_found = Retention(max(Retention().keep_snapshots, len(earlier)))
+        return format.Manifest(
+            created=now,
+            checkpoint=checkpoint,
+            age=before.age + max(now - before.created, 0),
+            retention=self._retention or before.retention or as_many_as_found,
+            items=item_files.describe(items, earlier_items, before.items),
+        )
 
-        The result is a new snapshot with the old model and the newest positions.
-        """
-        with self.lock():
-            engine, old = self.load(number=number)
-            newest = self.snapshots()[-1].checkpoint
-            since = newest.commands[len(old.checkpoint.commands) :]
-            engine.apply(msgspec.convert(since, list[LabelCommand]))
-            return self.save(engine, msgspec.structs.replace(newest, rolled_back=True))
+    def _delete(self, number: int) -> None:
+        self.path(number).unlink()
+        self._known_whole.pop(number, None)
+        if (items := item_files.folder_of(self.path(number))).exists():
+            shutil.rmtree(items)
 
-    def export(self, target: "Store", threshold: float) -> tuple[Snapshot, Snapshot]:
-        """Copy the published model, pruned, to an empty store. Return the original and the copy."""
-        engine, original = self.load(frozen=True)
-        if target.numbers():
-            raise StateError(f"{target.directory} already has a snapshot: export to a new folder")
-        engine.prune(threshold)
-        kept = msgspec.structs.replace(original.checkpoint, positions={}, rolled_back=False)
-        with target.lock():
-            target.stage(original.number, engine, kept)
-            return original, target.adopt(original.number)
+    def _close_database(self) -> None:
+        if self._database:
+            self._database.close()
+        self._database = None
 
     def _staged(self, number: int) -> Path:
         return self.path(number).with_suffix(".partial")
-
-    def _describe(self, number: int, manifest: format.Manifest) -> Snapshot:
-        path = self.path(number)
-        return Snapshot(number, path, manifest.created, path.stat().st_size, manifest.checkpoint)
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
@@ -216,3 +318,8 @@ class Store:
             yield
         except OSError as error:
             raise StateError(f"cannot write to {self.directory}: {error.strerror}") from error
+
+
+def _stamp(path: Path) -> tuple[int, int]:
+    status = path.stat()
+    return status.st_size, status.st_mtime_ns

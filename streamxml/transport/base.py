@@ -2,7 +2,7 @@
 
 import enum
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 
 import msgspec
 
@@ -124,6 +124,14 @@ class Transport:
 
     def lag(self) -> dict[str, int]:
         """Return the offsets left to read in each partition, as last seen."""
+        return {}
+
+    def awaited(self) -> Collection[str]:
+        """Return the partitions that have lag and are not being held back for others."""
+        return [partition for partition, lag in self.lag().items() if lag]
+
+    def blocked(self) -> Mapping[str, tuple[int, float]]:
+        """Return the offsets behind an open upstream transaction, and for how many seconds."""
         return {}
 
     def close(self) -> None:

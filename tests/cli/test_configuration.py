@@ -76,7 +76,7 @@ def test_a_flag_wins_then_the_variable_then_the_table_then_the_file(settle):
 def test_lists_tables_and_switches(settle):
     values = settle("json = true\ntext-field = 'a b'\n[set]\nsparse-index.row_size = 32")
     assert values["as_json"] and ("a b",) in values.values()
-    assert values["model_options"] == (("sparse-index.row_size", "32"),)
+    assert (("sparse-index.row_size", "32"),) in values.values()
     assert ("a b", "c") in settle("", STREAMXML_TEXT_FIELD="a b,c").values()
     assert settle("json = true", STREAMXML_JSON="false")["as_json"] is False
 

@@ -2,6 +2,7 @@
 
 import itertools
 import os
+import shutil
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -14,16 +15,30 @@ from moto.server import ThreadedMotoServer
 from streamxml.engine.engine import Engine
 from streamxml.errors import StateError
 from streamxml.events.event import Event, EventBatch
+from streamxml.events.record import Record
 from streamxml.service.follower import Follower
 from streamxml.service.loop import Loop
 from streamxml.service.service import NotReady, Service
+from streamxml.state import mirror
 from streamxml.state.remote import Remote
 from streamxml.state.store import Store
+from streamxml.transport.base import RecordBatch
 from streamxml.transport.kafka.connection import connect
 from streamxml.transport.kafka.group import GroupTransport
 from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import HOST, free_port, until
-from tests.daemons import SMALL, events, feedback, learner, running, spawned
+from tests.cli.commands import streamxml
+from tests.daemons import (
+    SMALL,
+    SMALL_FLAGS,
+    drain,
+    events,
+    feedback,
+    filled,
+    learner,
+    running,
+    spawned,
+)
 from tests.engine.helpers import feed
 
 _BUCKETS = itertools.count()
@@ -50,7 +65,7 @@ def bucket(s3):
 
 def teach(store, engine, count=100):
     feed(engine, msgspec.convert(list(events(count, engine.learned)), list[Event]))
-    return store.save(engine).path
+    return store.save(engine)
 
 
 def version(service):
@@ -64,7 +79,7 @@ def test_a_follower_takes_the_newest_whole_snapshot(tmp_path):
     with pytest.raises(NotReady):
         version(service)
     teach(store, engine)
-    os.truncate(teach(store, engine), 5000)
+    os.truncate(teach(store, engine).path, 5000)
     assert follower.refresh() and follower.refresh()
     assert (version(service), service.stats.snapshot_failures) == (100, 1)
     teach(store, engine)
@@ -72,21 +87,74 @@ def test_a_follower_takes_the_newest_whole_snapshot(tmp_path):
     assert version(service) == 300
 
 
+def test_a_replicas_counters_carry_on_when_it_swaps_its_snapshot(tmp_path):
+    store, service = Store(tmp_path), Service("replica")
+    engine = Engine(msgspec.structs.replace(SMALL, threshold=0.9))
+    follower = Follower(service, Remote(str(tmp_path)), tmp_path)
+    batch = RecordBatch("t/0", [Record(0, "t/0/0", b'{"text": "unheard"}')], 1)
+    for swaps in range(1, 4):
+        teach(store, engine)
+        follower.refresh()
+        service.task.process(batch)
+        report, first = service.task.report(), service.task.first_report
+        assert report.events["unlabelled"] - first.events["unlabelled"] == swaps
+        assert (report.abstained - first.abstained, report.learned) == (swaps, 100 * swaps)
+
+
+def test_a_state_with_items_on_disk_goes_to_s3_and_comes_back(tmp_path, s3, bucket):
+    log, spilling = filled([]), msgspec.structs.replace(SMALL, hold_memory=4096)
+    keeping = {"publish_snapshots": bucket, "storage_options": s3, "restore": True}
+    keeping["keep_snapshots"] = 1
+    for start in (0, 200):
+        filled(events(200, start, labelled=False), log=log)
+        drain(log.connect, "t", tmp_path / "lost", spilling, keeping)
+    [newest] = Store(tmp_path / "lost").snapshots()
+    assert len(Remote(bucket, s3).names(mirror.ITEM_FILES)) == len(newest.manifest.items) > 0
+    service = drain(
+        filled(feedback(400), log=log).connect, "t", tmp_path / "new", spilling, keeping
+    )
+    assert (service.stats.replayed, service.task.engine.learned) == (0, 400)
+
+
+def test_a_file_of_several_blocks_arrives_whole_or_not_at_all(tmp_path, s3, bucket, monkeypatch):
+    def cut_short(source, sink, block):
+        sink.write(source.read(block + 1))
+        raise OSError("the disk failed")
+
+    store, content = Remote(bucket, s3), os.urandom(9 << 20) + bytes(1 << 20)
+    (tmp_path / "sent").write_bytes(content)
+    with monkeypatch.context() as patch, pytest.raises(StateError, match="the disk failed"):
+        patch.setattr(shutil, "copyfileobj", cut_short)
+        store.upload(tmp_path / "sent", "file")
+    assert store.names() == []
+    store.upload(tmp_path / "sent", "file")
+    store.download("file", tmp_path / "received")
+    assert (tmp_path / "received").read_bytes() == content
+
+
+def test_storage_options_may_be_numbers_but_credentials_are_not(tmp_path, s3, bucket):
+    options = s3 | {"max_concurrency": 1, "default_block_size": 6 << 20, "key": 12, "secret": "007"}
+    flags = [f"--storage-option={key}={value}" for key, value in options.items()]
+    flags += ["--state", tmp_path, "--publish-snapshots", bucket, "--input", "-"]
+    streamxml("run", *SMALL_FLAGS, *flags, input='{"text": "a", "labels": ["b"]}')
+    assert len(Remote(bucket, s3).versions()) == 1
+
+
 def test_replicas_on_a_host_map_one_download(tmp_path, s3, bucket):
     store, engine, remote = Store(tmp_path / "state"), Engine(SMALL), Remote(bucket, s3)
     services = [Service("replica"), Service("replica")]
     followers = [Follower(s, Remote(bucket, s3), tmp_path / "cache") for s in services]
     for _ in range(4):
-        remote.put(newest := teach(store, engine), keep=2)
+        mirror.publish(store, newest := teach(store, engine), remote, keep=2)
         assert all(follower.refresh() for follower in followers)
     assert [version(service) for service in services] == [400, 400]
-    assert [name for name, _ in remote.versions()] == [newest.name, "00000003.snapshot"]
-    [cached] = tmp_path.glob(f"cache/*/*{newest.name}")
+    assert [name for name, _ in remote.versions()] == [newest.path.name, "00000003.snapshot"]
+    [cached] = tmp_path.glob(f"cache/*/*{newest.path.name}")
     assert len(list(cached.parent.glob("*.snapshot"))) == 2
     if (maps := Path("/proc/self/maps")).exists():
         assert maps.read_text().count(str(cached)) == 2
     with pytest.raises(StateError, match="later snapshots of another state"):
-        remote.put(teach(Store(tmp_path / "other"), engine), keep=2)
+        mirror.publish(other := Store(tmp_path / "other"), teach(other, engine), remote, keep=2)
 
 
 def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_path, s3, bucket):

@@ -7,11 +7,14 @@ import random
 import shutil
 from pathlib import Path
 
+import msgspec
 import pytest
+from msgspec.structs import replace
 
+from streamxml.items.database import ItemDatabase
 from streamxml.service import loop, snapshots
 from streamxml.service.committer import Committer
-from streamxml.state import background, format
+from streamxml.state import background, engines, format, store
 from streamxml.state.order import OrderLog
 from streamxml.transport.base import Interrupted
 from streamxml.transport.kafka import log as kafka
@@ -22,6 +25,8 @@ CLIENT_STEPS = ["start_producer", "begin", "send", "flush", "send_offsets"]
 CLIENT_STEPS += ["commit_transaction", "commit_offsets"]
 DISK_STEPS = [(format, "write"), (os, "fsync"), (Path, "rename"), (Path, "unlink")]
 DISK_STEPS += [(OrderLog, "append")]
+START = 1_700_000_000
+MESSY = replace(daemons.SMALL, hold_memory=4096, confirm_after=40.0)
 
 
 class Killed(BaseException):
@@ -65,6 +70,24 @@ class InlineThread:
         return False
 
 
+class PlainDatabase:
+    """An ItemDatabase in a dict, saved as one file. Opening RocksDB at each step would be slow."""
+
+    def __init__(self, folder=None, saved=None):
+        self._data = msgspec.msgpack.decode((saved / "data").read_bytes()) if saved else {}
+        self.open = self.close = self.compact = lambda: None
+
+    def get(self, keys):
+        return [self._data.get(key) for key in keys]
+
+    def write(self, changes):
+        self._data.update(changes)
+
+    def save(self, target):
+        target.mkdir()
+        (target / "data").write_bytes(msgspec.msgpack.encode(self._data))
+
+
 @pytest.fixture
 def faults(monkeypatch):
     """Take clocks and concurrency out of the loop, and put a fault point around each step."""
@@ -75,7 +98,8 @@ def faults(monkeypatch):
     monkeypatch.setattr(snapshots, "Thread", InlineThread)
     monkeypatch.setattr(snapshots.Snapshotter, "is_due", lambda self: self._stats.commits % 3 == 2)
     monkeypatch.setattr(os, "fsync", lambda _: None)
-    for owner, name in [*((MemoryClient, name) for name in CLIENT_STEPS), *DISK_STEPS]:
+    steps = [*DISK_STEPS, (ItemDatabase, "save"), (PlainDatabase, "save")]
+    for owner, name in [*((MemoryClient, name) for name in CLIENT_STEPS), *steps]:
         step = faults.around(getattr(owner, name), on_disk=owner is not MemoryClient)
         monkeypatch.setattr(owner, name, step)
     return faults
@@ -97,26 +121,68 @@ def filled_log():
     return log
 
 
-def finish(log, state, faults, guarantee="exactly-once"):
-    """Restart the service until it ends by itself. Return all that anyone can see afterwards."""
-    details = {"feedback_topics": ("feedback",), "guarantee": guarantee, "exit_at_end": True}
+def until_done(faults, job):
+    """Start a job again each time that it is killed, or that a command fails."""
     while True:
         faults.dead = False
-        learner = daemons.learner(
-            log.connect, "items", state, keeping={"keep_snapshots": 2}, **details
-        )
         try:
-            learner.run()
-        except Killed:
+            return job()
+        except (Killed, Interrupted):
             continue
-        engine = daemons.saved_engine(state)
-        shutil.rmtree(state)
-        return {
-            "model": daemons.fingerprint(engine),
-            "quality": engine.report().models[0].total,
-            "predictions": [record.value for record in log.read("items.predictions")],
-            "dead letters": [(r.value, r.headers) for r in log.read("items.dead-letter")],
-        }
+
+
+def learn(log, state, faults, settings=daemons.SMALL, guarantee="exactly-once"):
+    details = {"feedback_topics": ("feedback",), "guarantee": guarantee, "exit_at_end": True}
+    arguments = log.connect, "items", state, settings, {"keep_snapshots": 2}
+    until_done(faults, lambda: daemons.learner(*arguments, **details).run())
+
+
+def outcome_of(log, state):
+    """Return all that anyone can see after a run."""
+    engine = daemons.saved_engine(state)
+    report = engine.report()
+    outcome = {
+        "model": daemons.fingerprint(engine),
+        "quality": report.models[0].total,
+        "joins": report.joins,
+        "held": sorted(engine.held_items()),
+        "on disk": engine.items_on_disk,
+        "predictions": [record.value for record in log.read("items.predictions")],
+        "dead letters": [(r.value, r.headers) for r in log.read("items.dead-letter")],
+    }
+    engine.database.close()
+    shutil.rmtree(state)
+    return outcome
+
+
+def finish(log, state, faults, guarantee="exactly-once"):
+    learn(log, state, faults, guarantee=guarantee)
+    return outcome_of(log, state)
+
+
+def finish_messy(state, faults):
+    """Run on items that outgrow memory and whose labels are late, wrong or never sent, undo a bad
+    stretch of labels, forget an item, and run on late corrections."""
+
+    def send(topic, events, second):
+        for event in events:
+            log.append(f"{topic}/0", json.dumps(event).encode(), timestamp=START + second)
+
+    log = MemoryLog(poll_records=25)
+    log.create("feedback")
+    log.create("items")
+    send("items", daemons.events(10), 0)
+    for second in range(10, 70, 20):
+        send("items", daemons.events(20, second, labelled=False), second)
+    send("feedback", [x | {"labels": ["mistaken"]} for x in daemons.feedback(5, 30)], 51)
+    send("feedback", [x | {"labels": ["undone"]} for x in daemons.feedback(5, 50)], 52)
+    learn(log, state, faults, MESSY)
+    until_done(faults, lambda: daemons.unlearn(log.connect, state, times=(START + 52, START + 53)))
+    until_done(faults, lambda: daemons.unlearn(log.connect, state, ids=["e60"]))
+    send("feedback", [*daemons.feedback(10, 30), *daemons.feedback(15, 50)], 53)
+    learn(log, state, faults, MESSY)
+    assert not any(b"undone" in content for content in daemons.files_of(state).values())
+    return outcome_of(log, state)
 
 
 def disturbed(state, faults, error=Killed, guarantee="exactly-once"):
@@ -145,6 +211,28 @@ def test_failures_during_recovery_change_nothing(tmp_path, faults, error):
         gaps = random.Random(seed).choices(range(1, 45), k=8)
         faults.arm(itertools.accumulate(gaps), error)
         assert finish(filled_log(), tmp_path / "state", faults) == expected, seed
+
+
+@pytest.mark.parametrize("error", [Killed, Interrupted])
+def test_a_failure_at_any_step_of_a_messy_stream_and_its_undo_changes_nothing(
+    tmp_path, faults, monkeypatch, error
+):
+    for module in (engines, store):
+        monkeypatch.setattr(module, "ItemDatabase", PlainDatabase)
+    faults.arm((), error)
+    expected, moments = finish_messy(tmp_path / "state", faults), faults.now
+    assert expected["on disk"] and expected["joins"]["corrected"] and expected["joins"]["confirmed"]
+    assert len(expected["predictions"]) == 70
+    for moment in range(1, moments + 1):
+        faults.arm([moment], error)
+        assert finish_messy(tmp_path / "state", faults) == expected, moment
+
+
+def test_repeated_kills_change_nothing_with_the_real_item_database(tmp_path, faults):
+    expected = finish_messy(tmp_path / "state", faults)
+    for seed in range(4):
+        faults.arm(itertools.accumulate(random.Random(seed).choices(range(1, 60), k=12)))
+        assert finish_messy(tmp_path / "state", faults) == expected, seed
 
 
 def test_the_order_outlives_an_attempt_to_reconnect_that_fails(tmp_path, faults, monkeypatch):

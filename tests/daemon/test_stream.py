@@ -1,7 +1,6 @@
 """What a stream can do to the loop, where the in-memory log shows it as well as a broker."""
 
 import base64
-import json
 import threading
 
 import msgspec
@@ -13,13 +12,25 @@ from streamxml.model.settings import ModelSettings
 from streamxml.service import snapshots
 from streamxml.service.follower import Follower
 from streamxml.service.service import Service
+from streamxml.state.edits import roll_back
+from streamxml.state.lock import StateInUse
 from streamxml.state.remote import Remote
-from streamxml.state.store import StateInUse, Store
+from streamxml.state.store import Store
 from streamxml.transport.kafka import log as kafka
 from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import until
-from tests.daemons import SMALL, drain, events, feedback, fingerprint, learner, running
-from tests.memory_log import MemoryClient, MemoryLog
+from tests.daemons import (
+    SMALL,
+    drain,
+    events,
+    feedback,
+    filled,
+    fingerprint,
+    learner,
+    published,
+    running,
+)
+from tests.memory_log import MemoryClient
 
 BAD = [
     b'{"text": "\xff"}',
@@ -30,18 +41,6 @@ BAD = [
     b'{"features": {"x": NaN}}',
     b"",
 ]
-
-
-def filled(items, partition="t/0", log=None, **details):
-    log = log or MemoryLog(**details)
-    log.create(partition.split("/")[0])
-    for item in items:
-        log.append(partition, json.dumps(item).encode() if isinstance(item, dict) else item)
-    return log
-
-
-def published(log):
-    return [json.loads(record.value) for record in log.read("t.predictions")]
 
 
 def labels_in(predictions):
@@ -221,7 +220,7 @@ def test_commands_apply_before_a_backlog_and_bad_ones_are_dead_letters():
 
 @pytest.mark.parametrize("saved_after_retiring", [True, False])
 def test_a_retired_label_stays_so_through_a_restart_and_a_rollback(tmp_path, saved_after_retiring):
-    log, store = filled([*events(200), *events(20, 900, labelled=False)]), Store(tmp_path, keep=9)
+    log, store = filled([*events(200), *events(20, 900, labelled=False)]), Store(tmp_path)
     # The default model always has k labels to offer, and `fast` does not.
     default = msgspec.structs.replace(SMALL, model=ModelSettings())
     details = {"settings": default, "keeping": {"keep_snapshots": 9}}
@@ -231,7 +230,7 @@ def test_a_retired_label_stays_so_through_a_restart_and_a_rollback(tmp_path, sav
     filled([command("retire", "label1")], "t.control/0", log)
     for start, rolls_back in [(200, False), (300, False), (400, True)]:
         if rolls_back:
-            store.roll_back(before_retiring)
+            roll_back(store, before_retiring)
         filled([*feedback(20, 900), *events(100, start)], log=log)
         service = drain(log.connect, "t", tmp_path, **details)
         if not saved_after_retiring and not rolls_back:

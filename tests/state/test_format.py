@@ -35,7 +35,7 @@ def path(tmp_path_factory):
 def written(path, arrays):
     path.unlink(missing_ok=True)
     with path.open("wb") as file:
-        format.write(file, CHECKPOINT, arrays, 1.5)
+        format.write(file, format.Manifest(1.5, CHECKPOINT), arrays)
     return path.read_bytes()
 
 

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 
 import msgspec
 import numpy as np
@@ -16,6 +17,8 @@ from streamxml.events.event import Event
 from streamxml.model.settings import ModelSettings
 from streamxml.state import background, format
 from streamxml.state.checkpoint import Checkpoint, Position
+from streamxml.state.edits import amend, roll_back
+from streamxml.state.retention import Retention
 from streamxml.state.store import Store
 from tests.broker import until
 from tests.daemons import SMALL, events, fingerprint
@@ -59,6 +62,30 @@ def test_a_snapshot_cut_in_half_gives_way_to_the_one_before(tmp_path, caplog):
     store.path(1).write_bytes(b"")
     with pytest.raises(StateError, match=r"2.snapshot is damaged.*1.snapshot is damaged"):
         store.load()
+
+
+@pytest.mark.parametrize("restarted", [False, True])
+@pytest.mark.parametrize("part", ["manifest", "array"])
+def test_damaged_snapshots_do_not_count_as_kept(tmp_path, part, restarted):
+    store, engine = store_of(tmp_path, 3)
+    for number in (2, 3):
+        with store.path(number).open("r+b") as file:
+            file.seek(0 if part == "manifest" else format.ALIGNMENT)
+            file.write(b"damage")
+    store = Store(tmp_path) if restarted else store
+    for expected in ([1, 2, 3, 4], [1, 2, 3, 4, 5], [4, 5, 6]):
+        store.save(engine)
+        assert store.numbers() == expected
+
+
+def test_older_snapshots_thin_out_and_outlast_a_label_command(tmp_path, monkeypatch):
+    store, engine = Store(tmp_path, Retention(1)), Engine(SMALL)
+    for minute in range(0, 200, 20):
+        monkeypatch.setattr(time, "time", lambda minute=minute: 1e9 + 60 * minute)
+        store.save(engine)
+    assert store.numbers() == [6, 9, 10]
+    amend(Store(tmp_path), [LabelCommand("retire", "label1")])
+    assert store.numbers() == [6, 9, 11]
 
 
 def test_a_kill_during_a_save_leaves_the_previous_snapshot(tmp_path, monkeypatch):
@@ -116,28 +143,28 @@ def test_changed_settings_are_named(tmp_path, caplog):
     with pytest.raises(StateError, match="has seed 0, not 9"):
         load(name="fast", seed=9)
     assert load(name="fast", tail=0.5).learned == 200
-    assert "saved with tail 0.0, and now has 0.5" in caplog.text
+    assert "saved with model tail 0.0, and now has 0.5" in caplog.text
 
 
 def test_a_label_command_does_not_cut_a_long_history_to_the_default(tmp_path):
-    engine, learners = Engine(SMALL), Store(tmp_path, keep=6)
+    engine, learners = Engine(SMALL), Store(tmp_path, Retention(6))
     for _ in range(6):
         learners.save(engine)
-    Store(tmp_path).amend([LabelCommand("retire", "label1")])
+    amend(Store(tmp_path), [LabelCommand("retire", "label1")])
     assert learners.numbers() == [2, 3, 4, 5, 6, 7]
 
 
 def test_a_rollback_keeps_the_newest_positions_and_every_label_command(tmp_path):
     store, _ = store_of(tmp_path, 2)
-    store.amend([LabelCommand("retire", "label1"), LabelCommand("rename", "label2", to="second")])
-    assert store.roll_back(1).checkpoint.positions == {"t/0": Position(200)}
+    amend(store, [LabelCommand("retire", "label1"), LabelCommand("rename", "label2", to="second")])
+    assert roll_back(store, 1).checkpoint.positions == {"t/0": Position(200)}
     engine, _ = store.load()
     assert engine.learned == 100
     predicted = {item.label for p in learn(engine, 100) for item in p.predictions}
     assert "second" in predicted
     assert not predicted & {"label1", "label2"}
-    with pytest.raises(StateError, match=r"no snapshot 9 .* only 2, 3, 4"):
-        store.roll_back(9)
+    with pytest.raises(StateError, match=r"no snapshot 9 .* only 1, 2, 3, 4"):
+        roll_back(store, 9)
 
 
 @pytest.fixture(scope="module")
@@ -175,7 +202,7 @@ def test_a_well_sealed_snapshot_with_a_misshapen_array_is_refused_or_works(saved
     arrays |= changes[data.draw(st.integers(0, len(changes) - 1))]
     store.path(1).unlink()
     with store.path(1).open("wb") as file:
-        format.write(file, manifest.checkpoint, arrays, 0)
+        format.write(file, manifest, arrays)
     try:
         engine, _ = store.load(frozen=data.draw(st.booleans()))
     except StateError as refusal:

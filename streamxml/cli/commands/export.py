@@ -32,7 +32,8 @@ def command(state: Path, to: Path, prune: float) -> None:
     Example:
       streamxml export --state ./state --to ./small --prune 0.05
     """
+    from streamxml.state.edits import export
     from streamxml.state.store import Store
 
-    original, copy = Store(state).export(Store(to), prune)
+    original, copy = export(Store(state), Store(to), prune)
     click.echo(f"Wrote {copy.path}: {copy.size:,} bytes, from {original.size:,}.")

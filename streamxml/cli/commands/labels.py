@@ -127,11 +127,12 @@ def describe(label: str, text: str, **where: Any) -> None:
 
 def _deliver(commands: list[LabelCommand], target: str | Path, kafka: KafkaSettings) -> None:
     if isinstance(target, Path):
+        from streamxml.state.edits import amend
         from streamxml.state.store import Store
 
         if not target.is_dir():
             raise SettingsError(f"the state {target} does not exist")
-        outcome = f"Saved as snapshot {Store(target).amend(commands).number}"
+        outcome = f"Saved as snapshot {amend(Store(target), commands).number}"
     else:
         from streamxml.transport.kafka.producer import send_commands
 

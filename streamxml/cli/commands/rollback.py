@@ -19,13 +19,15 @@ def command(state: Path, to: int) -> None:
     """Go back to the model in an earlier snapshot.
 
     The events since then are forgotten and are not read again. Label commands stay in force.
+    `streamxml undo` forgets only a stretch of labels, and keeps the items that are open.
 
     \b
     Example:
       streamxml rollback --state ./state --to 41
     """
+    from streamxml.state.edits import roll_back
     from streamxml.state.store import Store
 
-    store = Store(state)
-    store.keep = len(store.numbers()) + 1  # so that the rollback itself can be undone
-    click.echo(f"Snapshot {store.roll_back(to).number} now holds the model of snapshot {to}.")
+    click.echo(
+        f"Snapshot {roll_back(Store(state), to).number} now holds the model of snapshot {to}."
+    )

@@ -17,6 +17,7 @@ from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.settings import EngineSettings
 from streamxml.service.http.settings import HttpSettings
 from streamxml.service.settings import LearnerSettings
+from streamxml.state.checkpoint import Origin
 from streamxml.transport.base import Transport
 from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 
@@ -46,7 +47,9 @@ def command(
       streamxml run --topic tickets --state ./state
       streamxml run --input history.csv --output predictions.jsonl --state ./state
     """
+    from streamxml.service import losses
     from streamxml.service.learning import learning_loop
+    from streamxml.service.process import fence
 
     transport: Transport
     if isinstance(stream, Files):
@@ -54,18 +57,25 @@ def command(
 
         inputs, output, dead_letter_file, skip_gaps = stream
         transport = FileTransport(inputs, output or "-", dead_letter_file, mapping, skip_gaps)
+        origin = Origin(files=transport.names)
     else:
         from streamxml.transport.kafka.connection import connect
         from streamxml.transport.kafka.log import KafkaTransport
 
         transport = KafkaTransport(partial(connect, kafka), stream)
+        kinds = {topic: kind.name for topic, kind in transport.kinds.items()}
+        origin = Origin(kafka.bootstrap_servers, stream.group, kinds)
         settings = replace(settings, replicas=stream.replicated)
         if not keeping.state:
             log.warning("without --state, the model is rebuilt from the topic at every start")
 
-    share_compiling(settings.model)
-    with running("learner", stall_timeout, http) as (service, stop):
-        learning_loop(transport, settings, mapping, keeping, service).run(stop)
+    keeping = replace(keeping, origin=origin)
+    with fence(keeping.fence_file):
+        share_compiling(settings.model)
+        with running("learner", stall_timeout, http) as (service, stop):
+            learning_loop(transport, settings, mapping, keeping, service).run(stop)
+    if service.task:
+        losses.log_totals(service.task)
     done = service.stats
     log.info(
         "read %d records, published %d predictions and refused %d",

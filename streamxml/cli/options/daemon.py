@@ -1,5 +1,6 @@
 """What `run` and `serve` share: their options, and the process around their loop."""
 
+import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
@@ -27,7 +28,16 @@ def _stream(**values: Any) -> dict[str, Any]:
 
 
 def _storage(storage_option: tuple[tuple[str, str], ...]) -> dict[str, Any]:
-    return {key: {"true": True, "false": False}.get(text, text) for key, text in storage_option}
+    return {key: _storage_value(key, text) for key, text in storage_option}
+
+
+def _storage_value(key: str, text: str) -> Any:
+    """Read booleans and numbers, except in credentials and names, which may be all digits."""
+    if re.search("key|secret|token|pass|user|name|account|profile|project|id$", key):
+        return text
+    if re.fullmatch(r"-?\d+(\.\d+)?", text):
+        return float(text) if "." in text else int(text)
+    return {"true": True, "false": False}.get(text, text)
 
 
 stream_options = option_group(

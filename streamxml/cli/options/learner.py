@@ -82,9 +82,27 @@ _keeping_options = option_group(
         "--state", type=_FOLDER, help="The folder to save the model in, and to resume from."
     ),
     defaulted("--snapshot-interval", "5m", "How often to save.", type=DURATION),
-    defaulted("--keep-snapshots", _DEFAULT.keep_snapshots, "How many snapshots to keep."),
+    defaulted(
+        "--keep-snapshots", _DEFAULT.keep_snapshots, "How many of the newest snapshots to keep."
+    ),
+    defaulted(
+        "--undo-window",
+        "1d",
+        "How far back up to six older snapshots reach, or 0 to keep none.",
+        type=DURATION,
+    ),
     click.option(
         "--publish-snapshots", metavar="URL", help="Where to copy snapshots for replicas."
+    ),
+    click.option(
+        "--restore",
+        is_flag=True,
+        help="If --state has no snapshot, fetch the newest published one.",
+    ),
+    click.option(
+        "--fence-file",
+        type=click.Path(dir_okay=False, path_type=Path),
+        help="Written when another learner takes over. While it exists, run exits 6 at once.",
     ),
     defaulted(
         "--max-refused", _DEFAULT.max_refused, "Stop when a greater share of records is refused."

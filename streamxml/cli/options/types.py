@@ -4,11 +4,14 @@ import functools
 import inspect
 import math
 import re
+import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import click
+
+from streamxml.errors import InputError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -38,6 +41,27 @@ DURATION = _Quantity(
 """In seconds."""
 INPUT_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 STATE_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+class _Time(click.ParamType):
+    """Seconds since the epoch, from what an event's `ts` may hold, or from a duration ago."""
+
+    name = "time"
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        from streamxml.codecs.values import parse_time
+
+        if value == "now":
+            return time.time()
+        if ago := re.fullmatch(r"([\d.]+\s*[a-z]+)( ago)?", value):
+            return time.time() - DURATION.convert(ago[1], param, ctx)
+        try:
+            return parse_time(value, None)
+        except InputError:
+            self.fail(f"{value!r} is not a time, such as 2025-03-01T09:00Z or 2h", param, ctx)
+
+
+TIME = _Time()
 
 
 class _Pair(click.ParamType):

@@ -1,0 +1,81 @@
+"""What `undo` and `forget` share: their options, and telling what they do."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+import click
+from click.core import ParameterSource
+from msgspec.structs import replace
+
+from streamxml.cli.options.kafka import kafka_options
+from streamxml.cli.options.types import STATE_FOLDER, option_group, stacked
+from streamxml.transport.kafka.settings import KafkaSettings
+
+if TYPE_CHECKING:
+    from streamxml.service.unlearning import Plan, Unlearner
+    from streamxml.state.checkpoint import Checkpoint
+    from streamxml.transport.archive import Archive
+
+
+class Target(NamedTuple):
+    state: Path
+    dry_run: bool
+    accept_loss: bool
+    kafka: KafkaSettings
+
+
+target_options = stacked(
+    kafka_options,
+    option_group(
+        "target",
+        Target,
+        click.option(
+            "--state",
+            type=STATE_FOLDER,
+            required=True,
+            help="The folder of a learner that is stopped.",
+        ),
+        click.option("--dry-run", is_flag=True, help="Say what would be done, and change nothing."),
+        click.option(
+            "--accept-loss",
+            is_flag=True,
+            help="Go on without events that cannot be read again.",
+        ),
+    ),
+)
+
+
+def unlearn(target: Target, what: str, make_plan: "Callable[[Unlearner], Plan]") -> None:
+    """Make a plan, say what it is, and carry it out. `what` names the things that it takes out."""
+    from streamxml.service.process import quiet_collector
+    from streamxml.service.unlearning import Unlearner
+    from streamxml.state.store import Store
+
+    store = Store(target.state)
+    with store.lock(), quiet_collector():
+        unlearner = Unlearner(store, partial(_open_archive, target.kafka), target.accept_loss)
+        plan = make_plan(unlearner)
+        click.echo(f"{what}: {plan.events:,}.")
+        if plan.replays:
+            start = f"snapshot {plan.base.number}" if plan.base else "an empty model"
+            click.echo(f"The model will be rebuilt from {start} without them, publishing nothing.")
+        if plan.replaced:
+            click.echo(f"These snapshots will be deleted: {', '.join(map(str, plan.replaced))}.")
+        if target.dry_run:
+            click.echo("Nothing was changed.")
+        else:
+            snapshot = unlearner.carry_out(plan)
+            click.echo(f"Done. The learner will go on from snapshot {snapshot.number}.")
+
+
+def _open_archive(kafka: KafkaSettings, checkpoint: "Checkpoint") -> "Archive":
+    """Unless brokers are named, ask those that the learner last used."""
+    from streamxml.transport.archive import Archive
+    from streamxml.transport.kafka.connection import connect
+
+    source = click.get_current_context().get_parameter_source("bootstrap_servers")
+    if source is ParameterSource.DEFAULT and checkpoint.origin.brokers:
+        kafka = replace(kafka, bootstrap_servers=checkpoint.origin.brokers)
+    return Archive(checkpoint, partial(connect, kafka))

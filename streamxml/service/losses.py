@@ -1,0 +1,58 @@
+"""Say in the log when items or feedback go unlearned."""
+
+import logging
+import time
+
+from streamxml.engine.report import Report
+from streamxml.service.task import Task
+
+log = logging.getLogger(__name__)
+
+FIRST_LOOK_SECONDS = 60.0
+LONGEST_PAUSE_SECONDS = 3600.0
+
+_LOSSES = {
+    "evicted": "held items or feedback evicted for lack of room (see --hold-disk)",
+    "expired": "items that expired without feedback (see --hold-time)",
+    "unmatched": "feedback whose item never came",
+}
+_WAITING = "feedback still waiting for its item (one that came with labels needs --upsert)"
+
+
+def losses(now: Report, before: Report) -> dict[str, int]:
+    """Return what has gone unlearned between two reports, by its description."""
+    counts = {text: now.joins[name] - before.joins[name] for name, text in _LOSSES.items()}
+    return {text: count for text, count in counts.items() if count > 0}
+
+
+def log_totals(task: Task) -> None:
+    """Log what went unlearned since this process started, for its closing summary."""
+    report = task.report()
+    _log(losses(report, task.first_report) | {_WAITING: report.held_by_state["orphan"]}, "in all")
+
+
+class LossLog:
+    """Logs new losses, and leaves a longer pause each time that they go on."""
+
+    def __init__(self) -> None:
+        self._pause = FIRST_LOOK_SECONDS
+        self._looked = time.monotonic()
+        self._before: Report | None = None
+
+    def look(self, task: Task) -> None:
+        if time.monotonic() - self._looked < self._pause:
+            return
+        now, before = task.report(), self._before or task.first_report
+        # Feedback often comes just before its item, so only what has waited a pause is news.
+        waiting = min(now.held_by_state["orphan"], before.held_by_state["orphan"])
+        counts = losses(now, before) | {_WAITING: waiting}
+        _log(counts, f"in the last {time.monotonic() - self._looked:.0f} s")
+        longer = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
+        self._pause = longer if any(counts.values()) else FIRST_LOOK_SECONDS
+        self._looked, self._before = time.monotonic(), now
+
+
+def _log(counts: dict[str, int], when: str) -> None:
+    for text, count in counts.items():
+        if count:
+            log.warning("%s: %s", text, f"{count:,}" if text == _WAITING else f"{count:,} {when}")

@@ -1,0 +1,43 @@
+"""The lock that makes one process the only writer of a state folder."""
+
+import fcntl
+import os
+from pathlib import Path
+from typing import IO
+
+from streamxml.errors import StateError
+
+
+class StateInUse(StateError):
+    """Another process is learning into this directory."""
+
+    exit_code = 6
+
+
+class FolderLock:
+    def __init__(self, directory: Path) -> None:
+        self._path = directory / "lock"
+        self._file: IO[str] | None = None
+
+    @property
+    def is_held(self) -> bool:
+        return self._file is not None
+
+    def acquire(self) -> None:
+        """Take the lock, or take it again if the folder was deleted from under its holder."""
+        if self._file and os.fstat(self._file.fileno()).st_nlink:
+            return
+        self._path.parent.mkdir(parents=True, exist_ok=True)
+        file = self._path.open("a")
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            file.close()
+            raise StateInUse(f"another learner is using the state {self._path.parent}") from None
+        self.release()
+        self._file = file
+
+    def release(self) -> None:
+        if self._file:
+            self._file.close()
+        self._file = None

@@ -1,0 +1,70 @@
+"""Copy a state's newest snapshots to an object store, and back.
+
+The files of items on disk are named there by their content, so each is sent only once.
+"""
+
+import logging
+
+from streamxml.errors import StateError
+from streamxml.state import disk, format, item_files
+from streamxml.state.remote import Remote
+from streamxml.state.store import EXCLUSIONS, Snapshot, Store
+
+log = logging.getLogger(__name__)
+
+ITEM_FILES = "item-files"
+
+
+def publish(store: Store, snapshot: Snapshot, remote: Remote, keep: int) -> None:
+    """Upload a snapshot, and leave only the newest `keep` of those that the store still has."""
+    if any(name > snapshot.path.name for name, _ in remote.versions()):
+        raise StateError(f"{remote.name} holds later snapshots of another state: empty it")
+    pooled = set(remote.names(ITEM_FILES))
+    for name, file in snapshot.manifest.items.items():
+        if (pooled_name := _pooled(name, file)) not in pooled:
+            remote.upload(item_files.folder_of(snapshot.path) / name, f"{ITEM_FILES}/{pooled_name}")
+    if (store.directory / EXCLUSIONS).exists():
+        remote.upload(store.directory / EXCLUSIONS, EXCLUSIONS)
+    remote.upload(snapshot.path, snapshot.path.name)  # Last, so that it is never without its items.
+
+    kept = [s for s in store.snapshots() if s.number <= snapshot.number][-keep:]
+    for name in {name for name, _ in remote.versions()} - {s.path.name for s in kept}:
+        remote.delete(name)
+    needed = {_pooled(*entry) for s in kept for entry in s.manifest.items.items()}
+    for name in pooled - needed:
+        remote.delete(f"{ITEM_FILES}/{name}")
+
+
+def restore(store: Store, remote: Remote) -> None:
+    """Download the newest whole snapshot, if there is any, into a locked store that has none."""
+    if EXCLUSIONS in remote.names():
+        remote.download(EXCLUSIONS, store.directory / EXCLUSIONS)
+    damage = []
+    for name, _ in remote.versions():
+        try:
+            _download(store, remote, name)
+        except format.DamagedSnapshot as error:
+            log.warning("%s", error)
+            damage.append(str(error))
+        else:
+            log.info("restored %s from %s", name, remote.name)
+            return
+    if damage:
+        raise StateError(f"{remote.name} has no whole snapshot: {'; '.join(damage)}")
+
+
+def _download(store: Store, remote: Remote, name: str) -> None:
+    path = store.directory / name
+    staged, pooled = path.with_suffix(".partial"), set(remote.names(ITEM_FILES))
+    remote.download(name, staged)
+    items = format.verify(staged).items
+    for item_name, file in items.items():
+        if (pooled_name := _pooled(item_name, file)) in pooled:
+            remote.download(f"{ITEM_FILES}/{pooled_name}", item_files.folder_of(path) / item_name)
+    item_files.check(path, items, checksums=True)
+    disk.rename(staged, path)
+
+
+def _pooled(name: str, file: format.ItemFile) -> str:
+    """The database uses a name again after a rollback, so the name alone would not do."""
+    return f"{file.checksum:08x}-{file.size}-{name}"
