@@ -1,107 +1,219 @@
-"""Put a file's events through the engine, and keep its learning curve."""
+"""Put a file's events through the engine, and gather the results."""
 
 import time
-from collections import Counter
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from streamxml.engine.engine import Engine
+from streamxml.engine.report import Report
 from streamxml.engine.settings import EngineSettings
+from streamxml.evaluation import cautions
+from streamxml.evaluation.census import Census
+from streamxml.evaluation.curve import Curves
+from streamxml.evaluation.judge import Judge
+from streamxml.evaluation.repeats import Repeats
+from streamxml.evaluation.settings import Arrival
+from streamxml.evaluation.simulation import Simulation
+from streamxml.evaluation.trade_off import OperatingPoint
 from streamxml.events.event import EventBatch
+from streamxml.events.predictions import PredictionBatch
+from streamxml.metrics.advice import Advice
+from streamxml.metrics.quality import LabelQuality, Quality
+from streamxml.metrics.scoreboard import Scoreboard
 from streamxml.metrics.settings import LabelCounts
 
-FIRST_STRIDE = 20
-MAX_POINTS = 60
-
-
-class Point(NamedTuple):
-    events: int
-    ratios: dict[str, dict[str, tuple[float, float]]]
-    """By model and figure, over all scored events so far."""
+TARGETS = 0.8, 0.9, 0.95, 0.98, 0.99
+"""The precisions to recommend a threshold for."""
 
 
 class Evaluation:
-    """Call `train`, and then `test` if there is a held-out set."""
+    """Call `train`, and then `test` if there is a held-out set.
 
-    def __init__(self, settings: EngineSettings) -> None:
+    Args:
+        arrival: How the training file's labels reach the engine.
+        described: Whatever else shaped the figures, by name, for `description`.
+    """
+
+    def __init__(
+        self,
+        settings: EngineSettings,
+        arrival: Arrival | None = None,
+        described: dict[str, str] | None = None,
+    ) -> None:
         self.engine = Engine(settings)
-        self.is_holdout = False
-        self.events = 0
         self.seconds = 0.0
         """The engine's CPU time."""
-        self._labelled = 0
-        self._counts: Counter[str] = Counter()
-        self._points: list[Point] = []
-        self._stride = FIRST_STRIDE
+        self._arrival = arrival or Arrival()
+        self._described = described or {}
+        self._files: list[Census] = []
+        self._repeats = Repeats()
+        self._judge = Judge(self.engine, self._repeats)
+        self._curves = Curves(self._totals)
 
-    def train(self, batches: Iterable[EventBatch], count_labels: bool) -> None:
-        """Score and then learn each event. `test` needs the labels to have been counted."""
-        for batch in batches:
-            if count_labels:
-                truths = [set(labels) for labels in batch.labels if labels is not None]
-                self._labelled += len(truths)
-                self._counts.update(label for truth in truths for label in truth)
-            while batch:
-                room = self._stride - self.events % self._stride
-                self._process(batch.slice(0, room))
-                batch = batch.slice(room)
-                if self.events % self._stride == 0:
-                    self._mark()
-        if self.events % self._stride > self._stride // 2:
-            self._mark()
+    @property
+    def is_holdout(self) -> bool:
+        return len(self._files) > 1
 
-    def test(self, batches: Iterable[EventBatch]) -> None:
+    @property
+    def is_simulated(self) -> bool:
+        """Whether the engine is told something other than the file's labels, as they stand."""
+        return self._arrival != Arrival() or self.engine.settings.confirm_after is not None
+
+    def train(self, batches: Iterable[EventBatch], name: str = "the training file") -> None:
+        """Predict each event, and learn its labels as they arrive."""
+        batches = self._open(name).count(batches)
+        if self.is_simulated:
+            Simulation(self._arrival, self.engine.settings, self._learn).run(batches)
+        else:
+            for batch in batches:
+                self._learn(batch, batch)
+        self._judge.finish()
+        self._curves.finish()
+
+    def test(self, batches: Iterable[EventBatch], name: str = "the test file") -> None:
         """Score each event with the model and the propensities frozen."""
-        self.is_holdout = True
+        [train] = self._files
         given = self.engine.settings.metrics.label_counts
-        self.engine.freeze(given or LabelCounts(self._labelled, self._counts))
-        for batch in batches:
-            self._process(batch)
+        counts = given or LabelCounts(train.verdicts, train.labels)
+        self.engine.freeze(counts)
+        self._judge = Judge(self.engine, self._repeats, counts)
+        for batch in self._open(name).count(batches):
+            self._process(batch, batch)
+        self._judge.finish()
 
-    def _process(self, events: EventBatch) -> None:
+    def _open(self, name: str) -> Census:
+        self._files.append(Census(name))
+        return self._files[-1]
+
+    def _learn(self, events: EventBatch, rows: EventBatch) -> list[tuple[int, PredictionBatch]]:
+        """Process events in parts that end at the curves' points. Return each start and answer."""
+        answers, start = [], 0
+        while start < len(events):
+            stop = min(start + self._curves.room, len(events))
+            predictions = self._process(events.slice(start, stop), rows.slice(start, stop))
+            answers.append((start, predictions))
+            self._curves.advance(stop - start)
+            start = stop
+        return answers
+
+    def _process(self, events: EventBatch, rows: EventBatch) -> PredictionBatch:
         start = time.process_time()
-        self.engine.process(events)
+        predictions = self.engine.process(events)
         self.seconds += time.process_time() - start
-        self.events += len(events)
+        self._judge.see(rows, predictions)
+        return predictions
 
-    def _mark(self) -> None:
-        """The stream's length is not known, so the curve thins itself as it grows."""
-        report = self.engine.report()
-        ratios = {model.name: model.total.ratios for model in report.models}
-        self._points.append(Point(report.published.total.events, ratios))
-        if len(self._points) == MAX_POINTS:
-            self._points, self._stride = self._points[1::2], 2 * self._stride
+    @property
+    def _scoreboard(self) -> Scoreboard:
+        """The engine's own figures are those of the daemon, and are true unless it was misled."""
+        if not self.is_simulated:
+            return self.engine.scoreboard
+        self._judge.catch_up()
+        return self._judge.all_items
+
+    def _totals(self) -> dict[str, Quality]:
+        return {name: self._scoreboard.total(name) for name in self.engine.settings.models()}
+
+    def report(self) -> Report:
+        """Return the engine's report, with each model's `total` against the file's labels."""
+        report, totals = self.engine.report(), self._totals()
+        models = [replace(model, total=totals[model.name]) for model in report.models]
+        return replace(report, models=models)
 
     def curve(self, model: str, figure: str) -> list[tuple[float, float]]:
         """Return (scored events, the figure since the point before) along the training stream."""
-        curve: list[tuple[float, float]] = []
-        before = 0.0, 0.0
-        for point in self._points:
-            above, below = point.ratios[model][figure]
-            if below > before[1]:
-                curve.append((point.events, (above - before[0]) / (below - before[1])))
-            before = above, below
-        return curve
+        return self._curves.of(model, figure)
+
+    def label_quality(self) -> list[LabelQuality]:
+        return self._scoreboard.labels.qualities()
+
+    def advice(self) -> Advice:
+        return self._scoreboard.advice()
+
+    def trade_off(self) -> list[OperatingPoint]:
+        """Return what the published model gives at each threshold, whichever was set."""
+        return self._judge.trade_off.points()
+
+    def choices(self) -> list[tuple[float, OperatingPoint]]:
+        """Return each target precision that can be reached, with its widest point."""
+        points = ((target, self._judge.trade_off.widest(target)) for target in TARGETS)
+        return [(target, point) for target, point in points if point]
+
+    def flags(self, point: OperatingPoint) -> str:
+        """Return the flags that give this point."""
+        top_k = self.engine.settings.top_k
+        return f"--threshold {point.threshold:g} --top-k {top_k}"
+
+    def row_counts(self) -> dict[str, int]:
+        """Return how many of the scored file's rows call for care, for each reason that has any."""
+        counts = self._counts()
+        reasons = {
+            "without labels, not scored": counts["unlabelled"],
+            "with an empty list of labels": counts["empty_labels"],
+            "already learned": counts["already_learned"],
+        }
+        return {reason: count for reason, count in reasons.items() if count}
+
+    def _counts(self) -> dict[str, int]:
+        file, judge = self._files[-1], self._judge
+        return {
+            "rows": file.rows,
+            "unlabelled": min(file.unlabelled, max(file.items - self._scoreboard.scored, 0)),
+            "empty_labels": file.empty,
+            "already_learned": judge.all_items.scored - judge.new_items.scored,
+        }
 
     @property
-    def mode(self) -> str:
-        return "holdout" if self.is_holdout else "test-then-train"
+    def warnings(self) -> list[str]:
+        """Why the figures may mislead."""
+        report, train, scored = self.engine.report(), self._files[0], self._files[-1]
+        model, judge = report.published.name, self._judge
+        found = [
+            *cautions.of_repeats(judge.all_items.total(model), judge.new_items.total(model)),
+            *cautions.of_order(train, self.is_holdout),
+            *cautions.of_unscored(scored, self._counts()["unlabelled"], self.is_holdout),
+        ]
+        if self.is_holdout:
+            found += cautions.of_new_labels(train, scored)
+        if not (self._arrival.never_labelled or self._arrival.mistakes_only):
+            found += cautions.of_joins(report.joins)
+        return found
+
+    @property
+    def description(self) -> dict[str, str]:
+        """The inputs, and the settings that shaped the figures."""
+        roles = zip(("training file", "test file"), self._files, strict=False)
+        return {role: f"{file.name}, {file.rows:,} rows" for role, file in roles} | self._described
 
     def summary(self) -> dict[str, Any]:
         """Return the results as JSON data."""
-        report = self.engine.report()
-        published = report.published
+        report = self.report()
+        published, train, scored = report.published, self._files[0], self._files[-1]
         return {
-            "mode": self.mode,
+            "mode": "holdout" if self.is_holdout else "test-then-train",
             "model": published.name,
             "learned": report.learned,
             "scored": published.total.events,
             "labels": published.labels,
+            **self._counts(),
+            "labels_never_learned": len(cautions.never_learned(train, scored)),
             "threshold": self.engine.settings.threshold,
             "metrics": published.total.figures,
+            "metrics_without_repeats": self._judge.new_items.total(published.name).figures,
+            "daemon_metrics": self.engine.scoreboard.total(published.name).figures,
             "calibration": msgspec.to_builtins(published.total.calibration),
             "challengers": {model.name: model.total.figures for model in report.models[1:]},
+            "trade_off": [point._asdict() for point in self.trade_off()],
+            "choices": [
+                {"target": target, **point._asdict(), "flags": self.flags(point)}
+                for target, point in self.choices()
+            ],
+            **self.advice().as_json(),
+            "joins": report.joins,
+            "propensity": dict(zip(("a", "b", "events"), report.propensity, strict=True)),
+            "warnings": self.warnings,
             "cpu_seconds": round(self.seconds, 3),
         }

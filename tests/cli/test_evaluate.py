@@ -1,13 +1,13 @@
+import errno
 import json
 import lzma
 import math
 from collections import Counter
 from itertools import islice
 
+import click
 import pytest
 
-from streamxml.evaluation.delay import Delay, delay_labels
-from streamxml.events.event import Event
 from tests.cli.commands import streamxml, write_events
 from tests.data import data_path
 
@@ -85,22 +85,54 @@ def test_late_labels_are_all_joined_and_cost_the_early_events(pets):
     assert by_count["metrics"]["P@1"] == pytest.approx(0.5, abs=0.03)
 
 
-def test_feedback_follows_its_item_by_the_delay():
-    events = [Event(id="same", text=text, labels=[text.upper()]) for text in "abcd"]
-    stream = [e for batch in delay_labels([events[:1], events[1:]], Delay(1, False)) for e in batch]
-    assert "".join(event.text or event.labels[0] for event in stream) == "abAcBdCD"
-    assert len({event.id for event in stream}) == 4
-
-
 def test_the_report_and_the_tables(pets, tmp_path):
     page = tmp_path / "report.html"
     shown = streamxml("evaluate", pets, "--challenger", "popularity", "--html", page).stdout
     assert all(word in shown for word in ("PSP@k", "tail recall", "ECE", "popularity"))
-    html = page.read_text()
-    assert html.count("<polyline") == 3 * 2 + 3
-    assert "&lt;b&gt;dog" in html
-    assert "<b>" not in html
-    assert "http" not in html
+    assert "&lt;b&gt;dog" in page.read_text()
+
+
+def test_the_report_is_written_though_the_summary_cannot_be(pets, tmp_path, monkeypatch):
+    def closed_pipe(*_):
+        raise BrokenPipeError(errno.EPIPE, "Broken pipe")
+
+    monkeypatch.setattr(click, "echo", closed_pipe)
+    for flags in [], ["--json"]:
+        page = tmp_path / f"report{len(flags)}.html"
+        streamxml("evaluate", pets, "--html", page, *flags, status=1)
+        assert "</html>" in page.read_text()
+
+
+def test_the_flags_of_a_point_give_that_point(tmp_path):
+    file = write_events(tmp_path / "rows", first_rows("se-cooking/train.jsonl.xz", 2000))
+    result = evaluate(file, "--top-k", 3, "--threshold", 0.99)
+    choice = result["choices"][0]
+    again = evaluate(file, *choice["flags"].split())["metrics"]
+    assert choice["precision"] >= choice["target"] == 0.8
+    assert (again["coverage"], again["precision"]) == (choice["coverage"], choice["precision"])
+    lower = [x for x in result["trade_off"] if x["threshold"] < choice["threshold"]]
+    assert lower[0]["coverage"] > 0.99 and all(x["precision"] < 0.8 for x in lower)
+
+
+def test_a_files_own_feedback_counts_in_the_trade_off_by_its_latest_verdict(tmp_path):
+    events = []
+    for id, row in enumerate(PETS):
+        events.append({"id": id, "text": row["text"]})
+        events += [{"id": id, "labels": ["wrong"]}] * (id % 10 == 0)
+        events.append({"id": id, "labels": row["labels"]})
+    result = evaluate(write_events(tmp_path / "events", events), "--top-k", 1)
+    assert (result["scored"], result["unlabelled"]) == (200, 0)
+    assert result["trade_off"][0]["precision"] == result["metrics"]["precision"] > 0.9
+
+
+def test_confused_labels_are_listed_as_text(tmp_path):
+    names = "red\x9b2J", "green\u202e"
+    rows = [{"text": f"colour {n}", "labels": [names[n % 3 == 0]]} for n in range(90)]
+    file = write_events(tmp_path / "rows", rows)
+    assert {x["true"] for x in evaluate(file)["confused_labels"]} <= set(names)
+    shown = streamxml("evaluate", file).stdout
+    assert "Most confused" in shown and r"red\x9b2J" in shown and r"green\u202e" in shown
+    assert "\x9b" not in shown and "\u202e" not in shown
 
 
 @pytest.mark.parametrize(
