@@ -7,9 +7,9 @@ from streamxml.cli import main
 from streamxml.events.event import Event
 from streamxml.state.checkpoint import Checkpoint, Position
 from streamxml.state.store import Store
-from tests.engine.helpers import ask, feed, item, names, trained
+from tests.engine.helpers import ask, feed, feedback, item, names, trained
 
-AWKWARD = "[bold]x[/oops]\x1b[2J"
+AWKWARD = "[bold]x[/oops]\x1b[2J\x9b\u202e"
 
 
 def streamxml(*arguments, code=0, **options):
@@ -48,8 +48,29 @@ def test_inspect_gives_settings_offsets_memory_labels_and_snapshots(state):
 
 def test_inspect_shows_labels_as_text(state):
     output = streamxml("inspect", "--state", state)
-    assert r"[bold]x[/oops]\x1b[2J" in output and "\x1b" not in output
+    assert r"[bold]x[/oops]\x1b[2J\x9b\u202e" in output
+    assert not {*"\x1b\x9b\u202e"} & {*output, *streamxml("inspect", "--state", state, "--json")}
     assert all(word in output for word in ("events/0", "challengers.0.name", "PSP@5", "Snapshots"))
+
+
+def test_inspect_accounts_for_held_items_and_for_those_that_were_lost(tmp_path):
+    engine = trained(hold_memory=1 << 20, hold_seconds=60)
+    feed(engine, [item("old", ts=0), feedback("stray", "fish"), item("later", ts=100)])
+    feed(engine, [item(n, ts=100) for n in range(2000)])
+    feed(engine, [feedback(1, "bread"), feedback("early", "fish")])
+    with Store(tmp_path).lock():
+        Store(tmp_path).save(engine)
+    found = facts(tmp_path)
+    assert found["held_by_state"] == {"waiting": 2000, "joined": 1, "orphan": 1}
+    assert found["held_disk_bytes"] > 100_000
+    assert [found["joins"][x] for x in ("expired", "unmatched", "evicted")] == [1, 1, 0]
+    shown = " ".join(streamxml("inspect", "--state", tmp_path).split())
+    assert all(words in shown for words in ("waiting 2000", "expired 1", "of 8,192.0 MiB"))
+
+
+def test_inspect_says_what_to_fix_next(state):
+    assert facts(state)["confused_labels"][0]["true"] == AWKWARD
+    assert "Most confused labels" in streamxml("inspect", "--state", state)
 
 
 def test_inspect_names_what_is_missing(state, tmp_path_factory):

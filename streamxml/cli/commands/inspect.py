@@ -1,6 +1,7 @@
 """`streamxml inspect`: what a saved state holds."""
 
-from collections.abc import Iterable, Iterator, Sequence
+import json
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
@@ -8,11 +9,14 @@ from typing import Any
 import click
 import msgspec
 
-from streamxml.cli.terminal import printable
-from streamxml.metrics.quality import LabelQuality
+from streamxml.cli.tables import share, show, show_advice, show_labels
+from streamxml.metrics.advice import best_and_worst, label_as_json
 
-MIN_EXAMPLES = 10
-"""A label is ranked among the best or the worst once it has been true this often."""
+LOSSES = {
+    "expired": "items that got no labels within --hold-time",
+    "evicted": "waiting items that --hold-disk had no room for",
+    "unmatched": "feedback whose item never came",
+}
 
 
 @click.command()
@@ -25,27 +29,26 @@ MIN_EXAMPLES = 10
 @click.option("--snapshot", type=int, help="The snapshot's number.  [default: the newest]")
 @click.option(
     "--show-labels",
+    "shown",
     type=click.IntRange(0),
     default=10,
     show_default=True,
-    help="How many of the best and of the worst labels to list.",
+    help="How many of the best, worst, most confused and duplicate labels to list.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def command(state: Path, snapshot: int | None, show_labels: int, as_json: bool) -> None:
-    """Show a saved state's settings, offsets, memory, quality, labels and snapshots.
+def command(state: Path, snapshot: int | None, shown: int, as_json: bool) -> None:
+    """Show a saved state's settings, offsets, held items, memory, quality, labels and snapshots.
 
     \b
     Examples:
       streamxml inspect --state ./state
       streamxml inspect --state ./state --snapshot 41 --json
     """
-    facts = _gather(state, snapshot, show_labels)
+    facts = _gather(state, snapshot, shown)
     if as_json:
-        click.echo(msgspec.json.format(msgspec.json.encode(facts)))
-        return
-    for title, header, rows in _tables(facts):
-        if rows := list(rows):
-            _show(title, header, rows)
+        click.echo(json.dumps(facts, indent=2))
+    else:
+        _print(facts)
 
 
 def _gather(state: Path, number: int | None, shown: int) -> dict[str, Any]:
@@ -54,9 +57,7 @@ def _gather(state: Path, number: int | None, shown: int) -> dict[str, Any]:
     store = Store(state)
     engine, snapshot = store.load(number=number)
     report, commands = engine.report(), engine.label_commands()
-    labels = [label for label in engine.label_quality() if label.true >= MIN_EXAMPLES]
-    ranked = [_label_facts(label) for label in sorted(labels, key=_f1, reverse=True)]
-    best = ranked[: min(shown, (len(ranked) + 1) // 2)]
+    best, _ = best_and_worst(engine.label_quality())
     settings = msgspec.to_builtins(engine.settings)
     for model in (settings["model"], *settings["challengers"]):
         model["memory"] = engine.settings.model_budget
@@ -72,12 +73,15 @@ def _gather(state: Path, number: int | None, shown: int) -> dict[str, Any]:
         "learned": report.learned,
         "labels": report.published.labels,
         "held": report.held,
+        "held_by_state": report.held_by_state,
+        "held_disk_bytes": report.held_disk_bytes,
+        "joins": report.joins,
         "settings": settings,
         "offsets": {name: at.offset for name, at in snapshot.checkpoint.positions.items()},
         "memory": parts | {part: n for part, n in report.memory.items() if part != "models"},
         "quality": {model.name: model.window.figures for model in report.models},
-        "best_labels": best,
-        "worst_labels": ranked[len(best) :][::-1][:shown],
+        "best_labels": list(map(label_as_json, best[:shown])),
+        **engine.advice(shown).as_json(),
         "retired": [c.label for c in commands if c.to is None],
         "renamed": {c.label: c.to for c in commands if c.to is not None},
         "snapshots": [
@@ -87,50 +91,37 @@ def _gather(state: Path, number: int | None, shown: int) -> dict[str, Any]:
     }
 
 
-def _f1(label: LabelQuality) -> float:
-    return 2 * label.hits / (label.true + label.predicted)
-
-
-def _label_facts(label: LabelQuality) -> dict[str, Any]:
-    return {
-        "label": label.label,
-        "examples": label.true,
-        "precision": label.precision,
-        "recall": label.recall,
-    }
-
-
 def _moment(seconds: float) -> str:
     return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
-def _tables(facts: dict[str, Any]) -> Iterator[tuple[str, list[str], Iterable[Sequence[Any]]]]:
-    yield "State", [], ((n, facts[n]) for n in ("snapshot", "model", "learned", "labels", "held"))
-    yield "Settings", [], _flatten(facts["settings"])
-    yield "Offsets", [], facts["offsets"].items()
-    yield "Memory", [], ((part, _size(size)) for part, size in facts["memory"].items())
+def _print(facts: dict[str, Any]) -> None:
+    show("State", [], ((n, facts[n]) for n in ("snapshot", "model", "learned", "labels", "held")))
+    show("Settings", [], _flatten(facts["settings"]))
+    show("Offsets", [], facts["offsets"].items())
+    disk = f"{_size(facts['held_disk_bytes'])} of {_size(facts['settings']['hold_disk'])}"
+    show("Held items", [], [*facts["held_by_state"].items(), ("on disk", disk)])
+    show(
+        "Items and feedback so far",
+        [],
+        ([outcome, count, LOSSES.get(outcome, "")] for outcome, count in facts["joins"].items()),
+    )
+    show("Memory", [], ((part, _size(size)) for part, size in facts["memory"].items()))
     models = facts["quality"]
-    yield (
+    show(
         "Quality over the rolling window",
         ["", *models],
         (
-            [name, *(_share(figures.get(name)) for figures in models.values())]
+            [name, *(share(figures.get(name)) for figures in models.values())]
             for name in models[facts["model"]]
         ),
     )
-    for end in ("best", "worst"):
-        yield (
-            f"{end.capitalize()} labels, by F1 in the top five",
-            ["label", "examples", "precision", "recall"],
-            (
-                [x["label"], x["examples"], _share(x["precision"]), _share(x["recall"])]
-                for x in facts[f"{end}_labels"]
-            ),
-        )
-    yield "Retired labels", [], ([label] for label in facts["retired"])
-    yield "Renamed labels", ["was", "is"], facts["renamed"].items()
+    show_labels("Best labels", facts["best_labels"])
+    show_advice(facts)
+    show("Retired labels", [], ([label] for label in facts["retired"]))
+    show("Renamed labels", ["was", "is"], facts["renamed"].items())
     snapshots = ([s["number"], s["created"], _size(s["bytes"])] for s in facts["snapshots"])
-    yield "Snapshots", ["number", "created", "size"], snapshots
+    show("Snapshots", ["number", "created", "size"], snapshots)
 
 
 def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
@@ -145,20 +136,3 @@ def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:
 
 def _size(size: int) -> str:
     return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size / 2**10:,.1f} KiB"
-
-
-def _share(value: float | None) -> str:
-    return "" if value is None else f"{value:.1%}"
-
-
-def _show(title: str, header: list[str], rows: list[Sequence[Any]]) -> None:
-    from rich.console import Console
-    from rich.table import Table
-    from rich.text import Text
-
-    table = Table(box=None, show_header=bool(header))
-    for name in header or [""] * len(rows[0]):
-        table.add_column(name, overflow="fold")
-    for row in rows:
-        table.add_row(*(Text(printable(str(cell))) for cell in row))
-    Console().print(Text(title, "bold"), table, "")
