@@ -10,7 +10,7 @@ LABELS_SHOWN = 20
 
 
 def headline(evaluation: Evaluation) -> str:
-    report = evaluation.engine.report()
+    report = evaluation.report()
     how = "after one pass, frozen" if evaluation.is_holdout else "each before it was learned"
     return (
         f"Scored {report.published.total.events:,} events, {how}. The model learned "
@@ -19,7 +19,7 @@ def headline(evaluation: Evaluation) -> str:
 
 
 def tables(evaluation: Evaluation) -> list[Table]:
-    models = evaluation.engine.report().models
+    models = evaluation.report().models
 
     def compare(title: str, names: list[str]) -> Table:
         rows = [[m.name, *(percent(m.total.figures.get(n)) for n in names)] for m in models]
@@ -40,7 +40,7 @@ def tables(evaluation: Evaluation) -> list[Table]:
 
 
 def to_html(evaluation: Evaluation, title: str) -> str:
-    models = evaluation.engine.report().models
+    models = evaluation.report().models
     curves = [
         Chart(
             f"{figure} by events scored in training",
@@ -61,7 +61,7 @@ def to_html(evaluation: Evaluation, title: str) -> str:
         ["label", "times true", "precision", "recall"],
         [
             [q.label, f"{q.true:,}", percent(q.precision), percent(q.recall)]
-            for q in evaluation.engine.label_quality()[:LABELS_SHOWN]
+            for q in evaluation.label_quality()[:LABELS_SHOWN]
         ],
     )
     return html.render(
