@@ -1,7 +1,9 @@
 """Read a file for a command: with a progress bar, and an account of what was refused."""
 
 import logging
-from collections.abc import Generator
+import re
+import sys
+from collections.abc import Generator, Iterable
 from typing import TYPE_CHECKING
 
 from streamxml.cli.terminal import file_progress
@@ -14,6 +16,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 REFUSALS_SHOWN = 10
+_STEERING = re.compile("[\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+"""What JSON leaves unescaped although it can steer a terminal or reorder its text."""
 
 
 class Refusals:
@@ -40,3 +44,9 @@ def read_input(
 
     with file_progress(verb, path) as advance:
         yield from read_file(path, reader, advance, refusals)
+
+
+def write_json_lines(lines: Iterable[bytes]) -> None:
+    text = b"\n".join([*lines, b""]).decode()
+    sys.stdout.buffer.write(_STEERING.sub(lambda char: f"\\u{ord(char[0]):04x}", text).encode())
+    sys.stdout.buffer.flush()

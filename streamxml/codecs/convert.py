@@ -25,6 +25,8 @@ def plain(value: Any, depth: int = 1) -> Any:
         return encodable(str.__str__(value), f"{_UNREADABLE} half of a surrogate pair")
     if isinstance(value, float | Decimal):
         return float(value) if math.isfinite(value) else None
+    if type(value).__name__ in ("NAType", "NaTType"):  # From pandas.
+        return None
     if isinstance(value, date):
         return value.isoformat()
     if depth > limits.MAX_NESTING:

@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from streamxml.codecs import json
+from streamxml.codecs import connect, debezium, json
+from streamxml.codecs.registry import FRAME_BYTES, Registry, is_framed, registry_of
+from streamxml.codecs.settings import NO_FLAGS, FieldMapping
+from streamxml.codecs.values import shown
 from streamxml.errors import InputError
 from streamxml.events import limits
 from streamxml.events.record import Parsed, Record
-
-FRAME_BYTES = 5
-"""Schema Registry's framing: a zero, then the schema's id in four bytes."""
 
 
 class Documents:
@@ -25,13 +25,14 @@ class Documents:
         self.rows_by_names: dict[tuple[str, ...], list[int]] = defaultdict(list)
         self.tombstones: list[int] = []
         self.faults: dict[int, str] = {}
+        self.doubts: list[str] = []
         for row, document in enumerate(parsed):
             if type(document) is dict:
                 self.rows_by_names[tuple(document)].append(row)
-            elif document is None:
-                self.tombstones.append(row)
-            else:
+            elif isinstance(document, InputError):
                 self.faults[row] = str(document)
+            else:
+                self.tombstones.append(row)
 
     def halves(self) -> tuple["Documents", "Documents"]:
         middle = len(self.records) // 2
@@ -41,43 +42,67 @@ class Documents:
         )
 
 
-def parse(records: Sequence[Record]) -> Documents:
-    return Documents(records, list(map(_parse, records)))
+def parse(records: Sequence[Record], mapping: FieldMapping = NO_FLAGS) -> Documents:
+    """Parse records, and take them out of Connect's wrapper and Debezium's envelope."""
+    registry = registry_of(mapping)
+    documents = Documents(records, [_parse(record, registry) for record in records])
+    may_wrap = any("payload" in names or "op" in names for names in documents.rows_by_names)
+    if not (mapping.envelope or may_wrap):
+        return documents
+    doubts: list[str] = []
+    documents = Documents(records, [_unwrap(x, mapping, doubts) for x in documents.parsed])
+    documents.doubts = doubts
+    return documents
 
 
-def _parse(record: Record) -> Parsed | None:
+def _parse(record: Record, registry: Registry | None) -> Parsed | None:
     value = record.value
     if record.parsed is not None or value is None:
         return record.parsed
     try:
         if len(value) > limits.MAX_RECORD_BYTES:
             limits.check_size("the record", len(value), limits.MAX_RECORD_BYTES, "bytes")
-        if is_framed(value):
-            return _parse_framed(value)
+        header = registry and record.header("__value_schema_id")
+        if header or is_framed(value):
+            return _parse_framed(value, header or None, registry)
         return json.parse(value)
     except InputError as error:
         return error.with_traceback(None)
 
 
-def is_framed(value: bytes) -> bool:
-    return len(value) >= FRAME_BYTES and value[0] == 0
-
-
-def _parse_framed(value: bytes) -> dict[str, Any]:
+def _parse_framed(value: bytes, header: bytes | None, registry: Registry | None) -> dict[str, Any]:
+    if registry:
+        if type(fields := registry.decode(value, header)) is not dict:
+            raise InputError(f"an event is a record with fields, not {shown(fields)}")
+        return fields
     try:
         return json.parse(value[FRAME_BYTES:])
     except InputError as error:
-        schema = int.from_bytes(value[1:FRAME_BYTES], "big")
+        schema = int.from_bytes(value[1:FRAME_BYTES])
         raise InputError(
             f"the record has Schema Registry framing with schema id {schema}, but its body is not "
-            f"a JSON event (Avro and Protobuf are not read): {error}"
+            f"a JSON event (Avro and Protobuf need --schema-registry): {error}"
         ) from None
 
 
-def key_id(key: bytes) -> str:
-    """Return the id that a record's key stands for. A binary key is written in hexadecimal."""
+def _unwrap(document: Any, mapping: FieldMapping, doubts: list[str]) -> Parsed | None:
+    if type(document) is not dict:
+        return document  # type: ignore[no-any-return]
     try:
-        text = (key[FRAME_BYTES:] if is_framed(key) else key).decode()
-    except UnicodeDecodeError:
-        return key.hex()
-    return text if text.isprintable() else key.hex()
+        inner = document
+        if connect.is_wrapped(document) or list(document) == ["payload"]:
+            inner = connect.payload_of(document)
+        if inner is None:
+            return None
+        if type(inner) is not dict:
+            return document
+        if mapping.envelope:
+            return debezium.row_of(inner, mapping, doubts)
+        if debezium.is_change(inner) and inner["op"] == "d" and inner.get("after") is None:
+            # The flags name fields under `after`, where the row was.
+            inner = inner | {"after": inner.get("before")}
+            return debezium.Deletion(inner | {"payload": inner})
+    except InputError as error:
+        return error.with_traceback(None)
+    names_wrapper = any(path.startswith(("payload", "schema.")) for path in mapping.paths)
+    return document | {"payload": inner} if names_wrapper and inner is not document else inner

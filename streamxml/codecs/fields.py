@@ -11,9 +11,11 @@ from streamxml.errors import InputError
 
 TEXT_NAMES = (
     *("title", "subject", "headline", "summary", "question", "abstract"),
-    *("description", "body", "text", "content", "message"),
+    *("description", "body", "body(html)", "bodyhtml", "text", "content", "message"),
 )
 """In the order in which they are joined, whatever their order in the record."""
+TABLE_TEXT_NAMES = ("name", *TEXT_NAMES)
+"""In a table `name` is a product's, where in a stream it is as often a sender's."""
 LABEL_NAMES = ("labels", "label", "tags", "tag", "categories", "category")
 ID_NAMES = ("id",)
 TIME_NAMES = ("ts", "timestamp", "createdat", "creationdate", "created", "datetime", "date")
@@ -61,6 +63,16 @@ def repeats(name: str, names: Iterable[str]) -> list[str]:
     return [other for other in names if pattern.fullmatch(fold(other))]
 
 
+def numbered_labels(names: Collection[str], first: str | None) -> list[str]:
+    """Return the columns that go on from the labels in `first`, such as `tag2` or `Labels.1`."""
+    stems = [fold(first).removesuffix("s")] if first else ["label", "tag", "category"]
+    for stem in stems:
+        pattern = re.compile(rf"{re.escape(stem)}s?[.(]?\d+\)?")
+        if found := [name for name in names if pattern.fullmatch(fold(name))]:
+            return found
+    return []
+
+
 def column(documents: Iterable[dict[str, Any]], path: str) -> list[Any]:
     return [fields[path] if path in fields else lookup(fields, path) for fields in documents]
 
@@ -88,6 +100,8 @@ def lookup(record: Any, path: str) -> Any:
 
 def leaf_paths(record: dict[str, Any]) -> Iterator[str]:
     for name, value in record.items():
+        while isinstance(value, list) and value:
+            value = value[0]
         if isinstance(value, dict) and value and name != "features":
             yield from (f"{name}.{path}" for path in leaf_paths(value))
         else:

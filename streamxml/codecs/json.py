@@ -17,19 +17,24 @@ _decode = msgspec.json.Decoder().decode
 
 
 def parse(value: bytes) -> dict[str, Any]:
+    fields = parse_value(value)
+    if type(fields) is not dict:
+        raise InputError(f"an event is a JSON object, not {shown(fields)}")
+    return fields
+
+
+def parse_value(value: bytes) -> Any:
     try:
-        fields = _decode(value)
+        parsed = _decode(value)
     except RecursionError:
         raise InputError(_TOO_DEEP) from None
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         if value.startswith(codecs.BOM_UTF8):
-            return parse(value.lstrip(codecs.BOM_UTF8))
+            return parse_value(value.lstrip(codecs.BOM_UTF8))
         raise InputError(_diagnose(value, error)) from None
-    if type(fields) is not dict:
-        raise InputError(f"an event is a JSON object, not {shown(fields)}")
     if value.count(b"{") + value.count(b"[") > limits.MAX_NESTING:
-        check_nesting(fields)
-    return fields
+        check_nesting(parsed)
+    return parsed
 
 
 def _diagnose(value: bytes, error: Exception) -> str:
@@ -46,8 +51,8 @@ def _diagnose(value: bytes, error: Exception) -> str:
     return f"the record is not valid JSON: {str(error).removeprefix('JSON is malformed: ')}"
 
 
-def check_nesting(fields: dict[str, Any]) -> None:
-    level: list[Any] = [fields]
+def check_nesting(value: Any) -> None:
+    level = [value] if isinstance(value, dict | list) else []
     for _ in range(limits.MAX_NESTING):
         level = [
             child

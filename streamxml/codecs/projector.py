@@ -14,8 +14,9 @@ from typing import Annotated, Any, NamedTuple
 import msgspec
 from msgspec import Meta
 
-from streamxml.codecs import convert, fields, labels, values
-from streamxml.codecs.documents import Documents, key_id
+from streamxml.codecs import annotations, convert, debezium, fields, labels, values, vectors
+from streamxml.codecs.documents import Documents
+from streamxml.codecs.keys import key_id
 from streamxml.codecs.schema import OWN_TEXT, Layout, Purpose, Schema, rows_by_layout
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
@@ -47,7 +48,7 @@ class Projection(NamedTuple):
 def project(
     documents: Documents, mapping: FieldMapping, schema: Schema, purpose: Purpose
 ) -> Projection:
-    size, doubts = len(documents.records), []
+    size, doubts = len(documents.records), list(documents.doubts)
     groups, faults = rows_by_layout(documents, mapping, schema, purpose)
     columns = msgspec.structs.asdict(EventBatch.from_columns(size))
     for layout, rows in groups.items():
@@ -57,14 +58,27 @@ def project(
         faults |= group.faults
         doubts += group.doubts
     for row in documents.tombstones:
-        key = documents.records[row].key
-        columns["id"][row], columns["tombstone"][row] = key_id(key) if key else None, True
+        columns["tombstone"][row] = True
+        try:
+            columns["id"][row] = _deleted_id(documents, row, mapping, schema)
+        except InputError as error:
+            faults[row] = str(error)
     columns["source"] = [record.source for record in documents.records]
 
     events = EventBatch(**columns)
     if faults:
         events = events.take([row for row in range(size) if row not in faults])
     return Projection(events, faults, doubts)
+
+
+def _deleted_id(documents: Documents, row: int, mapping: FieldMapping, schema: Schema) -> Any:
+    """Only a deleted row's key columns are sure to be there, so the record's key comes first."""
+    id = key_id(documents.records[row], mapping, schema.legacy)
+    if id is None and documents.parsed[row] is not None:
+        id = convert.to_id(convert.plain(fields.lookup(documents.parsed[row], mapping.id or "id")))
+        if id is None:
+            raise InputError("the deletion has no key and no id: see --id-field")
+    return id
 
 
 def _scatter(column: Column, rows: Sequence[int], into: Column) -> None:
@@ -92,24 +106,27 @@ class _Group:
         self._records = [documents.records[row] for row in rows]
         self._documents = [documents.parsed[row] for row in rows]
         self._layout, self._mapping, self._schema = layout, mapping, schema
+        self._missing = values.MISSING.difference(schema.label_words)
 
     def columns(self, purpose: Purpose) -> dict[str, Column]:
-        layout = self._layout
         columns = {
             "id": self._ids(),
             "text": self._texts(),
             "features": self._features(),
-            "labels": self._labels(layout.labels),
+            "labels": self._labels(),
             "ts": self._times(),
+            "vector": self._vectors(),
         }
-        for name in layout.optional:
+        for name in self._layout.optional:
             if name in _OPTIONAL:
                 columns[name] = _OPTIONAL[name](self, name)
+        if self._layout.labels in (("label",), ("accept",)) and not self._schema.legacy:
+            self._apply_answers(columns)
         if None in columns["text"]:
             self._check_feedback(columns, purpose)
             self._doubt_features_alone()
         if None in columns["id"]:
-            columns["id"] = self._each(_default_id, columns["id"], self._records)
+            columns["id"] = self._each(self._default_id, columns["id"], self._records)
         if None in columns["ts"]:
             pairs = zip(columns["ts"], self._records, strict=True)
             columns["ts"] = [record.timestamp if ts is None else ts for ts, record in pairs]
@@ -145,12 +162,21 @@ class _Group:
     def _ids(self) -> Column:
         column = self._values(self._layout.id)
         if self._schema.table:
-            column = [cell or None for cell in column]
+            tidy = str if self._schema.legacy else annotations.without_decimals
+            column = [tidy(cell) if cell else None for cell in column]
+        if self._mapping.envelope and not self._mapping.id:
+            pairs = zip(column, self._records, strict=True)
+            column = [None if record.key else id for id, record in pairs]
         return self._converted(column, _IDS, convert.to_id)
+
+    def _default_id(self, id: str | int | None, record: Record) -> str | int:
+        if id is None and record.key:
+            id = key_id(record, self._mapping, self._schema.legacy)
+        return record.source if id is None else id
 
     def _texts(self) -> Column:
         paths = self._layout.text
-        strict = self._layout.named_content or paths == OWN_TEXT
+        strict = paths == OWN_TEXT or set(paths) <= set(self._mapping.text)
         parts = []
         for path in paths:
             to_text = partial(convert.to_text, path, strict=strict)
@@ -168,31 +194,94 @@ class _Group:
             decimal = self._mapping.decimal or self._schema.decimal or self._schema.likely_decimal
             parse = partial(values.parse_cell, decimal=decimal)
             columns = [self._each(parse, [cell or "" for cell in column]) for column in columns]
-        if self._layout.named_content:
+        if self._layout.named_features:
+            self._doubt_decimals(paths, columns)
             columns = [[_named_features(paths, row) for row in zip(*columns, strict=True)]]
+        elif self._mapping.features:
+            columns = [[_as_mapped(features, self._mapping.features) for features in columns[0]]]
         return self._converted(columns[0], _FEATURES, convert.to_features)
 
-    def _labels(self, path: str | None) -> Column:
-        return self._label_lists(path or "labels", self._values(path))
+    def _labels(self) -> Column:
+        paths = self._layout.labels
+        columns = [self._label_values(path) for path in paths]
+        if self._schema.indicators and paths and paths != ("labels",):
+            names = [path if self._schema.table else path.rpartition(".")[2] for path in paths]
+            to_labels = partial(annotations.from_indicators, "the labels fields", names)
+            return self._spelled(self._each(to_labels, zip(*columns, strict=True)))
+        lists = list(map(self._label_lists, paths, columns))
+        if len(lists) > 1:
+            united = list(map(annotations.union, zip(*lists, strict=True)))
+            return self._converted(united, _LABELS, partial(convert.to_labels, paths[0]))
+        return lists[0] if lists else self._values(None)
+
+    def _label_values(self, path: str) -> Column:
+        if "." not in path or path in self._documents[0]:
+            return self._values(path)
+        return self._each(partial(annotations.find, path=path), self._documents)
 
     def _label_lists(self, path: str, column: Column) -> Column:
         if str in map(type, column):
             column = self._each(self._split, column)
-        return self._converted(column, _LABELS, partial(convert.to_labels, path))
+        return self._spelled(self._converted(column, _LABELS, partial(annotations.to_labels, path)))
 
     def _split(self, value: Any) -> Any:
+        given, schema = self._mapping.label_separator, self._schema
+        if not (given or schema.legacy):
+            value = annotations.unpack(value)
         if type(value) is not str:
             return value
-        given, inferred = self._mapping.label_separator, self._schema.separator
-        if inferred and not (given or self._schema.legacy):
-            labels.check_separator(value, inferred)
-        return labels.split(value, given, inferred)
+        if schema.separator and not (given or schema.legacy):
+            labels.check_separator(value, schema.separator)
+        names = labels.split(value, given, schema.separator, self._missing)
+        return (
+            list(map(annotations.without_decimals, names))
+            if names and schema.whole_labels
+            else names
+        )
+
+    def _spelled(self, column: Column) -> Column:
+        """Give each label its one spelling. A state of release 0.1.0 keeps those that it has."""
+        if self._schema.legacy or annotations.is_canonical(_all_names(column)):
+            return column
+        return [names and list(map(annotations.canonical, names)) for names in column]
 
     def _other_labels(self, name: str) -> Column:
         column = self._values(name)
         if not (self._layout.own_names or self._schema.table):
             column = [value if type(value) is list else None for value in column]
         return self._label_lists(name, column)
+
+    def _vectors(self) -> Column:
+        column = self._values(self._layout.vector)
+        to_vector = partial(vectors.to_vector, length=self._schema.vector_length)
+        return self._each(to_vector, column) if self._layout.vector else column
+
+    def _label_vectors(self, name: str) -> Column:
+        column = self._values(name if self._mapping.vector else None)
+        length = self._schema.vector_length
+        return self._each(partial(vectors.to_label_vectors, length=length), column)
+
+    def _labelled_by(self, name: str) -> Column:
+        return [value if value == "machine" else None for value in self._values(name)]
+
+    def _apply_answers(self, columns: dict[str, Column]) -> None:
+        """In Prodigy, `answer` says whether a person accepted or rejected what was shown."""
+        size = len(self.rows)
+        for at, document in enumerate(self._documents):
+            if (answer := document.get("answer")) not in ("accept", "reject", "ignore"):
+                continue
+            offered = columns["labels"][at]
+            if answer == "reject":
+                columns.setdefault("rejected", [None] * size)[at] = offered
+            if answer != "accept":
+                columns["labels"][at] = [] if offered and answer == "reject" else None
+            # A verdict on one label says nothing of the others.
+            is_partial = answer == "reject" or self._layout.labels == ("label",)
+            columns.setdefault("partial", [False] * size)[at] = is_partial
+            self.doubts.append(
+                "reading 'answer' as Prodigy's verdict: 'reject' teaches that a label is wrong, "
+                "and 'ignore' teaches nothing"
+            )
 
     def _partial(self, name: str) -> Column:
         to_flag = partial(convert.to_partial, strict=self._layout.own_names)
@@ -223,7 +312,7 @@ class _Group:
     def _check_feedback(self, columns: dict[str, Column], purpose: Purpose) -> None:
         """A record without content must have labels, and an id to join them by."""
         for at, row in enumerate(self.rows):
-            if columns["text"][at] is not None or columns["features"][at] is not None:
+            if any(columns[part][at] is not None for part in ("text", "features", "vector")):
                 continue
             if columns["labels"][at] is None and "rejected" in columns and columns["rejected"][at]:
                 columns["labels"][at] = []
@@ -235,6 +324,7 @@ class _Group:
             elif columns["id"][at] is None and not self._records[at].key:
                 lack = ", and no id to join its labels by"
             else:
+                self._doubt_null_text(at)
                 continue
             names = fields.listed(fields.leaf_paths(self._documents[at]))
             self.faults.setdefault(
@@ -242,6 +332,23 @@ class _Group:
                 f"the record has no text or features{lack}. Its fields are {names}: "
                 "see --text-field and --feature-field",
             )
+
+    def _doubt_null_text(self, at: int) -> None:
+        if self._layout.text not in ((), OWN_TEXT):
+            self.doubts.append(
+                "a labelled record whose text is null is read as feedback: "
+                f"{self._records[at].source} has no {fields.listed(self._layout.text)}. "
+                "If its text is in another field, see --text-field"
+            )
+
+    def _doubt_decimals(self, paths: tuple[str, ...], columns: list[Column]) -> None:
+        for path, column in zip(paths, columns, strict=True):
+            is_debezium = self._mapping.envelope or "after." in path
+            if is_debezium and any(map(debezium.may_be_decimal, column)):
+                self.doubts.append(
+                    f"{path!r} is read as a category, but looks like a decimal in base64: set "
+                    "Debezium's decimal.handling.mode to double, or have it send schemas"
+                )
 
     def _doubt_features_alone(self) -> None:
         layout = self._layout
@@ -260,18 +367,14 @@ _OPTIONAL: dict[str, Callable[[_Group, str], Column]] = {
     "allow": _Group._other_labels,
     "deny": _Group._other_labels,
     "partial": _Group._partial,
+    "labelled_by": _Group._labelled_by,
+    "label_vectors": _Group._label_vectors,
 }
 """How to read each optional field of an Event, which a record gives under the same name."""
 
 
 def _all_names(column: Column) -> str:
     return "".join(chain.from_iterable(filter(None, column)))
-
-
-def _default_id(id: str | int | None, record: Record) -> str | int | None:
-    if id is not None:
-        return id
-    return convert.to_id(key_id(record.key)) if record.key else record.source
 
 
 def _tidy_cell(cell: str | None) -> str | None:
@@ -286,3 +389,14 @@ def _named_features(paths: tuple[str, ...], row: tuple[Any, ...]) -> dict[str, A
     if isinstance(found.get("features"), dict):
         return dict(found.pop("features"), **found)
     return found or None
+
+
+def _as_mapped(features: Any, paths: tuple[str, ...]) -> Any:
+    """A question may say `brand` for the feature that was learned from `payload.after.brand`."""
+    if type(features) is not dict:
+        return features
+    full_names = {name: [path for path in paths if path.endswith(f".{name}")] for name in features}
+    return {
+        full[0] if len(full) == 1 and name not in paths else name: features[name]
+        for name, full in full_names.items()
+    }

@@ -9,7 +9,7 @@ import msgspec
 
 from streamxml.codecs import fields
 from streamxml.codecs.documents import Documents
-from streamxml.codecs.settings import NO_FLAGS, FieldMapping
+from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
 from streamxml.events.event import Event
 
@@ -39,13 +39,20 @@ class Schema(msgspec.Struct, frozen=True, omit_defaults=True):
     has_items: bool = False
     separator: str | None = None
     table: bool = False
-    """Whether every value is a string. The next four parts are inferred only for a table."""
+    """Whether every value is a string. Dates and decimals are inferred only for a table."""
     date_order: str | None = None
     day_numbers: bool | None = None
     """Whether times are a spreadsheet's count of days."""
     decimal: str | None = None
     likely_decimal: str | None = None
     """The mark to assume until a number shows one."""
+    indicators: bool | None = None
+    """Whether several labels fields hold 0 and 1, as opposed to labels."""
+    whole_labels: bool = False
+    """Whether a table's labels are all whole numbers, so that `3.0` is `3`."""
+    label_words: tuple[str, ...] = ()
+    """Words for a missing value that are labels in this file, such as `NA`."""
+    vector_length: int | None = None
     legacy: bool = False
     """Whether release 0.1.0 began this state, whose records must go on reading as they did."""
 
@@ -55,19 +62,25 @@ class Layout(msgspec.Struct, frozen=True):
 
     text: tuple[str, ...] = ()
     features: tuple[str, ...] = ()
-    labels: str | None = None
+    labels: tuple[str, ...] = ()
     id: str | None = None
     time: str | None = None
+    vector: str | None = None
     optional: tuple[str, ...] = ()
     """Which other fields of an `Event` are present."""
-    named_content: bool = False
-    """Whether flags name the text and features, as opposed to their being recognised."""
+    named_features: bool = False
+    """Whether flags name the features, as opposed to their being in one object."""
     own_names: bool = False
     """Whether the record is in streamxml's names. Elsewhere `rejected` may mean anything."""
 
     @property
+    def paths(self) -> tuple[str, ...]:
+        single = filter(None, (self.id, self.time, self.vector))
+        return (*self.text, *self.features, *self.labels, *single, *self.optional)
+
+    @property
     def has_content(self) -> bool:
-        return bool(self.text or self.features)
+        return bool(self.text or self.features or self.vector)
 
 
 def rows_by_layout(
@@ -93,54 +106,68 @@ def layout_of(
     """Return how to read a record with these fields, or raise InputError if that is in doubt."""
     named = set(map(fields.fold, mapping.paths))
     free = [name for name in names if fields.fold(name) not in named]
+    own_labels = ("labels",) if "labels" in names else ()
     if purpose is Purpose.QUESTIONS:
-        labels = "labels" if "labels" in free else None
+        labels = () if mapping.labels else own_labels
     else:
-        labels = _labels_field(names, free, mapping, schema)
+        labels = _labels_fields(names, free, mapping, schema)
 
-    if mapping.names_content:
-        text = fields.present(mapping.text, names)
-        features = fields.present(mapping.features, names)
-    else:
+    text = fields.present(mapping.text, names)
+    features = named_features = fields.present(mapping.features, names)
+    if not mapping.names_content or (purpose is Purpose.QUESTIONS and not (text or features)):
         text = _text_fields(names, labels, schema)
-        features = () if schema.table else tuple(fields.matching(names, ("features",))[:1])
+    if not (features or schema.table) and (
+        purpose is Purpose.QUESTIONS or not mapping.names_content
+    ):
+        features = tuple(fields.matching(names, ("features",))[:1])
 
-    if purpose is Purpose.QUESTIONS:
-        if mapping.names_content and not (text or features):
-            return layout_of(names, NO_FLAGS, schema, purpose)
-    elif purpose is Purpose.FEEDBACK and not _is_whole_item(text, features, mapping, schema):
-        if labels or "labels" in names or "rejected" in names:
-            text = features = ()
-    elif schema.text == OWN_TEXT and not mapping.names_content:
+    vector = next(iter(fields.present(filter(None, [mapping.vector]), names)), None)
+
+    if purpose is Purpose.FEEDBACK and not _is_whole_item(text, features, mapping, schema):
+        if labels or own_labels or "rejected" in names:
+            text, features, vector = (), (), None
+    elif purpose is Purpose.EVENTS and schema.text == OWN_TEXT and not mapping.names_content:
         _check_text_is_own(text, names)
 
     # Feedback may be in the documented form, whatever names the items have.
-    is_item = bool(text or features)
-    if not (is_item or labels) and "labels" in names:
-        labels = "labels"
+    is_item = bool(text or features or vector)
+    labels = labels or (() if is_item else own_labels)
     time_names = fields.TIME_NAMES if schema.table else ("ts",)
-    is_own = schema.table or (labels in (None, "labels") and text in ((), OWN_TEXT))
+    is_own = schema.table or (labels in ((), ("labels",)) and text in ((), OWN_TEXT))
     return Layout(
         text=text,
         features=features,
         labels=labels,
         id=_named_or_recognised(mapping.id, names, free, fields.ID_NAMES, is_item),
         time=_named_or_recognised(mapping.time, names, free, time_names, is_item),
-        optional=tuple(name for name in Event.__struct_fields__ if name in free and name != labels),
-        named_content=mapping.names_content,
+        vector=vector,
+        optional=tuple(x for x in Event.__struct_fields__ if x in free and x not in labels),
+        named_features=bool(named_features),
         own_names=is_own and not mapping.paths,
     )
 
 
-def _labels_field(
+def _labels_fields(
     names: tuple[str, ...], free: list[str], mapping: FieldMapping, schema: Schema
-) -> str | None:
+) -> tuple[str, ...]:
     if mapping.labels:
-        return mapping.labels if fields.present([mapping.labels], names) else None
+        found = fields.present(mapping.label_fields, names)
+        return (*found, *(other for name in found for other in fields.repeats(name, names)))
+    first = _recognised_labels(free, schema)
+    others = fields.numbered_labels(free, first) if schema.table and not schema.legacy else []
+    return (first, *others) if first else tuple(others)
+
+
+def _recognised_labels(names: list[str], schema: Schema) -> str | None:
     for name in ("labels", schema.labels):
-        if name in free:
+        if name in names and not (schema.table and name != "labels"):
             return name
-    found = fields.guess_labels(free)
+    found = fields.guess_labels(names)
+    if not (found or schema.labels or schema.legacy):
+        # The names that spaCy and Prodigy use.
+        found = (
+            "cats" if "cats" in names else "accept" if {"accept", "answer"} <= {*names} else None
+        )
     if found and schema.labels and fields.fold(found) != fields.fold(schema.labels):
         if schema.legacy:
             return None
@@ -151,12 +178,15 @@ def _labels_field(
     return found
 
 
-def _text_fields(names: tuple[str, ...], labels: str | None, schema: Schema) -> tuple[str, ...]:
+def _text_fields(
+    names: tuple[str, ...], labels: tuple[str, ...], schema: Schema
+) -> tuple[str, ...]:
     """Return every recognised text field, or `text` alone in streamxml's own names."""
-    is_own = schema.text == OWN_TEXT or (not schema.text and labels in (None, "labels"))
+    is_own = schema.text == OWN_TEXT or (not schema.text and labels in ((), ("labels",)))
     if is_own and not schema.table and ("text" in names or "features" in names):
         return OWN_TEXT if "text" in names else ()
-    return tuple(name for name in fields.matching(names, fields.TEXT_NAMES) if name != labels)
+    usual = fields.TABLE_TEXT_NAMES if schema.table and not schema.legacy else fields.TEXT_NAMES
+    return tuple(name for name in fields.matching(names, usual) if name not in labels)
 
 
 def _check_text_is_own(text: tuple[str, ...], names: tuple[str, ...]) -> None:

@@ -102,6 +102,13 @@ def _parse_date(cell: str, day_first: bool) -> datetime:
     return moment
 
 
+def scaled_decimal(unscaled: bytes, scale: int) -> float:
+    """Return a decimal that is stored as a big-endian integer and a count of decimal places."""
+    if len(unscaled) > LONGEST_SCALAR:
+        raise InputError(f"a decimal of {len(unscaled):,} bytes is out of range")
+    return float(f"{int.from_bytes(unscaled, signed=True)}e{-scale}")
+
+
 def parse_cell(cell: str, decimal: str | None) -> float | str | None:
     """Return a table's cell as a feature's value: a number, a category, or None if it is empty."""
     if cell in MISSING or SPREADSHEET_ERROR.fullmatch(cell):

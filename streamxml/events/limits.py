@@ -10,6 +10,9 @@ MAX_LABELS = 10_000
 """In each of `labels`, `rejected`, `known`, `allow` and `deny`."""
 MAX_NAME_CHARS = 1_000
 """Of an id, a label or a feature's name."""
+MAX_VECTOR_NUMBERS = 16_384
+MAX_WORKBOOK_BYTES = 512 * 2**20
+"""Unpacked."""
 
 
 def check_size(what: str, size: int, limit: int, unit: str) -> None:

@@ -41,3 +41,6 @@ class Record(msgspec.Struct, gc=False):
     parsed: Parsed | None = None
     """Set by a file format that is not JSON. Then `value` serves only to report the record."""
     file: InputFile | None = None
+
+    def header(self, name: str) -> bytes | None:
+        return dict(self.headers).get(name) if self.headers else None

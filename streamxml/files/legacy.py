@@ -44,14 +44,15 @@ def _encode(record: Record, event: Any) -> bytes:
 class _TableConverter:
     def __init__(self, table: Table, mapping: FieldMapping) -> None:
         self._mapping, self._delimiter = mapping, table.delimiter
-        named = {fields.fold(x) for x in (*mapping.text, *mapping.features, mapping.labels) if x}
+        named = {fields.fold(x) for x in (*mapping.text, *mapping.features, *mapping.label_fields)}
         free = [name for name in table.columns if fields.fold(name) not in named]
 
         def first(names: tuple[str, ...]) -> str | None:
             return next(iter(fields.matching(free, names)), None)
 
         self._text = mapping.text if mapping.names_content else fields.matching(free, _TEXT_NAMES)
-        self._labels = mapping.labels or first(fields.LABEL_NAMES)
+        self._labels_key = next(iter(mapping.label_fields), None)
+        self._labels = self._labels_key or first(fields.LABEL_NAMES)
         self._id = mapping.id or first(fields.ID_NAMES)
         self._time = mapping.time or first(fields.TIME_NAMES)
         self._others = [name for name in (*_LISTS, "partial") if name in free]
@@ -93,7 +94,7 @@ class _TableConverter:
         decimal = self._decimal or (None if self._delimiter == ";" else ".")
         event |= {name: values.parse_cell(cell(name), decimal) for name in mapping.features}
         lists = {name: name for name in self._others if name in _LISTS}
-        lists |= {mapping.labels or "labels": self._labels} if self._labels else {}
+        lists |= {self._labels_key or "labels": self._labels} if self._labels else {}
         for key, name in lists.items():
             event[key] = labels.split(cell(name), mapping.label_separator, self._separator)
         if "partial" in self._others:

@@ -1,4 +1,4 @@
-"""Formats with one record a line: JSON Lines, XC and libsvm, fastText, and plain text."""
+"""One record a line: JSON Lines, XC and libsvm, fastText, Vowpal Wabbit, and plain text."""
 
 import logging
 import math
@@ -16,6 +16,8 @@ log = logging.getLogger(__name__)
 
 XC_HEADER = re.compile(rb"\s*(\d+)\s+\d+\s+\d+\s*")
 LIBSVM_ROW = re.compile(rb"(?:[^\s:,]+(?:, ?[^\s:,]+)*)?(?:(?:^|\s+)\d+:[-+.\deE]+)+\s*(?:#.*)?")
+VW_ROW = re.compile(rb"\d+(?:,\d+)* +(?:'[^\s|]*\s*)?\|")
+_VW_NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d\d?)?")
 FASTTEXT_PREFIX = "__label__"
 BLANK = b" \t\r\x1a"
 """With the end-of-file mark that some Windows programs still write."""
@@ -40,20 +42,24 @@ def read_libsvm(blocks: Iterable[list[bytes]]) -> Iterator[Rows]:
         if rows and promised is None and not count and (head := XC_HEADER.fullmatch(rows[0][1])):
             promised, rows = int(head[1]), rows[1:]
         count += len(rows)
-        yield _parse(rows, _libsvm_event)
+        yield parse_lines(rows, _libsvm_event)
     if promised not in (None, count):
         log.warning("the file's first line counts %d rows, but it has %d", promised, count)
 
 
 def read_fasttext(blocks: Iterable[list[bytes]]) -> Iterator[Rows]:
-    return (_parse(rows, _fasttext_event) for rows in read_jsonl(blocks))
+    return (parse_lines(rows, _fasttext_event) for rows in read_jsonl(blocks))
+
+
+def read_vw(blocks: Iterable[list[bytes]]) -> Iterator[Rows]:
+    return (parse_lines(rows, _vw_event) for rows in read_jsonl(blocks))
 
 
 def read_text(blocks: Iterable[list[bytes]]) -> Iterator[Rows]:
-    return (_parse(rows, lambda line: {"text": line.strip()}) for rows in read_jsonl(blocks))
+    return (parse_lines(rows, lambda line: {"text": line.strip()}) for rows in read_jsonl(blocks))
 
 
-def _parse(rows: Rows, parse: Callable[[str], dict[str, Any]]) -> Rows:
+def parse_lines(rows: Rows, parse: Callable[[str], dict[str, Any]]) -> Rows:
     def parsed(line: bytes) -> Parsed:
         try:
             return parse(line.decode())
@@ -87,3 +93,27 @@ def _fasttext_event(line: str) -> dict[str, Any]:
     labels = [w.removeprefix(FASTTEXT_PREFIX) for w in words if w.startswith(FASTTEXT_PREFIX)]
     text = " ".join(word for word in words if not word.startswith(FASTTEXT_PREFIX))
     return {"text": text, "labels": labels or None}
+
+
+def _vw_event(line: str) -> dict[str, Any]:
+    """Read `3,7 'tag |namespace word name:0.5`. Words are text, and the tag is the id."""
+    head, bar, body = line.partition("|")
+    before_tag, _, tag = head.partition("'")
+    if not bar or ":" in before_tag or len(before_tag.split()) > 1:
+        raise InputError("the line is not in Vowpal Wabbit's multi-label form, such as 3,7 | words")
+    words, features = [], {}
+    for section in body.split("|"):
+        namespace = "" if section[:1].isspace() else next(iter(section.split()), "")
+        prefix = namespace and namespace.partition(":")[0] + "."
+        for word in section.removeprefix(namespace).split():
+            name, _, number = word.rpartition(":")
+            if name and _VW_NUMBER.fullmatch(number):
+                features[prefix + name] = float(number)
+            else:
+                words.append(word)
+    return {
+        "id": tag.strip() or None,
+        "text": " ".join(words) if words or not features else None,
+        "features": features or None,
+        "labels": list(filter(None, before_tag.strip().split(","))) or None,
+    }

@@ -3,7 +3,8 @@
 import io
 import os
 import re
-from collections.abc import Callable, Iterator
+import zipfile
+from collections.abc import Callable, Generator, Iterator
 from contextlib import ExitStack
 from itertools import chain
 from pathlib import Path
@@ -14,7 +15,18 @@ from streamxml.codecs.settings import NO_FLAGS, FieldMapping
 from streamxml.errors import InputError
 from streamxml.events.event import EventBatch
 from streamxml.events.record import InputFile, Record, Table
-from streamxml.files import BATCH_RECORDS, Rows, json_array, lines, parquet, streams, table
+from streamxml.files import (
+    BATCH_RECORDS,
+    Rows,
+    arff,
+    delimited,
+    json_array,
+    lines,
+    parquet,
+    streams,
+    table,
+    workbook,
+)
 
 FilePath = str | os.PathLike[str]
 OnProgress = Callable[[int], None]
@@ -27,6 +39,7 @@ _LINE_READERS = {
     "jsonl": lines.read_jsonl,
     "libsvm": lines.read_libsvm,
     "fasttext": lines.read_fasttext,
+    "vw": lines.read_vw,
     "text": lines.read_text,
 }
 _JSON_DOCUMENT = re.compile(rb"\s*(?:\[\s*\{|\{[ \t\r]*\n\s*\")")
@@ -53,7 +66,7 @@ def read_records(
     mapping: FieldMapping | None = None,
     on_progress: OnProgress | None = None,
     name: str = "",
-) -> Iterator[list[Record]]:
+) -> Generator[list[Record], None, None]:
     """Yield batches of records for `Reader(mapping)`. `-` is standard input.
 
     Memory is constant, and a batch from a pipe holds whatever has arrived. A faulty row becomes a
@@ -127,8 +140,18 @@ def _failing(error: Exception) -> Iterator[Rows]:
 
 
 def _open(raw: io.BufferedReader, mapping: FieldMapping, stack: ExitStack) -> _Contents:
-    if mapping.format == "parquet" or raw.peek(len(parquet.MAGIC)).startswith(parquet.MAGIC):
+    magic = raw.peek(len(parquet.MAGIC))
+    if mapping.format == "parquet" or magic.startswith(parquet.MAGIC):
         return _Contents(parquet.read_parquet(raw))
+    if magic.startswith(streams.ZIP_MAGIC) or mapping.format == "xlsx":
+        if not raw.seekable():
+            raise InputError(
+                "a workbook or a zip archive cannot be read from a pipe: name the file"
+            )
+        if workbook.is_workbook(zipfile.ZipFile(raw)):
+            header, batches = workbook.read_workbook(raw, mapping)
+            return _Contents(batches, header)
+        raw.seek(0)
     chunks = streams.to_utf8(streams.read_chunks(raw, stack), mapping.encoding, raw.seekable())
     head, found = b"", None
     for chunk in chunks:
@@ -137,13 +160,19 @@ def _open(raw: io.BufferedReader, mapping: FieldMapping, stack: ExitStack) -> _C
         if found or head.count(b"\n") > table.HEADER_LINES or len(head) > streams.CHUNK_BYTES:
             break
     found = found or mapping.format or _detect(head + b"\n", mapping) or _last_resort(head)
+    if found == "json" or (found == "jsonl" and not mapping.format):
+        is_cut = found == "json" or b"\n" not in head.strip()
+        if (start := json_array.wrapped_array(head, mapping, is_cut)) is not None:
+            return _Contents(json_array.read_wrapped(head, start, chunks, mapping))
     chunks = chain([head], chunks)
     if found == "json":
         return _Contents(json_array.read_json(chunks))
     blocks = streams.split_lines(chunks)
     if found == "csv":
-        header, batches = table.read_table(blocks, head.split(b"\n"), mapping)
+        header, batches = delimited.read_delimited(blocks, head.split(b"\n"), mapping)
         return _Contents(batches, header)
+    if found == "arff":
+        return _Contents(arff.read_arff(blocks, mapping), own_names=True)
     return _Contents(_LINE_READERS[found](blocks), own_names=found != "jsonl")
 
 
@@ -152,33 +181,39 @@ def _detect(head: bytes, mapping: FieldMapping) -> str | None:
     whole_lines = head.split(b"\n")[:-1]
     sample = [line for line in whole_lines if line.strip() and not line.startswith(b"#")]
     sample = sample[: table.HEADER_LINES]
-    if mapping.format == "csv":
-        return "csv" if table.find_header(whole_lines, mapping).recognised else None
+    if mapping.format == "csv" or (mapping.no_header and not mapping.format):
+        return "csv" if delimited.find_header(whole_lines, mapping).recognised else None
     if mapping.format:
         return mapping.format
     if _JSON_DOCUMENT.match(head):
         return "json"
     if _JSON_LINE.match(head):
         return "jsonl"
+    if arff.START.match(head):
+        return "arff"
     if not sample:
         return None
     if lines.XC_HEADER.fullmatch(sample[0]) or lines.LIBSVM_ROW.fullmatch(sample[0]):
         return "libsvm"
     if re.search(rb"(?:^|\s)" + lines.FASTTEXT_PREFIX.encode(), sample[0]):
         return "fasttext"
-    if table.find_header(whole_lines, mapping).recognised:
+    if lines.VW_ROW.match(sample[0]):
+        return "vw"
+    if delimited.find_header(whole_lines, mapping).recognised:
         return "csv"
     return "jsonl" if any(map(_JSON_LINE.match, sample)) else None
 
 
 def _last_resort(head: bytes) -> str:
     """Choose the reader whose refusal will say the most."""
+    if head.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError("this is an old or encrypted workbook: save it as plain xlsx or CSV")
     if b"\0" in head:
-        raise InputError("this is not a text file, nor Parquet, nor compressed in a known way")
+        raise InputError("this is not a text file, Parquet or xlsx, nor compressed in a known way")
     if b"".join(head.split()) == b"[]":
         return "json"
     if head.lstrip()[:1] in (b"{", b"[", b""):
         return "jsonl"
-    if any(delimiter.encode() in head for delimiter in table.DELIMITERS):
+    if any(delimiter.encode() in head for delimiter in delimited.DELIMITERS):
         return "csv"
     raise InputError("the format is not recognised. For one item a line, use --format text")

@@ -30,6 +30,7 @@ log = logging.getLogger(__name__)
 
 CHUNK_BYTES = 256 * 1024
 MAGIC_BYTES = 10
+ZIP_MAGIC = b"PK\x03\x04"
 SHOWN_BYTES = 1024
 READ_ERRORS = (
     *(OSError, EOFError, RuntimeError),
@@ -77,7 +78,7 @@ def _decompress(raw: io.BufferedReader) -> Any:
         return zstd.open(raw)
     if magic.startswith(b"\x04\x22\x4d\x18"):
         return lz4.frame.open(raw)
-    if magic.startswith(b"PK\x03\x04"):
+    if magic.startswith(ZIP_MAGIC):
         return _only_member(zipfile.ZipFile(raw))
     return raw
 
@@ -85,7 +86,7 @@ def _decompress(raw: io.BufferedReader) -> Any:
 def _only_member(archive: zipfile.ZipFile) -> Any:
     names = [name for name in archive.namelist() if not re.search(r"^__MACOSX|/$", name)]
     if {"[Content_Types].xml", "mimetype"}.intersection(names):
-        raise InputError("this is a spreadsheet's own format: save it as CSV")
+        raise InputError("this is an office document other than xlsx: save it as xlsx or CSV")
     if len(names) != 1:
         raise InputError(f"the archive holds {len(names)} files: unpack the one to read")
     return archive.open(names[0])

@@ -107,6 +107,7 @@ class FileTransport(StreamTransport):
         dead_letters: str | None = None,
         mapping: FieldMapping | None = None,
         skip_gaps: bool = False,
+        reviews: str | None = None,
     ) -> None:
         super().__init__("", (), lambda predictions: self._output.write(predictions))
         self._inputs = {full_name(path): path for path in inputs}
@@ -117,12 +118,15 @@ class FileTransport(StreamTransport):
         self._skip_gaps = skip_gaps
         self._output = _Output(output)
         self._dead_letters = _Output(dead_letters) if dead_letters else None
-        self._outputs = [out for out in (self._output, self._dead_letters) if out]
+        self._reviews = _Output(reviews) if reviews else None
+        self._outputs = [out for out in (self._output, self._dead_letters, self._reviews) if out]
         for out in self._outputs:
             if _is_regular(out.path) and full_name(out.path) in self._inputs:
                 raise SettingsError(f"{out.path} is an input, and cannot also be an output")
         if dead_letters and full_name(dead_letters) == full_name(output):
             raise SettingsError(f"{output} cannot take both predictions and dead letters")
+        if reviews and full_name(reviews) in map(full_name, (output, dead_letters or output)):
+            raise SettingsError(f"{reviews} cannot take both reviews and another output")
 
     def open(self, checkpoint: Checkpoint) -> bool:
         self._saved = checkpoint.positions
@@ -145,6 +149,12 @@ class FileTransport(StreamTransport):
                 batches = read_after(path, name, self._mapping, None)
             for records, position in batches:
                 yield _batch(name, records), {key: position} if regular else {}
+
+    def send_reviews(
+        self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]
+    ) -> None:
+        if self._reviews:
+            self._reviews.write(values)
 
     def reject(self, record: Record, reason: str) -> None:
         if self._dead_letters:
@@ -213,7 +223,8 @@ def read_after(
 
     Raises Gap if the file no longer starts with the records that `saved` covers.
     """
-    batches, position = read_records(path, mapping, name=name), START
+    batches: Iterator[list[Record]] = read_records(path, mapping, name=name)
+    position = START
     if saved:
         rest: list[Record] = []
         while position.offset < saved.offset and (records := next(batches, None)):

@@ -56,3 +56,10 @@ def test_mistakes_are_named(state, tmp_path):
     assert "--input" in streamxml("predict", "--state", state, status=2).stderr
     file = state.parent / "pets.csv"
     assert "is a file" in streamxml("predict", "--state", state, file, status=2).stderr
+
+
+def test_output_cannot_steer_a_terminal(state):
+    line = json.dumps({"id": "a\x9b\u202e", "text": "meow"})
+    output = streamxml("predict", "--state", state, "--input", "-", input=line).stdout
+    assert output.isascii()
+    assert json.loads(output)["id"] == "a\x9b\u202e"

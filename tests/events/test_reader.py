@@ -399,3 +399,34 @@ LABEL = st.text(st.characters(codec="utf-8", exclude_characters="\0"), min_size=
 )
 def test_an_event_reads_as_it_was_sent(record):
     assert decode(record) == decode(record | {"other": 1}) == Event(**record)
+
+
+@pytest.mark.parametrize("vector", [[1, 0.5], "[1.  0.5]", "AACAPwAAAD8="])
+def test_a_vector_is_read_only_under_its_flag(vector):
+    record, packed = {"text": "a", "v": vector, "label_vectors": {"x": vector}}, b"\0\0\x80?\0\0\0?"
+    event = decode(record, Reader(FieldMapping(vector="v")))
+    assert (event.vector, event.label_vectors) == (packed, {"x": packed})
+    assert decode(record) == Event("", "a")
+
+
+@pytest.mark.parametrize(
+    ("vector", "reason"),
+    [
+        ([1, 2, 3], "has 3 numbers, and earlier ones have 2"),
+        ([1, 1e39], "not finite"),
+        ([1, "2"], "a list of numbers"),
+        ("AAA=", "base64 of float32"),
+        ([1] * (limits.MAX_VECTOR_NUMBERS + 1), "the limit is"),
+    ],
+    ids=lambda value: repr(value)[:20],
+)
+def test_an_unsound_vector_is_refused(vector, reason):
+    reader = Reader(FieldMapping(vector="v"))
+    assert decode({"v": [1, 2]}, reader).has_content
+    with pytest.raises(InputError, match=reason):
+        decode({"v": vector}, Reader(reader.mapping, reader.state()))
+
+
+@pytest.mark.parametrize(("by", "read"), [("machine", "machine"), ("Ada", None), ([1], None)])
+def test_only_a_machine_is_told_apart_as_a_labeller(by, read):
+    assert decode({"id": 1, "labels": [], "labelled_by": by}).labelled_by == read

@@ -1,6 +1,5 @@
 """`streamxml predict`"""
 
-import sys
 from collections.abc import Iterable
 from itertools import starmap
 from pathlib import Path
@@ -9,7 +8,7 @@ import click
 
 from streamxml.cli.options.mapping import mapping_options
 from streamxml.cli.options.types import INPUT_FILE
-from streamxml.cli.reading import Refusals, read_input
+from streamxml.cli.reading import Refusals, read_input, write_json_lines
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError
 from streamxml.events.event import Event, EventBatch
@@ -73,8 +72,7 @@ def command(
                 refusals(InputError(f"{source}: there is no text or features"))
         items = batch.take([row for row in range(len(batch)) if is_item[row]])
         predictions = engine.predict(items, k=top_k, threshold=threshold, explain=explain)
-        sys.stdout.buffer.write(b"\n".join([*to_json(predictions), b""]))
-        sys.stdout.buffer.flush()
+        write_json_lines(to_json(predictions))
     refusals.fail_if_any("have no prediction")
 
 
