@@ -12,8 +12,9 @@ from streamxml.service.settings import LearnerSettings
 from streamxml.service.task import Task
 from streamxml.state import background, mirror
 from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.folder import Snapshot
 from streamxml.state.remote import Remote
-from streamxml.state.store import Snapshot, Store
+from streamxml.state.store import Store
 
 log = logging.getLogger(__name__)
 

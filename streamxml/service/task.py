@@ -64,11 +64,11 @@ class Task:
         self.is_ahead = True
         records, refusals = _without_long_keys(batch.records)
         if batch.kind is Kind.CONTROL:
-            self.apply(_read_messages(records, LabelCommand, "a label command", refusals))
+            commands = _read_messages(records, LabelCommand, "a label command", refusals)
+            self.apply(list(commands.values()))
         elif batch.kind is Kind.SERVED:
             served = _read_messages(records, Served, "a prediction", refusals)
-            with self.lock:
-                self.engine.score_served(served, time.time())
+            self._score_served(served, batch.partition)
         elif records:
             reading = self.reader.read(records, feedback=batch.kind is Kind.FEEDBACK)
             refusals += reading.refusals
@@ -86,6 +86,12 @@ class Task:
         self._label_times.add(events)
         with self.lock:
             return self.engine.process(events, time.time())
+
+    def _score_served(self, served: dict[int, Served], partition: str) -> None:
+        for exclusion in self._exclusions:
+            served = {at: exclusion.apply_to_served(x, at, partition) for at, x in served.items()}
+        with self.lock:
+            self.engine.score_served(list(served.values()), time.time())
 
     def apply(self, commands: list[LabelCommand]) -> None:
         with self.lock:
@@ -149,12 +155,12 @@ def _without_long_keys(records: list[Record]) -> tuple[list[Record], list[Refusa
 
 def _read_messages(
     records: list[Record], kind: type[Message], name: str, refusals: list[Refusal]
-) -> list[Message]:
-    """Return the records that hold streamxml's own JSON, and add the others to `refusals`."""
-    messages = []
+) -> dict[int, Message]:
+    """Return streamxml's own messages by offset, and add the other records to `refusals`."""
+    messages = {}
     for record in records:
         try:
-            messages.append(msgspec.json.decode(record.value or b"", type=kind))
+            messages[record.offset] = msgspec.json.decode(record.value or b"", type=kind)
         except (ValueError, RecursionError) as error:
             refusals.append((record, f"the record is not {name}: {error}"))
     return messages

@@ -21,8 +21,9 @@ from streamxml.events.commands import LabelCommand
 from streamxml.service.task import Task
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.exclusions import Exclusion, digest
+from streamxml.state.folder import Snapshot
 from streamxml.state.order import COMMANDS, OrderLog
-from streamxml.state.store import Snapshot, Store
+from streamxml.state.store import Store
 from streamxml.transport.archive import Archive, Cursor
 from streamxml.transport.base import EVENT_KINDS, Gap, Kind, RecordBatch
 
@@ -144,9 +145,10 @@ class Unlearner:
                 mapping = self._archive.mapping(name)
                 reader = Reader(mapping, self._end.decoder, expect_labels=False)
                 for batch in cursor.read_to(name, math.inf):
+                    if batch.records:
+                        ends[name] = batch.records[-1].offset + 1
                     if not batch.records or batch.kind not in EVENT_KINDS:
                         continue
-                    ends[name] = batch.records[-1].offset + 1
                     reading = reader.read(batch.records, feedback=batch.kind is Kind.FEEDBACK)
                     if rows := exclusion.matches(reading.events):
                         count += len(rows)

@@ -8,8 +8,9 @@ from msgspec.structs import replace
 from streamxml.errors import StateError
 from streamxml.events.commands import LabelCommand
 from streamxml.state.checkpoint import Checkpoint, Rollback
+from streamxml.state.folder import Snapshot
 from streamxml.state.order import COMMANDS, OrderLog
-from streamxml.state.store import Snapshot, Store
+from streamxml.state.store import Store
 
 
 def amend(store: Store, commands: Sequence[LabelCommand]) -> Snapshot:

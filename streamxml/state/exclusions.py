@@ -6,6 +6,7 @@ from collections.abc import Sequence
 import msgspec
 
 from streamxml.events.event import Event, EventBatch
+from streamxml.events.predictions import Served
 from streamxml.events.record import Record
 from streamxml.state.label_times import times_of_labels
 
@@ -51,3 +52,9 @@ class Exclusion(msgspec.Struct, frozen=True, omit_defaults=True):
             else:
                 kept[row] = Event()
         return EventBatch.of(kept)
+
+    def apply_to_served(self, served: Served, offset: int, partition: str) -> Served:
+        """Return a replica's prediction, without its id and labels if the id is forgotten."""
+        if offset < self.ends.get(partition, 0) and digest(served.id) in self.ids:
+            return Served(digest(served.id), [])
+        return served

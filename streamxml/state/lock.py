@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
@@ -24,9 +25,10 @@ class FolderLock:
         return self._file is not None
 
     def acquire(self) -> None:
-        """Take the lock, or take it again if the folder was deleted from under its holder."""
-        if self._file and os.fstat(self._file.fileno()).st_nlink:
-            return
+        """Take the lock, or take it again if the folder was moved or deleted under its holder."""
+        with suppress(FileNotFoundError):
+            if self._file and os.path.samestat(os.fstat(self._file.fileno()), self._path.stat()):
+                return
         self._path.parent.mkdir(parents=True, exist_ok=True)
         file = self._path.open("a")
         try:

@@ -7,8 +7,9 @@ import logging
 
 from streamxml.errors import StateError
 from streamxml.state import disk, format, item_files
+from streamxml.state.folder import EXCLUSIONS, Snapshot
 from streamxml.state.remote import Remote
-from streamxml.state.store import EXCLUSIONS, Snapshot, Store
+from streamxml.state.store import Store
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,11 @@ from typing import Any, BinaryIO
 
 from streamxml.errors import SettingsError, StateError
 from streamxml.state import disk
-from streamxml.state.store import NAME
+from streamxml.state.folder import NAME
 
 KEEP_CACHED = 2
-BLOCK_BYTES = 1 << 23
+UPLOAD_BLOCK_BYTES = 1 << 23
+DOWNLOAD_BLOCK_BYTES = 1 << 25
 MOST_BLOCKS = 9000
 """S3 takes an object in at most 10,000 parts."""
 _LOGIN = re.compile(r"[^/\s:]*:[^/\s]*@")
@@ -58,7 +59,7 @@ class Remote:
                 _copy_to_file(source, staged := Path(f"{target}.partial"))
                 disk.rename(staged, Path(target))
                 return
-            block = max(BLOCK_BYTES, path.stat().st_size // MOST_BLOCKS)
+            block = max(UPLOAD_BLOCK_BYTES, path.stat().st_size // MOST_BLOCKS)
             sink = self._fs.open(target, "wb", block_size=block, autocommit=False)
             try:
                 shutil.copyfileobj(source, sink, block)
@@ -122,8 +123,9 @@ def _copy_to_file(source: BinaryIO, path: Path) -> None:
         missing_ok=True
     )  # It may be a hard link, whose other names must keep their content.
     with path.open("wb") as file:
-        while block := source.read(BLOCK_BYTES):
+        while block := source.read(DOWNLOAD_BLOCK_BYTES):
             disk.write_sparse(file, memoryview(block))
+            del block  # Or it would be held while the next one is read.
         file.truncate()
     disk.sync(path)
 

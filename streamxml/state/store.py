@@ -1,8 +1,7 @@
-"""A directory of numbered snapshots."""
+"""Load engines from a state folder, and save them to it."""
 
 import logging
 import os
-import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -18,39 +17,14 @@ from streamxml.items.database import ItemDatabase
 from streamxml.state import disk, engines, format, item_files
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.exclusions import Exclusion
-from streamxml.state.label_times import Span
+from streamxml.state.folder import EXCLUSIONS, NAME, Folder, Snapshot
 from streamxml.state.lock import FolderLock
 from streamxml.state.retention import Retention
 
 log = logging.getLogger(__name__)
 
-NAME = re.compile(r"(\d{8,})\.snapshot")
-EXCLUSIONS = "exclusions.json"
 REWRITE = "rewrite.json"
 WORKING_ITEMS = "items"
-
-
-class Snapshot(msgspec.Struct, frozen=True):
-    number: int
-    path: Path
-    size: int
-    manifest: format.Manifest
-    settings_changed: bool = False
-    """Whether it was just loaded under other settings than its own."""
-
-    @property
-    def created(self) -> float:
-        return self.manifest.created
-
-    @property
-    def checkpoint(self) -> Checkpoint:
-        return self.manifest.checkpoint
-
-    @property
-    def label_times(self) -> list[Span]:
-        """Where the labels' times were not recorded, any time up to the snapshot's is assumed."""
-        recorded = self.checkpoint.label_times
-        return [(0.0, self.created)] if recorded is None else recorded
 
 
 class _Rewrite(msgspec.Struct):
@@ -61,7 +35,7 @@ class _Rewrite(msgspec.Struct):
     exclusions: list[Exclusion]
 
 
-class Store:
+class Store(Folder):
     """Any number of processes may read a store. The one that writes holds `lock()`.
 
     Without `retention`, it keeps snapshots as whoever saved the newest did.
@@ -70,64 +44,14 @@ class Store:
     def __init__(
         self, directory: str | os.PathLike[str], retention: Retention | None = None
     ) -> None:
-        self.directory = Path(directory)
+        super().__init__(directory)
         self._retention = retention
         self._lock = FolderLock(self.directory)
         self._database: ItemDatabase | None = None
         self._last_number = 0
-        self._known_whole: dict[int, tuple[int, int]] = {}
-        """The size and time of change of each snapshot when it was last written or checked."""
-
-    def path(self, number: int) -> Path:
-        return self.directory / f"{number:08d}.snapshot"
-
-    def numbers(self) -> list[int]:
-        """Return the number of every snapshot, whole or not, oldest first."""
-        matches = (NAME.fullmatch(path.name) for path in self.directory.glob("*.snapshot"))
-        return sorted(int(match[1]) for match in matches if match)
 
     def next_number(self) -> int:
         return max([self._last_number, *self.numbers()]) + 1
-
-    def snapshot(self, number: int) -> Snapshot:
-        """Describe a snapshot from its manifest, without checking the rest."""
-        path = self.path(number)
-        return Snapshot(number, path, format.size_of(path), format.read_manifest(path))
-
-    def snapshots(self) -> list[Snapshot]:
-        """Return the snapshots whose manifest can be read, oldest first."""
-        found = []
-        for number in self.numbers():
-            try:
-                found.append(self.snapshot(number))
-            except StateError as error:
-                log.warning("%s", error)
-        return found
-
-    def whole_snapshots(self) -> list[Snapshot]:
-        """Return those that pass their checksums. Each is read through once, until it changes."""
-        found = []
-        for snapshot in self.snapshots():
-            try:
-                if self._known_whole.get(snapshot.number) != _stamp(snapshot.path):
-                    format.verify(snapshot.path)
-                    item_files.check(snapshot.path, snapshot.manifest.items, checksums=True)
-                item_files.check(snapshot.path, snapshot.manifest.items, checksums=False)
-            except StateError as error:
-                log.warning("%s", error)
-            else:
-                self._known_whole[snapshot.number] = _stamp(snapshot.path)
-                found.append(snapshot)
-        return found
-
-    def exclusions(self) -> list[Exclusion]:
-        path = self.directory / EXCLUSIONS
-        try:
-            return msgspec.json.decode(path.read_bytes(), type=list[Exclusion])
-        except FileNotFoundError:
-            return []
-        except (OSError, ValueError) as error:
-            raise StateError(f"cannot read {path}: {error}") from error
 
     def blank(self, settings: EngineSettings) -> Engine:
         """Return an engine that has learned nothing, and keeps its items in this locked store."""
@@ -210,7 +134,8 @@ class Store:
         """Make a staged snapshot the newest."""
         with self._writing():
             disk.rename(self._staged(number), self.path(number))
-            self._last_number, self._known_whole[number] = number, _stamp(self.path(number))
+            self._last_number = number
+            self._note_whole(number)
             return self.snapshot(number)
 
     def discard(self, number: int) -> None:
@@ -318,8 +243,3 @@ class Store:
             yield
         except OSError as error:
             raise StateError(f"cannot write to {self.directory}: {error.strerror}") from error
-
-
-def _stamp(path: Path) -> tuple[int, int]:
-    status = path.stat()
-    return status.st_size, status.st_mtime_ns

@@ -55,7 +55,7 @@ def test_a_state_that_is_deleted_under_an_idle_learner_is_saved_again(state, int
     with running(loop):
         until(lambda: loop.service.health.waiting is None)
         if lost == "the folder":
-            shutil.rmtree(state.rename(state.with_name("trash")))
+            state.rename(state.with_name("trash"))
         for number in Store(state).numbers():
             Store(state).path(number).unlink()
         if interval < 1:

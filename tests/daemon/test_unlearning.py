@@ -5,6 +5,7 @@ import time
 from pathlib import Path
 
 import pytest
+from msgspec.structs import replace
 
 from streamxml.errors import InputError
 from streamxml.state.edits import roll_back
@@ -13,11 +14,13 @@ from streamxml.transport.base import Gap
 from streamxml.transport.kafka.client import Mark
 from tests.cli.commands import streamxml
 from tests.daemons import (
+    SMALL,
     SMALL_FLAGS,
     drain,
     events,
     feedback,
     files_of,
+    filled,
     fingerprint,
     read_lines,
     saved_engine,
@@ -226,6 +229,15 @@ def test_the_published_copies_go_at_the_next_start():
     unlearn(log.connect, state, ids=["secret-id"])
     drain(log.connect, "t", state, **details)
     assert not holds("zanzibar", "copies")
+
+
+def test_what_a_replica_served_for_a_forgotten_item_goes_too():
+    log, state = topics(timed(10), [SECRET]), Path("state")
+    served = {"id": "secret-id", "predictions": [], "source": "t/0/5"}
+    filled([served], "t.predictions/0", log)
+    drain(log.connect, "t", state, replace(SMALL, replicas=True), replicated=True)
+    unlearn(log.connect, state, ids=["secret-id"])
+    assert not holds("secret-id", state)
 
 
 def test_on_a_broker_the_command_finds_the_learners_cluster(broker, kafka):
