@@ -2,7 +2,6 @@
 
 import functools
 import inspect
-import math
 import re
 import time
 from collections.abc import Callable
@@ -11,7 +10,8 @@ from typing import Any
 
 import click
 
-from streamxml.errors import InputError
+from streamxml.engine.quantities import parse_duration, parse_size
+from streamxml.errors import InputError, SettingsError
 
 Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 
@@ -19,25 +19,18 @@ Decorator = Callable[[Callable[..., Any]], Callable[..., Any]]
 class _Quantity(click.ParamType):
     """A number and its unit, such as 512MiB or 10m."""
 
-    def __init__(self, name: str, units: dict[str, float], kind: type, example: str) -> None:
-        self.name, self._units, self._kind, self._example = name, units, kind, example
+    def __init__(self, name: str, parse: Callable[[str], float]) -> None:
+        self.name, self._parse = name, parse
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
-        match = re.fullmatch(r"(\d*\.?\d+)\s*([a-z]*)", str(value).strip().lower())
-        if not match or match[2] not in self._units or math.isinf(float(match[1])):
-            self.fail(f"{value!r} is not a {self.name}, such as {self._example}", param, ctx)
-        return self._kind(float(match[1]) * self._units[match[2]])
+        try:
+            return self._parse(value)
+        except SettingsError as error:
+            self.fail(str(error), param, ctx)
 
 
-_BYTES = {"": 1.0, "b": 1.0} | {
-    prefix + suffix: float(base**power)
-    for power, prefix in enumerate("kmgt", 1)
-    for suffix, base in (("", 1024), ("i", 1024), ("ib", 1024), ("b", 1000))
-}
-SIZE = _Quantity("size", _BYTES, int, "512MiB or 2GiB")
-DURATION = _Quantity(
-    "duration", {"": 1, "ms": 1e-3, "s": 1, "m": 60, "h": 3600, "d": 86_400}, float, "30s or 7d"
-)
+SIZE = _Quantity("size", parse_size)
+DURATION = _Quantity("duration", parse_duration)
 """In seconds."""
 INPUT_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
 STATE_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
