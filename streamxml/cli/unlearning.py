@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from streamxml.cli.options.kafka import kafka_options
 from streamxml.cli.options.types import STATE_FOLDER, option_group, stacked
+from streamxml.codecs.settings import FieldMapping
 from streamxml.transport.kafka.settings import KafkaSettings
 
 if TYPE_CHECKING:
@@ -24,10 +25,18 @@ class Target(NamedTuple):
     dry_run: bool
     accept_loss: bool
     kafka: KafkaSettings
+    registry: FieldMapping
 
 
 target_options = stacked(
     kafka_options,
+    option_group(
+        "registry",
+        FieldMapping,
+        click.option("--schema-registry", metavar="URL", help="The registry, if it has moved."),
+        click.option("--schema-registry-login", "registry_login", help="Its USER:PASSWORD."),
+        click.option("--schema-registry-token", "registry_token", help="A bearer token for it."),
+    ),
     option_group(
         "target",
         Target,
@@ -55,7 +64,7 @@ def unlearn(target: Target, what: str, make_plan: "Callable[[Unlearner], Plan]")
 
     store = Store(target.state)
     with store.lock(), quiet_collector():
-        unlearner = Unlearner(store, partial(_open_archive, target.kafka), target.accept_loss)
+        unlearner = Unlearner(store, partial(_open_archive, target), target.accept_loss)
         plan = make_plan(unlearner)
         click.echo(f"{what}: {plan.events:,}.")
         if plan.replays:
@@ -70,12 +79,13 @@ def unlearn(target: Target, what: str, make_plan: "Callable[[Unlearner], Plan]")
             click.echo(f"Done. The learner will go on from snapshot {snapshot.number}.")
 
 
-def _open_archive(kafka: KafkaSettings, checkpoint: "Checkpoint") -> "Archive":
+def _open_archive(target: Target, checkpoint: "Checkpoint") -> "Archive":
     """Unless brokers are named, ask those that the learner last used."""
     from streamxml.transport.archive import Archive
     from streamxml.transport.kafka.connection import connect
 
+    kafka = target.kafka
     source = click.get_current_context().get_parameter_source("bootstrap_servers")
     if source is ParameterSource.DEFAULT and checkpoint.origin.brokers:
         kafka = replace(kafka, bootstrap_servers=checkpoint.origin.brokers)
-    return Archive(checkpoint, partial(connect, kafka))
+    return Archive(checkpoint, partial(connect, kafka), target.registry)

@@ -59,25 +59,33 @@ class BlankKeeper(Keeper):
         self._service.health.waiting = "loading the model"
         first_report = self._service.task.first_report if self._service.task else None
         self._service.task = None  # Two engines at once would double the memory.
-        engine, checkpoint, exclusions = self._load()
+        inputs = self._transport.inputs
+        mapping = self._newest_checkpoint().mapping_for(inputs, self._mapping)
+        upsert = self._engine_settings.upsert or mapping.envelope == "debezium"
+        engine, checkpoint, exclusions = self._load(replace(self._engine_settings, upsert=upsert))
         # This loads the kernels, so that the first answer after `ready` is prompt.
         to_json(engine.predict(EventBatch.of([Event(text="")])))
-        inputs = self._transport.inputs
-        mapping = checkpoint.mapping_for(inputs, self._mapping)
-        if mapping != self._mapping:
-            log.info("keeping the field flags that this input was last read with")
-        if any(name in checkpoint.mappings for name in inputs):
-            warn_of_changes(checkpoint.mapping_for(inputs, None), mapping)
-        if mapping != FieldMapping():
-            mappings = checkpoint.mappings | dict.fromkeys(inputs, mapping)
-            checkpoint = replace(checkpoint, mappings=mappings)
-        checkpoint = replace(checkpoint, origin=checkpoint.origin | self._settings.origin)
+        checkpoint = self._with_inputs(checkpoint, mapping)
         task = Task(engine, Reader(mapping, checkpoint.decoder), checkpoint, exclusions)
         task.first_report = first_report or task.first_report
         self._service.task = task
 
-    def _load(self) -> tuple[Engine, Checkpoint, list[Exclusion]]:
-        return Engine(self._engine_settings), Checkpoint(), []
+    def _with_inputs(self, checkpoint: Checkpoint, mapping: FieldMapping) -> Checkpoint:
+        """Add to a checkpoint where this run's inputs are, and how they are read."""
+        inputs, public = self._transport.inputs, mapping.without_secrets()
+        if mapping != self._mapping:
+            log.info("keeping the field flags that this input was last read with")
+        if any(name in checkpoint.mappings for name in inputs):
+            warn_of_changes(checkpoint.mapping_for(inputs, None), public)
+        mappings = dict.fromkeys(inputs, public) if public != FieldMapping() else {}
+        origin = checkpoint.origin | self._settings.origin
+        return replace(checkpoint, mappings=checkpoint.mappings | mappings, origin=origin)
+
+    def _newest_checkpoint(self) -> Checkpoint:
+        return Checkpoint()
+
+    def _load(self, settings: EngineSettings) -> tuple[Engine, Checkpoint, list[Exclusion]]:
+        return Engine(settings), Checkpoint(), []
 
 
 @dataclass
@@ -105,12 +113,16 @@ class StateKeeper(BlankKeeper):
             finally:
                 self._snapshots.wait()
 
-    def _load(self) -> tuple[Engine, Checkpoint, list[Exclusion]]:
+    def _newest_checkpoint(self) -> Checkpoint:
         self._snapshots.wait()
+        snapshots = self._store.snapshots()
+        return snapshots[-1].checkpoint if snapshots else Checkpoint()
+
+    def _load(self, settings: EngineSettings) -> tuple[Engine, Checkpoint, list[Exclusion]]:
         exclusions = self._store.exclusions()
         if not self._store.numbers():
-            return self._store.blank(self._engine_settings), Checkpoint(), exclusions
-        engine, snapshot = self._store.load(self._engine_settings)
+            return self._store.blank(settings), Checkpoint(), exclusions
+        engine, snapshot = self._store.load(settings)
         log.info("resuming from snapshot %d, of %d events learned", snapshot.number, engine.learned)
         self._snapshots.resumed(snapshot)
         saved_retention = snapshot.manifest.retention or self._retention

@@ -7,19 +7,25 @@ that has seen more than is known to be committed is thrown away.
 import logging
 import threading
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
+from streamxml.codecs.registry import RegistryUnavailable
 from streamxml.service.committer import Committer
 from streamxml.service.keeper import Keeper
 from streamxml.service.losses import LossLog
 from streamxml.service.refusals import RefusalGuard
 from streamxml.service.service import Service
+from streamxml.service.task import Outcome
 from streamxml.transport.base import Interrupted, RecordBatch, Transport, Unreachable
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 BACKOFF_SECONDS = 1.0
+
+
+class _Abandoned(Exception):
+    """A stop came in the middle of a batch. The next start does again what was not committed."""
 
 
 class Loop:
@@ -38,7 +44,7 @@ class Loop:
         """Go on until the input ends or `stop` is set, and then commit and save."""
         stop = stop or threading.Event()
         try:
-            with self._keeper.holding(stop):
+            with self._keeper.holding(stop), suppress(_Abandoned):
                 self._keep_connecting(stop)
         finally:
             self.service.health.waiting = "stopped"
@@ -78,7 +84,7 @@ class Loop:
         task, health = self.service.loaded_task(), self.service.health
         health.waiting = "replaying committed events"
         for batch in self._transport.replay(self._keeper.recorded_order()):
-            task.process(batch)
+            self._process(batch, stop)
             self.service.stats.replayed += len(batch.records)
             if batch.records:
                 health.beat()
@@ -99,7 +105,7 @@ class Loop:
                 break
             for batch in batches:
                 committer.add(batch)
-                self._answer(batch)
+                self._answer(batch, stop)
             if committer.seconds_left() == 0:
                 committer.commit(service.loaded_task())
             if not service.loaded_task().is_ahead:
@@ -109,9 +115,9 @@ class Loop:
             self._losses.look(service.loaded_task())
         committer.commit(service.loaded_task())
 
-    def _answer(self, batch: RecordBatch) -> None:
+    def _answer(self, batch: RecordBatch, stop: threading.Event) -> None:
         health, stats = self.service.health, self.service.stats
-        refusals, rows, predictions = self.service.loaded_task().process(batch)
+        refusals, rows, predictions = self._process(batch, stop)
         self._guard.count(batch, refusals)
         if predictions:
             self._transport.publish(batch, rows, predictions)
@@ -122,3 +128,20 @@ class Loop:
         stats.dead_letters += len(refusals)
         health.moved(batch.partition)
         health.beat()
+
+    def _process(self, batch: RecordBatch, stop: threading.Event) -> Outcome:
+        """Give a batch to the task, waiting for as long as its schemas cannot be fetched."""
+        health, waiting = self.service.health, self.service.health.waiting
+        while True:
+            try:
+                outcome = self.service.loaded_task().process(batch)
+            except RegistryUnavailable as error:
+                if health.waiting == waiting:
+                    log.warning("waiting: %s", error)
+                health.waiting = str(error)
+                health.beat()
+                if stop.wait(BACKOFF_SECONDS):
+                    raise _Abandoned from error
+            else:
+                health.waiting = waiting
+                return outcome

@@ -20,11 +20,20 @@ _KINDS_BY_SUFFIX = {"control": Kind.CONTROL, "predictions": Kind.SERVED}
 
 
 class Archive:
-    """What is left of a checkpoint's inputs. `connect` is called only if there are topics."""
+    """What is left of a checkpoint's inputs.
 
-    def __init__(self, checkpoint: Checkpoint, connect: Callable[[], Client]) -> None:
+    `connect` is called only if there are topics. `registry` has the Schema Registry's login.
+    """
+
+    def __init__(
+        self,
+        checkpoint: Checkpoint,
+        connect: Callable[[], Client],
+        registry: FieldMapping | None = None,
+    ) -> None:
         self._checkpoint = checkpoint
         self._connect = connect
+        self._registry = registry
         # An output file has a position too, but no checksum.
         self._names = [
             x for x, at in checkpoint.positions.items() if at.identity or not _is_file(x)
@@ -49,7 +58,9 @@ class Archive:
         ]
 
     def mapping(self, name: str) -> FieldMapping:
-        return self._checkpoint.mapping_for([name if _is_file(name) else split(name)[0]], None)
+        if _is_file(name):
+            return self._checkpoint.mapping_for([name], None)
+        return self._checkpoint.mapping_for([split(name)[0]], self._registry)
 
     def position_of(self, record: Record, batch: RecordBatch) -> int:
         """Return the position before a record. A file's counts records, and its offsets lines."""

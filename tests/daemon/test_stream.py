@@ -6,6 +6,8 @@ import threading
 import msgspec
 import pytest
 
+from streamxml.codecs.reader import Reader
+from streamxml.codecs.registry import RegistryUnavailable
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError, StateError
 from streamxml.model.settings import ModelSettings
@@ -24,6 +26,7 @@ from tests.daemons import (
     drain,
     events,
     feedback,
+    files_of,
     filled,
     fingerprint,
     learner,
@@ -260,3 +263,33 @@ def test_a_failing_snapshot_is_counted_and_the_stream_goes_on(tmp_path, monkeypa
     assert not list(tmp_path.glob("*.partial"))
     monkeypatch.undo()
     assert drain(log.connect, "t", tmp_path).stats.replayed == 20
+
+
+def test_a_registry_that_is_down_is_waited_for_and_a_stop_meanwhile_commits_nothing(monkeypatch):
+    def down(*_, **__):
+        raise RegistryUnavailable("the registry does not answer")
+
+    monkeypatch.setattr("streamxml.service.loop.BACKOFF_SECONDS", 0.01)
+    log = filled(events(5))
+    for recovers in (False, True):
+        loop = learner(log.connect, "t")
+        health = loop.service.health
+        with monkeypatch.context() as patch:
+            patch.setattr(Reader, "read", down)
+            with running(loop):
+                until(lambda health=health: "registry" in (health.why_not_ready() or ""))
+                assert health.why_not_live() is None
+                if recovers:
+                    patch.undo()
+                    until(lambda: published(log))
+                    assert health.why_not_ready() is None
+        assert len(published(log)) == 5 * recovers
+
+
+def test_an_envelope_implies_upsert_after_a_restart_and_no_login_is_saved(tmp_path):
+    mapping = FieldMapping(envelope="debezium", registry_login="user:hunter2")
+    changes = [{"op": "c", "before": None, "after": event} for event in events(3)]
+    log = filled(changes)
+    drain(log.connect, "t", tmp_path, mapping=mapping)
+    assert drain(filled(changes, log=log).connect, "t", tmp_path).task.engine.learned == 3
+    assert not any(b"hunter2" in content for content in files_of(tmp_path).values())

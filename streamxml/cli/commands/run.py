@@ -11,7 +11,7 @@ from streamxml.cli.options.engine import engine_options
 from streamxml.cli.options.http import http_options
 from streamxml.cli.options.kafka import kafka_options
 from streamxml.cli.options.learner import Files, learner_options
-from streamxml.cli.options.mapping import mapping_options
+from streamxml.cli.options.mapping import topic_mapping_options
 from streamxml.cli.warm_up import share_compiling
 from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.settings import EngineSettings
@@ -27,7 +27,7 @@ log = logging.getLogger(__name__)
 @click.command()
 @learner_options
 @engine_options
-@mapping_options
+@topic_mapping_options
 @kafka_options
 @http_options
 @stall_option
