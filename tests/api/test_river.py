@@ -3,6 +3,8 @@ import doctest
 import functools
 import pickle
 
+import numpy as np
+import pandas as pd
 import pytest
 from river import (
     checks,
@@ -118,6 +120,26 @@ def test_labels_keep_their_type_and_features_may_have_any_key():
     assert model.predict_one({0: 1.0})[8] is False
     with pytest.raises(InputError, match="not the string 'abc'"):
         model.learn_one("text", "abc")
+
+
+def test_a_word_that_is_the_name_of_the_text_key_is_a_feature():
+    model = TopKClassifier("sparse-index", memory="32MiB")
+    pipeline = feature_extraction.TFIDF(on="body") | model
+    for _ in range(3):
+        pipeline.learn_one({"body": "text me"}, {"phone": True})
+        pipeline.learn_one({"body": "write me"}, {"mail": True})
+    assert next(iter(pipeline.predict_one({"body": "text"}))) == "phone"
+
+
+@pytest.mark.parametrize(
+    "no", ["0", "False", "", 0.0, -1, None, np.nan, pd.NA, np.False_], ids=repr
+)
+def test_a_label_that_is_false_or_missing_is_not_learned(no):
+    model = TopKClassifier("sparse-index", memory=MEMORY)
+    model.learn_one("cod", {"fish": "1", "sea": np.True_, "bread": no})
+    assert sorted(model.predict_one("cod")) == ["fish", "sea"]
+    with pytest.raises(InputError, match=r"y\['fish'\] must be true or false, not 'maybe'"):
+        model.learn_one("cod", {"fish": "maybe"})
 
 
 def test_metrics_roll():

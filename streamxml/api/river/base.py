@@ -11,6 +11,9 @@ from streamxml.errors import InputError
 Labels = Mapping[Any, bool] | Iterable[Hashable]
 """River's mapping from label to truth, or just the true labels."""
 
+_SPELLINGS = dict.fromkeys(["1", "1.0", "true", "yes"], True)
+_SPELLINGS |= dict.fromkeys(["0", "0.0", "false", "no", ""], False)
+
 
 class TopK(dict[Any, bool]):
     """The best labels, best first. River's metrics look up others too, and those are False."""
@@ -39,4 +42,22 @@ def true_labels(y: Labels) -> list[Any]:
     """Return the true labels once each, in an order that does not depend on how they were given."""
     if isinstance(y, str):
         raise InputError(f"y must be a mapping or a collection of labels, not the string {y!r}")
-    return sorted({label for label in y if not isinstance(y, Mapping) or y[label]}, key=str)
+    if isinstance(y, Mapping):
+        y = [label for label, value in y.items() if _is_true(label, value)]
+    return sorted({label for label in y if not _is_missing(label)}, key=str)
+
+
+def _is_true(label: Hashable, value: Any) -> bool:
+    """`stream.iter_csv` gives "0" and "1", and `iter_pandas` NaN, which `bool` takes for true."""
+    if _is_missing(value):
+        return False
+    if not isinstance(value, str):
+        return bool(value > 0)
+    if (truth := _SPELLINGS.get(value.strip().lower())) is None:
+        raise InputError(f"y[{label!r}] must be true or false, not {value!r}")
+    return truth
+
+
+def _is_missing(value: Any) -> bool:
+    """None, NaN, or pandas' NA, which is neither equal nor unequal to itself."""
+    return value is None or str(value == value) != "True"

@@ -1,10 +1,12 @@
 """Any of streamxml's models as a River classifier."""
 
 from collections.abc import Hashable, Iterable, Mapping
+from numbers import Number
 from typing import Any
 
 from streamxml.api.inputs import checked_k, to_event
 from streamxml.api.river.base import Labels, RankingClassifier, true_labels
+from streamxml.engine.quantities import parse_size
 from streamxml.engine.settings import MIB
 from streamxml.events.event import Event, EventBatch
 from streamxml.events.predictions import Rankings
@@ -28,7 +30,7 @@ class TopKClassifier(RankingClassifier):
         The key of `x` that holds text. Other numbers are features, and other strings categories.
         `x` may also be a string.
     memory
-        The model's budget, in bytes.
+        The model's budget, in bytes or like "256MiB".
     tail
         From 0 to 1, how far the ranking favours rare labels.
     seed
@@ -50,7 +52,7 @@ class TopKClassifier(RankingClassifier):
         k: int = 5,
         threshold: float = 0.5,
         on: str = "text",
-        memory: int = 1024 * MIB,
+        memory: int | str = 1024 * MIB,
         tail: float = 0.0,
         seed: int | None = None,
         options: dict[str, Any] | None = None,
@@ -63,7 +65,8 @@ class TopKClassifier(RankingClassifier):
         self.tail = tail
         self.seed = seed
         self.options = options
-        self._model = Model(ModelSettings(model, memory, seed or 0, tail, options=options or {}))
+        settings = ModelSettings(model, parse_size(memory), seed or 0, tail, options=options or {})
+        self._model = Model(settings)
         self._originals: dict[str, Hashable] = {}
         """The labels that are not strings, by the names that the model knows them by."""
 
@@ -80,10 +83,12 @@ class TopKClassifier(RankingClassifier):
         return [(self._originals.get(item.label, item.label), item.score) for item in best]
 
     def _event(self, x: str | Mapping[Hashable, Any], labels: list[str] | None) -> Event:
-        fields: Mapping[Hashable, Any] = {self.on: x} if isinstance(x, str) else x
+        fields: dict[Hashable, Any] = {self.on: x} if isinstance(x, str) else dict(x)
+        # After a vectoriser, a number under this key is the weight of a word such as "text".
+        text = None if isinstance(fields.get(self.on), Number) else fields.pop(self.on, None)
         # Sorted, because sums of floats depend on their order and predictions must not.
-        features = {str(name): fields[name] for name in sorted(fields, key=str) if name != self.on}
-        return to_event({"text": fields.get(self.on), "features": features, "labels": labels})
+        features = {str(name): fields[name] for name in sorted(fields, key=str)}
+        return to_event({"text": text, "features": features, "labels": labels})
 
     def __getstate__(self) -> dict[str, Any]:
         return {**self.__dict__, "_model": (self._model.settings, self._model.arrays())}
