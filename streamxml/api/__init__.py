@@ -1,1 +1,1 @@
-"""The Python API: `streamxml.Classifier`, and the River estimators in `streamxml.api.river`."""
+"""The Python API: `streamxml.Classifier`, and estimators for River and scikit-learn."""

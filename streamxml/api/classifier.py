@@ -1,15 +1,27 @@
 """The daemon's engine as a Python object."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any, Self
 
 import msgspec
+from msgspec.structs import replace
 from scipy import sparse
 
-from streamxml.api.inputs import BATCH, checked_k, column_names, matrix_events, to_event, to_matrix
+from streamxml.api.frames import is_frame_or_series, predictions_frame
+from streamxml.api.inputs import checked_k, to_batches
+from streamxml.api.matrices import (
+    column_names,
+    matrix_batches,
+    matrix_labels,
+    scores_matrix,
+    to_matrix,
+)
+from streamxml.codecs.schema import Schema, from_state
+from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.engine import Engine
+from streamxml.engine.quantities import parse_size
 from streamxml.engine.settings import MIB, EngineSettings
 from streamxml.errors import InputError
 from streamxml.events.commands import LabelCommand
@@ -18,6 +30,8 @@ from streamxml.events.predictions import ScoredLabel
 from streamxml.model.settings import ModelSettings
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.store import Store
+
+Fields = str | Sequence[str]
 
 
 class Classifier:
@@ -30,7 +44,7 @@ class Classifier:
 
     Args:
         model: A name that `--model` takes.
-        memory: The budget, in bytes.
+        memory: The budget, in bytes or like "256MiB".
         threshold: Labels that score less are not predicted.
         tail: From 0 to 1, how far the ranking favours rare labels.
         seed: For the model's random choices.
@@ -41,14 +55,17 @@ class Classifier:
         self,
         model: str = "ensemble",
         *,
-        memory: int = 1024 * MIB,
+        memory: int | str = 1024 * MIB,
         threshold: float = 0.0,
         tail: float = 0.0,
         seed: int = 0,
         options: Mapping[str, Any] | None = None,
     ) -> None:
         settings = ModelSettings(name=model, tail=tail, seed=seed, options=dict(options or {}))
-        self._engine = Engine(EngineSettings(model=settings, memory=memory, threshold=threshold))
+        self._engine = Engine(
+            EngineSettings(model=settings, memory=parse_size(memory), threshold=threshold)
+        )
+        self._schema = Schema()
         self._checkpoint = Checkpoint()
 
     @property
@@ -56,29 +73,64 @@ class Classifier:
         """The number of events learned."""
         return self._engine.learned
 
-    def learn(self, event: Mapping[str, Any]) -> None:
+    def learn(self, event: Mapping[str, Any], *, label_separator: str | None = None) -> None:
         """Score and then learn an event that has content and `labels`."""
-        self.learn_many([event])
+        self._learn([event], FieldMapping(label_separator=label_separator))
 
-    def learn_many(self, events: Iterable[Mapping[str, Any]]) -> None:
-        """Learn events in order. If one is refused, those before it have been learned."""
-        events = iter(events)
-        while records := list(islice(events, BATCH)):
-            batch = []
-            try:
-                for event in map(to_event, records):
-                    if event.labels is None and not event.rejected:
-                        raise InputError("the event has no labels to learn")
-                    batch.append(event)
-            finally:
-                self._engine.process(EventBatch.of(batch))
+    def learn_many(
+        self,
+        events: Any,
+        *,
+        text_fields: Fields = (),
+        feature_fields: Fields = (),
+        labels_field: Fields = (),
+        label_separator: str | None = None,
+    ) -> None:
+        """Learn mappings, or a data frame's rows, in order. The keywords are as the flags.
+
+        If an event is refused, those before it have been learned.
+        """
+        mapping = FieldMapping(
+            text=_paths(text_fields),
+            features=_paths(feature_fields),
+            labels=_paths(labels_field),
+            label_separator=label_separator,
+        )
+        self._learn(events, mapping)
+
+    def _learn(self, events: Any, mapping: FieldMapping) -> None:
+        done = 0
+        for batch in to_batches(events, mapping, self._schema, to_learn=True):
+            verdicts = zip(batch.labels, batch.rejected, strict=True)
+            is_labelled = [labels is not None or bool(rejected) for labels, rejected in verdicts]
+            count = len(batch) if all(is_labelled) else is_labelled.index(False)
+            self._engine.process(batch.slice(0, count))
+            done += count
+            if count < len(batch):
+                raise InputError(f"event {done:,}, counting from 0, has no labels to learn")
 
     def predict(
         self, event: str | Mapping[str, Any], k: int = 5, *, explain: bool = False
     ) -> list[ScoredLabel]:
         """Return the best k labels for text or an event. This never changes the model."""
-        events = EventBatch.of([to_event(event)])
+        [events] = to_batches([event], schema=self._schema)
         return self._engine.predict(events, k=checked_k(k), explain=explain).labels()[0]
+
+    def predict_many(
+        self, events: Any, k: int = 5, *, text_fields: Fields = (), feature_fields: Fields = ()
+    ) -> Any:
+        """Return a list of what `predict` gives for each of some texts or events.
+
+        For a data frame or a series, return a data frame with the columns `label` and `score` for
+        the best label, and `labels` and `scores` for all k.
+        """
+        mapping = FieldMapping(text=_paths(text_fields), features=_paths(feature_fields))
+        rankings = list(self._rank(to_batches(events, mapping, self._schema), k))
+        return predictions_frame(rankings, events) if is_frame_or_series(events) else rankings
+
+    def _rank(self, batches: Iterable[EventBatch], k: int) -> Iterator[list[ScoredLabel]]:
+        for batch in batches:
+            yield from self._engine.predict(batch, k=checked_k(k)).labels()
 
     def learn_matrix(self, X: Any, Y: Any, labels: Sequence[str | int] | None = None) -> None:
         """Learn the rows of X. A row of Y is above zero in the columns of its true labels.
@@ -90,8 +142,9 @@ class Classifier:
         names = column_names(y.shape[1] if labels is None else labels)
         if y.shape != (x.shape[0], len(names)):
             raise InputError(f"Y has the shape {y.shape}, not {(x.shape[0], len(names))}")
-        for events in matrix_events(x, y, names):
-            self._engine.process(EventBatch.of(events))
+        truths = iter(matrix_labels("Y", y, names))
+        for batch in matrix_batches(x):
+            self._engine.process(replace(batch, labels=list(islice(truths, len(batch)))))
 
     def predict_matrix(
         self, X: Any, labels: int | Sequence[str | int], k: int = 5
@@ -100,15 +153,8 @@ class Classifier:
 
         `labels` is the number of Y's columns, or their names. Other labels are left out.
         """
-        columns = {name: column for column, name in enumerate(column_names(labels))}
-        scores, indices, starts = [], [], [0]
-        for events in matrix_events(to_matrix("X", X)):
-            for ranking in self._engine.predict(EventBatch.of(events), k=checked_k(k)).labels():
-                found = [x for x in ranking if x.label in columns]
-                scores += [x.score for x in found]
-                indices += [columns[x.label] for x in found]
-                starts.append(len(scores))
-        return sparse.csr_array((scores, indices, starts), (len(starts) - 1, len(columns)))
+        batches = matrix_batches(to_matrix("X", X))
+        return scores_matrix(self._rank(batches, k), column_names(labels))
 
     def quality(self) -> dict[str, float]:
         """Return test-then-train figures, such as `P@1` and `PSP@5`, over the rolling window."""
@@ -137,7 +183,7 @@ class Classifier:
     def _curate(self, command: LabelCommand) -> None:
         self._engine.apply([command])
         history = [*self._checkpoint.commands, msgspec.to_builtins(command)]
-        self._checkpoint = msgspec.structs.replace(self._checkpoint, commands=history)
+        self._checkpoint = replace(self._checkpoint, commands=history)
 
     def save(self, directory: str | os.PathLike[str]) -> None:
         """Add a snapshot to a state directory, which every command takes as `--state`."""
@@ -150,5 +196,12 @@ class Classifier:
         """Return the classifier in a state directory's newest whole snapshot."""
         classifier = cls.__new__(cls)
         classifier._engine, snapshot = Store(directory).load()
+        classifier._engine.database.open()  # A learner may delete that snapshot at any time.
         classifier._checkpoint = snapshot.checkpoint
+        schemas = from_state(snapshot.checkpoint.decoder or {}).values()
+        classifier._schema = Schema(legacy=any(schema.legacy for schema in schemas))
         return classifier
+
+
+def _paths(fields: Fields) -> tuple[str, ...]:
+    return (fields,) if isinstance(fields, str) else tuple(fields)

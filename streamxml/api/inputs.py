@@ -1,26 +1,29 @@
 """Python values as events, under the same checks as a record's bytes."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from itertools import chain, islice
 from typing import Any
 
 import msgspec
-import numpy as np
-from scipy import sparse
 
-from streamxml.codecs import convert
-from streamxml.codecs.documents import parse
+from streamxml.api.frames import as_frame, rows_of
+from streamxml.codecs import convert, fields, labels
+from streamxml.codecs.documents import Documents, parse
+from streamxml.codecs.inference import infer
 from streamxml.codecs.projector import project
-from streamxml.codecs.schema import Purpose, Schema
-from streamxml.codecs.settings import NO_FLAGS
+from streamxml.codecs.schema import Purpose, Schema, layout_of, rows_by_layout
+from streamxml.codecs.settings import NO_FLAGS, FieldMapping
 from streamxml.codecs.values import shown
 from streamxml.errors import InputError, SettingsError
-from streamxml.events import limits
 from streamxml.events.event import Event, EventBatch
 from streamxml.events.record import Parsed, Record
 from streamxml.model.settings import MAX_TOP_K
 
 BATCH = 1024
+_NEW = Schema()
+_CALLER = 6
+"""How far up the stack the user's code is from a warning."""
 
 
 def checked_k(k: int) -> int:
@@ -29,22 +32,74 @@ def checked_k(k: int) -> int:
     return k
 
 
-def to_batches(items: Iterable[str | Mapping[str, Any]]) -> Iterator[EventBatch]:
-    """Read texts, or mappings with the fields of an event, each alone. NaN is a missing value.
+def to_batches(
+    items: Any, mapping: FieldMapping = NO_FLAGS, schema: Schema = _NEW, *, to_learn: bool = False
+) -> Iterator[EventBatch]:
+    """Read a data frame's rows, texts, or mappings with the fields of an event.
 
-    The items before one that is refused are yielded, and then InputError is raised.
+    NaN is a missing value. The items before one that is refused are yielded, and then InputError
+    is raised.
     """
-    items = iter(items)
+    if isinstance(items, str | Mapping):
+        raise InputError("many events were expected, and this is one: put it in a list")
+    if (frame := as_frame(items)) is not None:
+        _check_columns(tuple(map(str, frame.columns)), mapping)
+        items = rows_of(frame)
+    items, done = iter(items), 0
     while records := [Record(0, "", b"", parsed=_fields(item)) for item in islice(items, BATCH)]:
-        events, faults, _ = project(parse(records), NO_FLAGS, Schema(), Purpose.EVENTS)
+        documents = parse(records)
+        if frame is not None or len(mapping.label_fields) > 1:  # Its rows are alike, as a file's.
+            schema = infer(schema, documents, mapping, Purpose.EVENTS, is_sample=not done)
+        if to_learn and not mapping.label_separator:
+            _warn_of_splitting(documents, mapping, schema)
+        events, faults, _ = project(documents, mapping, schema, Purpose.EVENTS)
         events = events.slice(0, min(faults, default=None))
         if not all(is_item := events.has_content()):
             faults = {is_item.index(False): "the event has no text and no features"}
             events = events.slice(0, min(faults))
         if events:
             yield msgspec.structs.replace(events, id=[None] * len(events))
+        done += len(events)
         if faults:
-            raise InputError(faults[min(faults)])
+            place = f"row {done}: " if frame is not None else ""
+            raise InputError(place + faults[min(faults)])
+
+
+def _check_columns(columns: tuple[str, ...], mapping: FieldMapping) -> None:
+    for path in mapping.paths:
+        if not fields.present([path], columns):
+            raise InputError(f"there is no column {path!r}, only {fields.listed(columns)}")
+    layout = layout_of(columns, mapping, _NEW, Purpose.EVENTS)
+    if not layout.has_content:
+        raise InputError(
+            f"none of the columns {fields.listed(columns)} is recognised as text: "
+            "choose with text_fields or feature_fields"
+        )
+    unused = [name for name in columns if name not in layout.paths]
+    if unused and not mapping.paths:
+        _warn(
+            f"the columns {fields.listed(unused)} are left out: "
+            "name those to use with text_fields, feature_fields or labels_field"
+        )
+
+
+def _warn_of_splitting(documents: Documents, mapping: FieldMapping, schema: Schema) -> None:
+    """A comma may as well be part of one label's name."""
+    cells = []
+    for layout, rows in rows_by_layout(documents, mapping, schema, Purpose.EVENTS)[0].items():
+        for path in layout.labels:
+            cells += fields.column((documents.parsed[row] for row in rows), path)
+    marks = {labels.separator_of([cell]) for cell in cells if isinstance(cell, str)}
+    for mark in ",", ";":
+        if mark in marks and schema.separator in (None, mark):
+            _warn(
+                f"labels in one string are split at {mark!r}: give them as a list, or pass "
+                f"label_separator={mark!r} to confirm that, or 'none' to keep them whole"
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=_CALLER)
 
 
 def to_batch(items: Iterable[str | Mapping[str, Any]]) -> EventBatch:
@@ -57,53 +112,9 @@ def to_event(item: str | Mapping[str, Any]) -> Event:
 
 def _fields(item: str | Mapping[str, Any]) -> Parsed:
     try:
-        fields = convert.plain({"text": item} if isinstance(item, str) else item)
+        plain = convert.plain({"text": item} if isinstance(item, str) else item)
     except InputError as error:
         return error
-    if not isinstance(fields, dict):
+    if not isinstance(plain, dict):
         return InputError(f"an event is a text or a mapping, not {shown(item)}")
-    return fields
-
-
-def to_matrix(name: str, matrix: Any) -> sparse.csr_array:
-    """Return a copy with sorted columns and no stored zeros."""
-    try:
-        rows = sparse.csr_array(matrix, dtype=np.float64, copy=True)
-    except (TypeError, ValueError) as error:
-        raise InputError(f"{name} is not a matrix of numbers: {error}") from None
-    if rows.ndim != 2:
-        raise InputError(f"{name} must have two dimensions, not {rows.ndim}")
-    rows.sum_duplicates()
-    rows.eliminate_zeros()
-    if not np.isfinite(rows.data).all():
-        raise InputError(f"{name} holds NaN or infinity")
-    return rows
-
-
-def column_names(columns: int | Sequence[str | int]) -> list[str]:
-    """Return the label of each column: its number, unless names are given."""
-    if isinstance(columns, int | np.integer):
-        return list(map(str, range(columns)))
-    names = [convert.to_label("labels", convert.plain(column)) for column in columns]
-    if len(set(names)) != len(names):
-        raise InputError("two columns have the same label")
-    return names
-
-
-def matrix_events(
-    x: sparse.csr_array, y: sparse.csr_array | None = None, labels: Sequence[str] = ()
-) -> Iterator[list[Event]]:
-    """Yield the rows in batches. A feature is named by its column's number, as in an XC file."""
-    limits.check_size("a row of X", np.diff(x.indptr).max(initial=0), limits.MAX_FEATURES, "values")
-    if y is not None:
-        limits.check_size("a row of Y", np.diff(y.indptr).max(initial=0), limits.MAX_LABELS, "ones")
-    for first in range(0, x.shape[0], BATCH):
-        events = []
-        for row in range(first, min(first + BATCH, x.shape[0])):
-            span = slice(x.indptr[row], x.indptr[row + 1])
-            names = map(str, x.indices[span].tolist())
-            event = Event(features=dict(zip(names, x.data[span].tolist(), strict=True)))
-            if y is not None:
-                event.labels = [labels[at] for at in y.indices[y.indptr[row] : y.indptr[row + 1]]]
-            events.append(event)
-        yield events
+    return plain

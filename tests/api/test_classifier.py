@@ -1,6 +1,8 @@
 import doctest
 import inspect
 import re
+import shutil
+import warnings
 
 import numpy as np
 import pytest
@@ -8,8 +10,9 @@ from scipy import sparse
 
 import streamxml
 from streamxml import Classifier, InputError, SettingsError, StateError
+from streamxml.state.store import Store
 from tests.data import ROOT
-from tests.engine.helpers import labelled
+from tests.engine.helpers import feed, feedback, item, labelled, trained
 
 
 def small(**options):
@@ -39,8 +42,9 @@ def test_the_public_names_and_signatures_are_pinned():
     }
     assert methods == {
         "__init__": "model memory threshold tail seed options",
-        "learn": "event",
-        "learn_many": "events",
+        "learn": "event label_separator",
+        "learn_many": "events text_fields feature_fields labels_field label_separator",
+        "predict_many": "events k text_fields feature_fields",
         "learn_matrix": "X Y labels",
         "predict": "event k explain",
         "predict_matrix": "X labels k",
@@ -118,6 +122,7 @@ def test_matrices_go_in_and_come_out(form, names):
         (lambda c: c.learn_matrix([[1], [2]], [[1]]), r"Y has the shape \(1, 1\), not \(2, 1\)"),
         (lambda c: c.learn_matrix([[1]], [[1, 0]], [7, "7"]), "same label"),
         (lambda c: c.learn_matrix([[1]], [1]), "two dimensions"),
+        (lambda c: c.learn_many({"text": "a", "labels": ["a"]}), "put it in a list"),
         (lambda c: c.retire(""), "not empty"),
     ],
 )
@@ -133,6 +138,45 @@ def test_the_events_before_a_refused_one_are_learned():
     with pytest.raises(InputError):
         classifier.learn_many([{"text": "a", "labels": ["a"]}, {"text": "b"}])
     assert classifier.learned == 1
+
+
+def test_memory_is_a_number_or_a_size(tmp_path):
+    for memory in 32 << 20, "32MiB", "32 mib":
+        Classifier("fast", memory=memory).save(tmp_path)
+        assert Store(tmp_path).load()[0].settings.memory == 32 << 20
+    with pytest.raises(SettingsError, match="'lots' is not a size, such as 512MiB"):
+        Classifier(memory="lots")
+
+
+@pytest.mark.parametrize("mark", ",;")
+def test_a_string_of_labels_is_not_split_in_silence(mark):
+    def learned(**keywords):
+        classifier = small()
+        classifier.learn({"text": "coq au vin", "labels": f"Cooking{mark} French"}, **keywords)
+        return sorted(scored.label for scored in classifier.predict("coq au vin"))
+
+    with pytest.warns(UserWarning, match="label_separator") as caught:
+        assert learned() == ["Cooking", "French"]
+    assert caught[0].filename == __file__
+    with warnings.catch_warnings(action="error"):
+        assert learned(label_separator=mark) == ["Cooking", "French"]
+        assert learned(label_separator="none") == [f"Cooking{mark} French"]
+
+
+def test_items_held_on_disk_outlast_a_load_and_a_save(tmp_path):
+    first, second = tmp_path / "first", tmp_path / "second"
+    engine = trained(hold_memory=1 << 20)
+    feed(engine, [item(n) for n in range(2000)])
+    assert engine.items_on_disk
+    Store(first).save(engine)
+    classifier = Classifier.load(first)
+    classifier.save(first)
+    classifier = Classifier.load(first)
+    shutil.rmtree(first)
+    classifier.save(second)
+    engine, _ = Store(second).load()
+    feed(engine, [feedback(n, "bread") for n in range(2000)])
+    assert engine.report().joins["joined"] == 2000
 
 
 def test_bad_settings_are_named():
