@@ -20,11 +20,13 @@ from streamxml.kernels.selection import item_of, pack, select
 from streamxml.kernels.simd import prefetch
 from streamxml.kernels.types import Bytes, Floats, Ids, Longs, Record, Records, f32, record, u64
 
-PREDICT, LEARN, REHEARSE = range(3)
-"""What a row is for. A rehearsed event was learned before: it moves weights, and no count."""
+PREDICT, LEARN, REHEARSE, CORRECT = range(4)
+"""What a row is for. A rehearsed event was learned before: it moves weights, and no count. So was a
+corrected one, but with other labels: their counts change, and those of its features do not."""
 
-TRUE, REJECTED, KNOWN, ALLOWED, DENIED = (1 << bit for bit in range(5))
-"""What an event says about a label."""
+TRUE, REJECTED, KNOWN, ALLOWED, DENIED, FORMER = (1 << bit for bit in range(6))
+"""What an event says about a label. A former one was true in the verdict that a correction
+replaces. Unless it is still true it is withdrawn, and then it is rejected too."""
 
 NOWHERE = -1
 _UNSCORED = f32(-6)
@@ -130,6 +132,34 @@ def truths(batch: Minibatch, row: Record) -> Records:
     return batch.annotations[row.first : row.truths]
 
 
+@view
+def recounted(batch: Minibatch, row: Record) -> Records:
+    """Return the annotations whose `change` a learner's counts should follow."""
+    stop = row.last if row.mode == CORRECT else row.truths if row.mode == LEARN else row.first
+    return batch.annotations[row.first : stop]
+
+
+@routine
+def change(kind: int) -> float:
+    """Return what an annotation of this kind adds to its label's count: 1, 0 or -1.
+
+    For the count of a pair of labels, pass the bits that both kinds have.
+    """
+    return f32(kind & TRUE != 0) - f32(kind & FORMER != 0)
+
+
+@routine
+def change_of(batch: Minibatch, label: int) -> float:
+    """Return what the open row adds to a label's count."""
+    return change(batch.notes[label].kinds)
+
+
+@routine
+def is_counted(row: Record) -> bool:
+    """Return whether a row brings a verdict that is new, as opposed to rehearsed or absent."""
+    return row.mode == LEARN or row.mode == CORRECT
+
+
 @routine
 def is_true(batch: Minibatch, label: int) -> bool:
     return batch.notes[label].kinds & TRUE != 0
@@ -205,8 +235,13 @@ def is_fair_sample(batch: Minibatch, row: Record) -> bool:
 
 @routine
 def residual(batch: Minibatch, row: Record, label: int, probability: float) -> float:
-    """Return the weighted truth minus the probability: log loss falls along it, per logit."""
+    """Return the weighted truth minus the probability: log loss falls along it, per logit.
+
+    A withdrawn label was taught 1 - p where -p was due. The difference is -1, whatever p was.
+    """
     note = batch.notes[label]
+    if change(note.kinds) < 0:
+        return f32(-1)
     if note.kinds & TRUE:
         return (f32(1) - probability) * note.weight
     if note.kinds & REJECTED:

@@ -56,7 +56,9 @@ def read_rows(
         if learn and _shortage(state) != NO_SHORTAGE:
             return i, _shortage(state)
         row.start, row.first_stem, row.first = features, stems, annotations
-        row.mode = minibatch.LEARN if learn else minibatch.PREDICT
+        row.mode = minibatch.PREDICT
+        if learn:
+            row.mode = minibatch.CORRECT if events.corrects[event] else minibatch.LEARN
         row.clock, row.size, row.trains_blender = state.learned[0], 0, False
         row.partial, row.restricted = events.partial[event], events.restricted[event]
         annotated = events.annotation_starts[event] < events.annotation_starts[event + 1]
@@ -160,12 +162,20 @@ def _read_annotations(
 ) -> None:
     for at in range(events.annotation_starts[event], events.annotation_starts[event + 1]):
         label = table.find(labels.table, events.annotation_keys[at])
-        if label != table.MISSING:
-            true = minibatch.is_true(batch, label)
-            # A label that this very event brings is not known yet, so it cannot be allowed.
-            new = true and labels.entries[label].count == 1
-            void = true * minibatch.REJECTED | new * minibatch.ALLOWED
-            _annotate(batch, row, label, events.annotation_kinds[at] & ~void, f32(0))
+        if label == table.MISSING:
+            continue
+        kind, true = i64(events.annotation_kinds[at]), minibatch.is_true(batch, label)
+        # A label is unknown until an event before this one has it, and so cannot be allowed.
+        if labels.entries[label].count == true:
+            kind &= ~(minibatch.ALLOWED | minibatch.FORMER)
+        if kind & minibatch.FORMER:
+            labels.entries[label].count -= f32(1)
+            for annotation in minibatch.truths(batch, row):
+                if annotation.label == label:
+                    annotation.kind |= minibatch.FORMER
+        if true:
+            kind &= ~(minibatch.REJECTED | minibatch.FORMER)
+        _annotate(batch, row, label, kind, f32(0))
 
 
 @routine

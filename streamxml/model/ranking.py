@@ -16,6 +16,8 @@ from streamxml.learners.minibatch import Minibatch
 
 RECENT = 256
 _FILLER_LOGIT = f32(-12)
+_WITHDRAWN = f32(-np.inf)
+"""The logit of a label whose examples have all been withdrawn. It is not ranked."""
 
 
 class Ranker(NamedTuple):
@@ -47,6 +49,9 @@ def rank(
         if batch.rows[i].mode == minibatch.REHEARSE:
             continue
         row = minibatch.open_row(batch, i)
+        for position in range(row.size):
+            if not ranker.counts[batch.candidates[i, position]]:
+                batch.signals[i, position, -1] = _WITHDRAWN
         if row.filtered:
             _follow_merges(labels, batch, i)
         size = 0
@@ -62,8 +67,9 @@ def rank(
             keys[out, j] = labels.table.keys[label]
         for j in range(counts[out], batch.depth):
             numbers[out, j] = table.MISSING
+        for annotation in batch.annotations[row.first : row.last]:
+            ranker.counts[annotation.label] += minibatch.change(annotation.kind)
         for annotation in minibatch.truths(batch, row):
-            ranker.counts[annotation.label] += f32(1)
             ranker.recent[ranker.written[0] % RECENT] = annotation.label
             ranker.written[0] += 1
         minibatch.close_row(batch, i)
@@ -89,6 +95,8 @@ def _list_candidates(ranker: Ranker, labels: LabelTable, batch: Minibatch, i: in
     row, size = batch.rows[i], 0
     for position in range(row.size):
         label, merit = batch.candidates[i, position], batch.signals[i, position, -1]
+        if merit == _WITHDRAWN:
+            continue
         if ranker.tail:
             weight = propensity_weight(ranker.counts[label], row.clock, ranker.tail)
             merit = log(sigmoid(merit) * weight)
@@ -107,7 +115,7 @@ def _fill(ranker: Ranker, labels: LabelTable, batch: Minibatch, i: int, size: in
         if size >= batch.depth:
             break
         label, position = ranker.recent[(ranker.written[0] - 1 - age) % RECENT], row.size
-        # A label with no count was evicted since.
+        # A label with no count was evicted or withdrawn since.
         usable = ranker.counts[label] and not labels.entries[label].merged_into
         if usable and minibatch.propose(batch, i, label) == position:
             batch.signals[i, position, -1] = logit

@@ -27,6 +27,8 @@ _LABELS, _PLAIN, _FEATURES, _STEMS = range(4)
 """The parts of a memory's cells, in order. `ends` has where each stops."""
 _RUN = record(last=np.int64, length=np.float32, count=np.float32)
 
+_CONTEXT = minibatch.KNOWN | minibatch.ALLOWED | minibatch.DENIED
+
 LONGEST = 2048
 """Cells in the largest event that is remembered."""
 _MAX_CELLS = 1 << 22
@@ -98,6 +100,8 @@ def _interleave(state: State, batch: Minibatch, rows: Records) -> int:
         rows[size] = batch.rows[i]
         row = rows[size]
         size += 1
+        if row.mode == minibatch.CORRECT and _drop_former(state, batch, i):
+            _remember(state, batch, row)
         if row.mode != minibatch.LEARN:
             continue
         is_sorted = _is_sorted(state, batch, row)
@@ -163,12 +167,49 @@ def _is_sorted(state: State, batch: Minibatch, row: Record) -> bool:
 
 
 @routine
+def _drop_former(state: State, batch: Minibatch, i: int) -> bool:
+    """Drop the stored event that a correction replaces. Return whether there was one."""
+    row, found = minibatch.open_row(batch, i), state.remembered[0] - 1
+    former = 0
+    for annotation in batch.annotations[row.first : row.last]:
+        former += annotation.kind & minibatch.FORMER != 0
+    while found >= 0 and not _is_former(state, state.memories[found], batch, row, former):
+        found -= 1
+    minibatch.close_row(batch, i)
+    if found < 0:
+        return False
+    state.remembered[0] -= 1
+    state.first_unseen[0] = min(state.first_unseen[0], found)
+    for later in range(found, state.remembered[0]):
+        state.memories[later] = state.memories[later + 1]
+    return True
+
+
+@routine
+def _is_former(state: State, memory: Record, batch: Minibatch, row: Record, labels: int) -> bool:
+    """Return whether a stored event has the open row's plain features and its former labels."""
+    if memory.ends[_LABELS] != labels or memory.ends[_PLAIN] != labels + i64(row.plain - row.start):
+        return False
+    cells = state.cells[memory.start :]
+    for cell in cells[:labels]:
+        if not batch.notes[cell.number].kinds & minibatch.FORMER:
+            return False
+    for j, feature in enumerate(batch.features[row.start : row.plain]):
+        if cells[labels + j].number != feature:
+            return False
+    return True
+
+
+@routine
 def _remember(state: State, batch: Minibatch, row: Record) -> bool:
     """Store a row, unless it is too large or its labels are not a plain list. Return whether."""
     labels, features = i64(row.truths - row.first), i64(row.stop - row.start)
     size = labels + features + i64(row.last_stem - row.first_stem)
     capacity = min(len(state.cells), _MAX_CELLS)
-    if row.partial or row.last > row.truths or not 0 < size <= min(LONGEST, capacity // 4):
+    for annotation in batch.annotations[row.truths : row.last]:
+        if row.mode == minibatch.LEARN or annotation.kind & _CONTEXT:
+            return False
+    if row.partial or not 0 < size <= min(LONGEST, capacity // 4):
         return False
     spare_unseen = True
     while state.remembered[0] == len(state.memories) or state.filled[0] + size > capacity:

@@ -12,7 +12,7 @@ from streamxml.kernels.hashing import as_bytes, label_keys, pack_strings
 from streamxml.kernels.jit import kernel
 from streamxml.kernels.types import Array, Bytes, Flags, Keys, Longs, Records
 from streamxml.labels.sets import LabelSets, hash_labels
-from streamxml.learners.minibatch import ALLOWED, DENIED, KNOWN, REJECTED
+from streamxml.learners.minibatch import ALLOWED, DENIED, FORMER, KNOWN, REJECTED
 
 
 class Tokenised(NamedTuple):
@@ -29,11 +29,12 @@ class Tokenised(NamedTuple):
     folded_starts: Longs
     """Where each label's begins."""
     annotation_keys: Keys
-    """The labels that are rejected, known, allowed or denied."""
+    """The labels that are rejected, known, allowed, denied or former."""
     annotation_kinds: Bytes
     annotation_starts: Longs
     learn: Flags
-    """By event, as are the next two."""
+    """By event, as are the next three."""
+    corrects: Flags
     partial: Flags
     restricted: Flags
     """Whether the event has a list of allowed labels."""
@@ -55,8 +56,15 @@ def tokenise(
     for row in [row for row, named in enumerate(lists) if any(named)]:
         annotations[row] = _annotations(events[row])
         features[row] = features[row] | {f"\x01{name}": 1.0 for name in events.known[row] or ()}
+    learned = np.array([learn and true is not None for true in events.labels], np.bool_)
+    corrects = np.zeros(len(events), np.bool_)
     for row, names in (replaced or {}).items():
-        annotations[row] = annotations[row] | dict.fromkeys(names, REJECTED)
+        if not learned[row]:
+            continue
+        corrects[row] = True
+        annotations[row] = annotations[row] | {
+            name: annotations[row].get(name, 0) | FORMER | REJECTED for name in names
+        }
     feature_keys, feature_values, feature_starts = _ragged(features, np.float64)
     annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, np.uint8)
     labels = hash_labels([true or () for true in events.labels])
@@ -74,7 +82,8 @@ def tokenise(
         annotation_keys=annotation_keys,
         annotation_kinds=annotation_kinds,
         annotation_starts=annotation_starts,
-        learn=np.array([learn and true is not None for true in events.labels], np.bool_),
+        learn=learned,
+        corrects=corrects,
         partial=np.array(events.partial, np.bool_),
         restricted=np.array([allow is not None for allow in events.allow], np.bool_),
         longest=int(sizes.max(initial=0)) + 2,

@@ -12,6 +12,7 @@ from streamxml.learners.registry import MODELS
 from streamxml.model.model import Model
 from tests.model.helpers import (
     MIB,
+    Correction,
     best,
     copy_of,
     differences,
@@ -47,6 +48,18 @@ def mixed(count, seed=1):
     return events
 
 
+def with_corrections(events):
+    """Return the events, with a change to one in twenty soon after, or long after."""
+    draw, corrected = random.Random(4), []
+    for i, event in enumerate(events):
+        corrected.append(event)
+        old = events[i - draw.choice([0, 5, i // 2])] if i > 5 and i % 20 == 0 else Event()
+        if old.labels is not None:
+            labels = draw.choice([[], old.labels[1:], [*old.labels, "added"], [f"other{i}"]])
+            corrected.append(Correction(replace(old, labels=labels), old.labels))
+    return corrected
+
+
 @pytest.fixture
 def trained(name):
     model = make(name)
@@ -74,7 +87,7 @@ def test_rankings_are_distinct_labels_by_falling_probability(trained):
 
 @pytest.mark.parametrize("memory", [4 * MIB, 64 * MIB])
 def test_batch_sizes_and_restarts_change_nothing(name, memory):
-    events, draw = mixed(9000 if memory == 4 * MIB else 600), random.Random(2)
+    events, draw = with_corrections(mixed(9000 if memory == 4 * MIB else 600)), random.Random(2)
     straight = make(name, memory)
     expected = ranked(straight, events)
     model, got = make(name, memory), []
@@ -138,6 +151,40 @@ def test_a_retired_label_is_never_predicted_and_others_still_are(trained):
             assert favourite not in dict(ranking)
     trained.labels.restore(favourite)
     assert ranked(trained, asked)[0][0][0] == favourite
+
+
+def test_a_withdrawn_label_scores_about_as_if_it_had_never_been_given(name, trained):
+    known, draw = sorted({label for e in stream(1500) for label in e.labels}), random.Random(5)
+    right = [replace(e, text=f"{e.text} a{i} b{i}") for i, e in enumerate(stream(1520)[1500:])]
+    wrong = [
+        replace(e, labels=[draw.choice([x for x in known if x not in e.labels])]) for e in right
+    ]
+
+    def score(model):
+        asked = [
+            replace(w, labels=None, allow=w.labels + r.labels)
+            for r, w in zip(right, wrong, strict=True)
+        ]
+        rankings = zip(ranked(model, asked, k=20), wrong, strict=True)
+        return np.mean([dict(ranking)[event.labels[0]] for ranking, event in rankings])
+
+    clean = Model.from_arrays(trained.settings, copy_of(trained))
+    step(clean, right, 5)
+    step(trained, wrong, 5)
+    excess = score(trained) - score(clean)
+    step(trained, [Correction(r, w.labels) for r, w in zip(right, wrong, strict=True)], 5)
+    assert score(trained) - score(clean) < excess / 4
+    assert trained.learned == clean.learned + len(wrong)
+    assert trained.labels.entries["count"].tolist() == clean.labels.entries["count"].tolist()
+
+
+def test_a_label_whose_only_example_is_withdrawn_vanishes_until_it_has_another(trained):
+    event = Event(text="zither strings", labels=["slip"])
+    step(trained, [event, Correction(replace(event, labels=["music"]), ["slip"])], 5)
+    assert "slip" not in best(trained, event.text, k=100)
+    assert best(trained, event.text, allow=["slip", "music"]) == ["music"]
+    step(trained, [event], 5)
+    assert best(trained, event.text, allow=["slip"]) == ["slip"]
 
 
 def test_wild_values_leave_it_finite_and_unharmed(name):

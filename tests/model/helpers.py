@@ -1,5 +1,7 @@
 """Small models and streams for the model's tests."""
 
+from typing import NamedTuple
+
 import numpy as np
 from msgspec.structs import replace
 
@@ -24,8 +26,17 @@ def questions(events):
     return [replace(event, labels=None) for event in events]
 
 
+class Correction(NamedTuple):
+    """An event whose labels replace the former ones that it was learned with."""
+
+    event: Event
+    former: list[str]
+
+
 def step(model, events, k):
-    return model.step(tokenise(EventBatch.of(events)), k)
+    replaced = {row: e.former for row, e in enumerate(events) if isinstance(e, Correction)}
+    events = [e.event if isinstance(e, Correction) else e for e in events]
+    return model.step(tokenise(EventBatch.of(events), replaced=replaced), k)
 
 
 def ranked(model, events, k=5):

@@ -13,7 +13,18 @@ from streamxml.events.event import Event
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from tests.data import ROOT
-from tests.model.helpers import MIB, best, copy_of, make, precision, questions, ranked, step, stream
+from tests.model.helpers import (
+    MIB,
+    Correction,
+    best,
+    copy_of,
+    make,
+    precision,
+    questions,
+    ranked,
+    step,
+    stream,
+)
 
 
 @pytest.fixture
@@ -191,3 +202,14 @@ def test_a_frozen_model_refuses_to_learn(trained):
 def test_a_bad_setting_is_named(settings, message):
     with pytest.raises(SettingsError, match=message):
         make(**settings)
+
+
+def test_a_corrected_event_is_rehearsed_with_its_new_labels_alone():
+    def score(former):
+        model = make(options={"replay.rate": 8})
+        event = Event(text="zither strings", labels=["music"])
+        step(model, [Event(text="oak lamp", labels=["slip"]), replace(event, labels=["slip"])], 5)
+        step(model, [Correction(event, former) if former else event, *stream(100)], 5)
+        return dict(ranked(model, [Event(text=event.text, allow=["slip", "music"])])[0])["slip"]
+
+    assert score(["slip"]) < 0.05 < 0.2 < score(None)

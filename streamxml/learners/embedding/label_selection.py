@@ -19,7 +19,7 @@ from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import Flags, Record, f32, record
 from streamxml.learners import base, minibatch
 from streamxml.learners.embedding.compressed.decoders import soft_logit
-from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch
+from streamxml.learners.minibatch import PREDICT, Minibatch
 from streamxml.learners.shared import embeddings, shortlist
 from streamxml.learners.shared.shortlist import ShortlistSize
 
@@ -104,7 +104,7 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
         if row.mode != PREDICT:
             _take_residuals(state, batch, row)
             embeddings.step(state.embeddings, vector, amounts, dot(amounts, amounts), row.clock)
-        if row.mode == LEARN:
+        if minibatch.is_counted(row):
             shortlist.observe(listed, batch, row)
             _count(state, batch, row)
         minibatch.close_row(batch, i)
@@ -140,16 +140,19 @@ def _take_residuals(state: State, batch: Minibatch, row: Record) -> None:
 @routine
 def _count(state: State, batch: Minibatch, row: Record) -> None:
     """Let each true label try for a slot, and add the event to the sketch."""
-    annotations = minibatch.truths(batch, row)
+    annotations = minibatch.recounted(batch, row)
     for annotation in annotations:
-        state.labels[annotation.label].count += f32(1)
-        if not state.labels[annotation.label].slot:
+        label, change = state.labels[annotation.label], minibatch.change(annotation.kind)
+        label.count = max(label.count + change, f32(0))
+        if change > 0 and not label.slot:
             _try_as_landmark(state, annotation.label)
     for annotation in annotations:
         slot = state.labels[annotation.label].slot
         if slot:
             for other in annotations:
-                state.together[other.label, slot - 1] += f32(1)
+                counts = state.together[other.label]
+                change = minibatch.change(annotation.kind & other.kind)
+                counts[slot - 1] = max(counts[slot - 1] + change, f32(0))
     if row.clock % _HALF_LIFE == _HALF_LIFE - 1:
         for label in range(state.label_count[0]):
             state.labels[label].count /= f32(2)

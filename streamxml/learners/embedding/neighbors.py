@@ -16,7 +16,7 @@ from streamxml.kernels.simd import LANES, prefetch
 from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import f32, i64, record
 from streamxml.learners import base, minibatch
-from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch, SparseVector
+from streamxml.learners.minibatch import CORRECT, PREDICT, Minibatch, SparseVector
 from streamxml.learners.shared import clusters, examples, neighbour_vote
 from streamxml.learners.shared.clusters import Limit, Width
 
@@ -78,9 +78,11 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
         probes = clusters.locate(state.clusters, batch, row, state.probes)
         neighbours = state.neighbours[: _find_neighbours(state, probes)]
         neighbour_vote.score(state.vote, state.examples, neighbours, batch, i, column)
+        if row.mode == CORRECT:
+            neighbour_vote.withdraw(state.examples, neighbours, batch)
         if row.mode != PREDICT and row.truths > row.first:
             clusters.learn(state.clusters, batch, row)
-            if row.mode == LEARN:
+            if minibatch.is_counted(row):
                 no_features = SparseVector(batch.features[:0], batch.values[:0])
                 labels = minibatch.truths(batch, row)
                 example = examples.remember(state.examples, labels, no_features)

@@ -13,8 +13,8 @@ from streamxml.kernels.maths import exp
 from streamxml.kernels.selection import item_of, score_of
 from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import Longs, f32, i64
-from streamxml.learners import base
-from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch, close_row, open_row, truths
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import PREDICT, Minibatch
 from streamxml.learners.shared import clusters, scorers, summaries, votes
 from streamxml.learners.shared.clusters import Limit, Width
 
@@ -63,17 +63,17 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
     state.summaries.labels: [clusters, _PLACES].
     """
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         probes = clusters.locate(state.clusters, batch, row, state.probes)
         size = _mix(state, state.clusters.nearest[:probes])
         summaries.propose(state.mixture, size, batch, i, state.proposals, column + 1)
         scorers.rescore(state.scorers, batch, i, column)
         if row.mode != PREDICT and row.truths > row.first:
             clusters.learn(state.clusters, batch, row)
-            if row.mode == LEARN:
+            if minibatch.is_counted(row):
                 cluster = clusters.join(state.clusters)
-                summaries.observe(state.summaries, cluster, truths(batch, row), 0)
-        close_row(batch, i)
+                summaries.observe(state.summaries, cluster, batch, row, 0)
+        minibatch.close_row(batch, i)
 
 
 @routine

@@ -43,7 +43,7 @@ from streamxml.kernels.types import Ids, Record, f32, i64, record, u32, u64
 from streamxml.learners import base, minibatch
 from streamxml.learners.linear import postings
 from streamxml.learners.linear.postings import LINE
-from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch
+from streamxml.learners.minibatch import CORRECT, LEARN, PREDICT, Minibatch
 
 _LABEL = record(
     # Sums over the open row, 0 between rows.
@@ -73,6 +73,8 @@ _COSINE_WEIGHT = f32(4)
 """What a cosine of 1 adds to the margin, in choosing candidates."""
 _LEAST_MASS = f32(1e-6)
 """Every entry has some mass, so a label's overlap tells whether the open row has touched it."""
+_MASS_ERROR = f32(0.3)
+"""A mass under this share of a withdrawn value is what the value's drift left over, and goes."""
 _MAX_FURTHER_PROPOSALS = 64
 _MASK_BITS = 64
 _NOT_CHOSEN = -1
@@ -151,8 +153,12 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
             _add_first_scores(state, batch, i)
         _propose(state, batch, i, touched)
         _write_signals(state, batch, i, column)
+        if row.mode == CORRECT:
+            _recount(state, batch, row, f32(-1))
         if row.mode != PREDICT:
             _learn(state, batch, i)
+        if row.mode == CORRECT:
+            _recount(state, batch, row, f32(1))
         for label in touched:
             sums = state.labels[label]
             sums.margin = sums.overlap = sums.votes = sums.squared_votes = f32(0)
@@ -265,9 +271,7 @@ def _learn(state: State, batch: Minibatch, i: int) -> None:
     row = batch.rows[i]
     taught = state.taught[: minibatch.training_labels(batch, i, state.taught)]
     state.cardinality[0] += f32(0.01) * (f32(row.truths - row.first) - state.cardinality[0])
-    squared_length = f32(0)
-    for x in batch.values[row.start : row.stop]:
-        squared_length += x * x
+    squared_length = _squared_length(batch, row)
 
     # Labels that deserve an entry for every feature go to the front.
     wanted = 0
@@ -283,9 +287,7 @@ def _learn(state: State, batch: Minibatch, i: int) -> None:
         elif error < -_LEAST_ERROR:
             sums.error = error
         if true and row.mode == LEARN:
-            extra.examples += f32(1)
-            extra.squared_norm += f32(2) * sums.overlap + squared_length
-            sums.inverse_norm = f32(1) / np.sqrt(extra.squared_norm + f32(1e-6))
+            _move_centroid(state, label, f32(1), squared_length)
         if true or error < -state.settings.admit:
             taught[j], taught[wanted] = taught[wanted], label
             wanted += 1
@@ -307,6 +309,48 @@ def _learn(state: State, batch: Minibatch, i: int) -> None:
     for label in taught:
         state.labels[label].error = 0
         state.labels[label].present = 0
+
+
+@routine
+def _squared_length(batch: Minibatch, row: Record) -> float:
+    total = f32(0)
+    for x in batch.values[row.start : row.stop]:
+        total += x * x
+    return total
+
+
+@routine
+def _move_centroid(state: State, label: int, sign: float, squared_length: float) -> None:
+    """Follow the length of a label's centroid, as the open row is added to it or taken out."""
+    sums, extra = state.labels[label], state.extras[label]
+    extra.examples = max(extra.examples + sign, f32(0))
+    extra.squared_norm += sign * f32(2) * sums.overlap + squared_length
+    if sign < 0:
+        # Feature values have shifted since it was added. A sum of positive unit vectors is never
+        # shorter than this.
+        extra.squared_norm = max(extra.squared_norm, extra.examples) if extra.examples else f32(0)
+    sums.inverse_norm = f32(extra.examples > 0) / np.sqrt(extra.squared_norm + f32(1e-6))
+
+
+@routine
+def _recount(state: State, batch: Minibatch, row: Record, sign: float) -> None:
+    """Take a correction out of its withdrawn labels' centroids, or add it to its new labels'.
+
+    Withdrawing also takes the mistaken step out of the AdaGrad sums, to step back just as far.
+    """
+    for annotation in minibatch.recounted(batch, row):
+        if minibatch.change(annotation.kind) != sign:
+            continue
+        _move_centroid(state, annotation.label, sign, _squared_length(batch, row))
+        withdrawn, extra = f32(sign < 0), state.extras[annotation.label]
+        extra.bias_squares = max(extra.bias_squares - withdrawn, f32(0))
+        for j in range(row.start, row.stop):
+            header, x = state.postings.headers[batch.features[j]], batch.values[j]
+            for entry in postings.entries_of(state.postings, header):
+                if entry.label == annotation.label and not _is_faint(state, row, header, x):
+                    mass = entry.mass + sign * x
+                    entry.mass = mass if mass > _MASS_ERROR * x else _LEAST_MASS
+                    entry.squares = max(entry.squares - withdrawn * x * x, f32(0))
 
 
 @routine

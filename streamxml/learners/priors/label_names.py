@@ -10,7 +10,7 @@ from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import Flags, Ids, Record, f32, record, u64
 from streamxml.labels.registry import NAME_WORDS
 from streamxml.learners import base, minibatch
-from streamxml.learners.minibatch import LEARN, Minibatch
+from streamxml.learners.minibatch import CORRECT, LEARN, Minibatch
 
 _MAX_SHARED = 7
 """A word lists the first few labels that have it. Later ones are found by their other words."""
@@ -92,10 +92,13 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
                 if row.mode == LEARN and not row.partial:
                     name.matches += share * share
                     name.hits += share * share * f32(minibatch.is_true(batch, label))
+                elif row.mode == CORRECT:
+                    hits = name.hits + share * share * minibatch.change_of(batch, label)
+                    name.hits = min(max(hits, f32(0)), name.matches)
         for number in found:
             state.words[number].position = 0
             state.words[number].texts += f32(row.mode == LEARN)
-        if row.mode == LEARN:
+        if minibatch.is_counted(row):
             for annotation in minibatch.truths(batch, row):
                 if not state.names[annotation.label].indexed:
                     _index_name(state, annotation.label)

@@ -9,8 +9,8 @@ from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import exp, log
 from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import Flags, f32, record
-from streamxml.learners import base
-from streamxml.learners.minibatch import LEARN, Minibatch, close_row, open_row, propose, truths
+from streamxml.learners import base, minibatch
+from streamxml.learners.minibatch import Minibatch
 from streamxml.learners.shared import counts
 
 _LEADERS = 256
@@ -55,22 +55,24 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
     state.tallies: [labels]. state.leaders: [_LEADERS].
     """
     for i in range(batch.size):
-        row = open_row(batch, i)
+        row = minibatch.open_row(batch, i)
         # Propose the leaders, and go on down the list until the row has `depth` candidates.
         for rank in range(state.size[0]):
             if rank >= state.proposals and row.size >= batch.depth:
                 break
-            propose(batch, i, state.leaders[rank])
+            minibatch.propose(batch, i, state.leaders[rank])
         events = log((f32(1) - exp(-f32(row.clock) * state.decay)) / state.decay + f32(1))
         for position in range(row.size):
             label = batch.candidates[i, position]
             signals = batch.signals[i, position]
             signals[column] = log(_recent(state, label, row.clock) + f32(0.1)) - events
             signals[column + 1] = log(state.tallies[label].count + f32(1))
-        if row.mode == LEARN:
-            for annotation in truths(batch, row):
+        for annotation in minibatch.recounted(batch, row):
+            if minibatch.change(annotation.kind) > 0:
                 _count(state, annotation.label, row.clock)
-        close_row(batch, i)
+            elif minibatch.change(annotation.kind) < 0:
+                _withdraw(state, annotation.label, row.clock)
+        minibatch.close_row(batch, i)
 
 
 @routine
@@ -82,7 +84,7 @@ def _recent(state: State, label: int, clock: int) -> float:
 def _count(state: State, label: int, clock: int) -> None:
     """Count an example, and move its label up the leaders. Decay keeps the others' order."""
     tally = state.tallies[label]
-    counts.add_example(tally, clock, state.decay)
+    counts.add(tally, f32(1), clock, state.decay)
     tally.count += f32(1)
     if tally.rank == 0:
         if state.size[0] < _LEADERS:
@@ -98,3 +100,18 @@ def _count(state: State, label: int, clock: int) -> None:
         state.tallies[passed].rank = tally.rank
         tally.rank -= 1
     state.leaders[tally.rank - 1] = label
+
+
+@routine
+def _withdraw(state: State, label: int, clock: int) -> None:
+    """Take an example back, and move its label down the leaders."""
+    tally = state.tallies[label]
+    counts.add(tally, f32(-1), clock, state.decay)
+    tally.count = max(tally.count - f32(1), f32(0))
+    while 0 < tally.rank < state.size[0]:
+        below = state.leaders[tally.rank]
+        if _recent(state, below, clock) <= tally.recent:
+            break
+        state.leaders[tally.rank - 1], state.leaders[tally.rank] = below, label
+        state.tallies[below].rank = tally.rank
+        tally.rank += 1

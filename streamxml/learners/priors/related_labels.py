@@ -7,9 +7,9 @@ from streamxml.kernels.maths import sigmoid
 from streamxml.kernels.selection import item_of, pack, score_of, select
 from streamxml.kernels.simd import prefetch
 from streamxml.kernels.state import State, make_state
-from streamxml.kernels.types import Flags, Records, f32, u64
+from streamxml.kernels.types import Flags, Record, Records, f32, u64
 from streamxml.learners import base, minibatch
-from streamxml.learners.minibatch import KNOWN, LEARN, NOWHERE, Minibatch
+from streamxml.learners.minibatch import KNOWN, NOWHERE, Minibatch
 from streamxml.learners.shared import counts
 
 _SLOTS = 15
@@ -68,10 +68,9 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
         for leader in state.leaders[:size]:
             chance = sigmoid(score_of(leader))
             _vote(state.partners[item_of(leader)], chance, batch, i, room, column, column + 1)
-        if row.mode == LEARN:
-            annotations = minibatch.truths(batch, row)[:_MAX_LABELS]
-            for annotation in annotations:
-                _pair(state.partners[annotation.label], annotation.label, annotations)
+        annotations = minibatch.recounted(batch, row)[:_MAX_LABELS]
+        for annotation in annotations:
+            _pair(state.partners[annotation.label], annotation, annotations)
         minibatch.close_row(batch, i)
 
 
@@ -96,15 +95,17 @@ def _vote(
 
 
 @routine
-def _pair(partners: Records, label: int, annotations: Records) -> None:
+def _pair(partners: Records, own: Record, annotations: Records) -> None:
     """Count a label's partners in one event. A new one wears down the rarest, then replaces it."""
-    partners[_SLOTS].count += f32(1)
-    for annotation in annotations:
-        if annotation.label != label:
-            place, least = counts.find_counter(partners, _SLOTS, annotation.label)
-            if least == counts.OWN:
-                partners[place].count += f32(1)
-            elif least <= 1:
-                partners[place].label, partners[place].count = annotation.label, f32(1)
-            else:
-                partners[place].count -= f32(0.25)
+    partners[_SLOTS].count = max(partners[_SLOTS].count + minibatch.change(own.kind), f32(0))
+    for other in annotations:
+        change = minibatch.change(own.kind & other.kind)
+        if other.label == own.label or change == 0:
+            continue
+        place, least = counts.find_counter(partners, _SLOTS, other.label)
+        if least == counts.OWN:
+            partners[place].count = max(partners[place].count + change, f32(0))
+        elif change > 0 and least <= 1:
+            partners[place].label, partners[place].count = other.label, f32(1)
+        elif change > 0:
+            partners[place].count -= f32(0.25)

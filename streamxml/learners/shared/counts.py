@@ -22,8 +22,8 @@ def decayed(tally: Record, clock: int, decay: float) -> float:
 
 
 @routine
-def add_example(tally: Record, clock: int, decay: float) -> None:
-    tally["recent"] = decayed(tally, clock, decay) + f32(1)
+def add(tally: Record, examples: float, clock: int, decay: float) -> None:
+    tally["recent"] = max(decayed(tally, clock, decay) + examples, f32(0))
     tally["seen"] = clock
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from streamxml.kernels.jit import routine
 from streamxml.kernels.types import Floats, Records, f32, i64, record
 from streamxml.learners.base import Space
-from streamxml.learners.minibatch import Minibatch, propose
+from streamxml.learners.minibatch import FORMER, Minibatch, propose
 from streamxml.learners.shared import votes
 from streamxml.learners.shared.examples import Examples, following, labels_of
 
@@ -17,6 +17,8 @@ SIGNALS = 3
 """The log odds of a label's share of the votes, that share's gap to the best, and the closeness of
 the nearest example with the label."""
 _MAX_SCANNED = 256
+_SAME_EVENT = f32(0.5)
+"""An event's cosine with its own stored example stays above this, though weights drift."""
 
 
 class NeighbourVote(NamedTuple):
@@ -57,6 +59,21 @@ def score(
         signals[column + 2] = vote.closest[label]
     for label in vote.votes.voted[:size]:
         totals[label] = vote.closest[label] = f32(0)
+
+
+@routine
+def withdraw(store: Examples, neighbours: Records, batch: Minibatch) -> None:
+    """Silence the example that the open row corrects: the nearest with just its former labels."""
+    found, closest = i64(-1), _SAME_EVENT
+    for neighbour in neighbours:
+        same = neighbour.closeness > closest
+        for cell in labels_of(store, neighbour.example):
+            same &= cell.value > 0 and batch.notes[cell.number].kinds & FORMER != 0
+        if same:
+            found, closest = neighbour.example, neighbour.closeness
+    if found >= 0:
+        for cell in labels_of(store, found):
+            cell.value = 0
 
 
 @routine

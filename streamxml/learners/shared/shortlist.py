@@ -22,7 +22,7 @@ from streamxml.kernels.simd import prefetch
 from streamxml.kernels.types import Flags, Floats, Ids, Keys, Longs, Record, Records, f32, record
 from streamxml.learners import minibatch
 from streamxml.learners.base import Space
-from streamxml.learners.minibatch import LEARN, NOWHERE, Minibatch
+from streamxml.learners.minibatch import NOWHERE, Minibatch
 from streamxml.learners.shared import counts
 
 ShortlistSize = Annotated[int, msgspec.Meta(ge=16, le=1 << 16)]
@@ -151,10 +151,10 @@ def propose_scored(shortlist: Shortlist, batch: Minibatch, i: int, size: int, co
 
 @routine
 def observe(shortlist: Shortlist, batch: Minibatch, row: Record) -> None:
-    """Count the open row's true labels, if it is an event to learn."""
-    if row.mode != LEARN or len(shortlist.frequent) == 0:
-        return
-    for annotation in minibatch.truths(batch, row):
+    """Count the open row's new true labels. A withdrawn one may stay listed, and will score low."""
+    for annotation in minibatch.recounted(batch, row):
+        if minibatch.change(annotation.kind) <= 0 or len(shortlist.frequent) == 0:
+            continue
         _count(shortlist, annotation.label, row.clock)
         for feature in batch.features[row.start : row.plain]:
             companions = shortlist.companions[feature]
@@ -171,7 +171,7 @@ def _count(shortlist: Shortlist, label: int, clock: int) -> None:
     """
     tally, listed = shortlist.tallies[label], shortlist.sizes[_LISTED]
     shortlist.sizes[_KNOWN] += tally.recent == 0
-    counts.add_example(tally, clock, _DECAY)
+    counts.add(tally, f32(1), clock, _DECAY)
     if tally.rank == 0 and listed < len(shortlist.frequent):
         shortlist.frequent[listed] = label
         shortlist.sizes[_LISTED] = tally.rank = listed + 1

@@ -13,9 +13,10 @@ import numpy as np
 from streamxml.kernels.arena import Extent
 from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.types import Flags, Ids, Ints, Keys, Records, f32, i64, record
+from streamxml.kernels.types import Flags, Ids, Ints, Keys, Record, Records, f32, i64, record
+from streamxml.learners import minibatch
 from streamxml.learners.base import Space
-from streamxml.learners.minibatch import Minibatch
+from streamxml.learners.minibatch import LEARN, TRUE, Minibatch
 from streamxml.learners.shared import votes
 
 _TOTALS = record(events=np.int32, mass=np.int32, size=np.int32)
@@ -98,14 +99,19 @@ def propose(
 
 
 @routine
-def observe(summaries: Summaries, owner: int, annotations: Records, places: int) -> int:
-    """Count an event with these labels. Return how many were in the first `places`."""
+def observe(summaries: Summaries, owner: int, batch: Minibatch, row: Record, places: int) -> int:
+    """Count a row's labels. Return how many of the true ones were in the first `places`."""
     hits = 0
     totals = summaries.totals[owner]
     labels, counts, sure = summaries.labels[owner], summaries.counts[owner], summaries.sure[owner]
-    for annotation in annotations:
+    for annotation in minibatch.recounted(batch, row):
         place = _place_of(summaries, owner, annotation.label)
-        hits += 0 <= place < places
+        hits += 0 <= place < places and annotation.kind & TRUE != 0
+        if minibatch.change(annotation.kind) < 0 and place >= 0:
+            sure[place] = max(sure[place] - 1, 0)
+        if minibatch.change(annotation.kind) <= 0:
+            continue
+        totals.mass += 1
         if place < 0:
             if random_below(summaries.random, counts[len(counts) - 1] + 1):
                 continue
@@ -119,8 +125,7 @@ def observe(summaries: Summaries, owner: int, annotations: Records, places: int)
             first, last = (middle + 1, last) if counts[middle] > count else (first, middle)
         labels[place], sure[place] = labels[first], sure[first]
         labels[first], sure[first], counts[first] = annotation.label, known + 1, count + 1
-    totals.events += 1
-    totals.mass += len(annotations)
+    totals.events += row.mode == LEARN
     if totals.events == _HORIZON:
         totals.events >>= 1
         totals.mass >>= 1

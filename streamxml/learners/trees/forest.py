@@ -15,7 +15,7 @@ from streamxml.kernels.selection import select
 from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import Flags, Longs, Record, f32, i64, record, u32
 from streamxml.learners import base, minibatch
-from streamxml.learners.minibatch import LEARN, Minibatch
+from streamxml.learners.minibatch import CORRECT, Minibatch
 from streamxml.learners.shared import examples, neighbour_vote
 from streamxml.learners.trees import splits
 
@@ -108,7 +108,9 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
         neighbour_vote.score(state.vote, state.examples, neighbours, batch, i, column)
         for feature in batch.features[row.start : row.plain]:
             state.vector[feature] = 0
-        if row.mode == LEARN and row.truths > row.first:
+        if row.mode == CORRECT:
+            neighbour_vote.withdraw(state.examples, neighbours, batch)
+        if minibatch.is_counted(row) and row.truths > row.first:
             vector = minibatch.plain_vector_of(batch, row)
             _learn(state, examples.remember(state.examples, minibatch.truths(batch, row), vector))
         minibatch.close_row(batch, i)

@@ -129,6 +129,10 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
             if row.mode == LEARN:
                 work = routed + row.size * state.settings.scorers
                 _record_usage(state, batch, row, proposed, depth, work)
+        for annotation in minibatch.truths(batch, row):
+            if minibatch.is_counted(row) and not state.taught[annotation.label]:
+                state.taught[annotation.label] = True
+                state.label_count[0] += 1
         minibatch.close_row(batch, i)
 
 
@@ -190,8 +194,8 @@ def _learn_path(
     number, depth, evaluated, above = i64(_ROOT), 0, passed, i64(0)
     while True:
         node, totals = state.nodes[number], state.summaries.totals[number]
+        here = summaries.observe(state.summaries, number, batch, row, breadth)
         if row.mode == LEARN:
-            here = summaries.observe(state.summaries, number, annotations, breadth)
             pace = min(_RECENCY * f32(len(annotations)) / f32(totals.mass), f32(1))
             node.parent_recall += pace * (f32(above) / f32(len(annotations)) - node.parent_recall)
             above = here
@@ -250,7 +254,4 @@ def _record_usage(
     usage.work += work
     for entry in state.mixture.packed[:proposed]:
         usage.recalled += minibatch.is_true(batch, item_of(entry))
-    for annotation in minibatch.truths(batch, row):
-        usage.truths += 1
-        state.label_count[0] += not state.taught[annotation.label]
-        state.taught[annotation.label] = True
+    usage.truths += i64(row.truths - row.first)
