@@ -73,6 +73,11 @@ class LabelRegistry:
         _copy_names(self.arrays.entries, self.arrays.text, numbers, names)
         return names.tobytes()
 
+    def names(self) -> list[str]:
+        """Return the names of all the labels that the model knows."""
+        numbers = np.flatnonzero(self.arrays.table.keys[: len(self.entries)]).astype(np.int32)
+        return self.names_of(numbers).decode().split("\0")[:-1]
+
     def retire(self, name: str) -> None:
         """Hide a label from every ranking. What was learned of it stays."""
         self._set_retired(name, True)

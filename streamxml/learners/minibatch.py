@@ -24,9 +24,10 @@ PREDICT, LEARN, REHEARSE, CORRECT = range(4)
 """What a row is for. A rehearsed event was learned before: it moves weights, and no count. So was a
 corrected one, but with other labels: their counts change, and those of its features do not."""
 
-TRUE, REJECTED, KNOWN, ALLOWED, DENIED, FORMER = (1 << bit for bit in range(6))
+TRUE, REJECTED, KNOWN, ALLOWED, DENIED, FORMER, UNSTATED = (1 << bit for bit in range(7))
 """What an event says about a label. A former one was true in the verdict that a correction
-replaces. Unless it is still true it is withdrawn, and then it is rejected too."""
+replaces. Unless it is still true it is withdrawn, and then it is rejected too. An unstated one
+is neither right nor wrong, as every unlisted label is in a partial event."""
 
 NOWHERE = -1
 _UNSCORED = f32(-6)
@@ -246,7 +247,7 @@ def residual(batch: Minibatch, row: Record, label: int, probability: float) -> f
         return (f32(1) - probability) * note.weight
     if note.kinds & REJECTED:
         return -probability
-    if row.partial or note.kinds & KNOWN:
+    if row.partial or note.kinds & (KNOWN | UNSTATED):
         return f32(0)
     # The likelier an unlisted label is, the likelier that it is missing and not wrong.
     return -probability * (f32(1) - batch.softness * probability)

@@ -27,7 +27,7 @@ _LABELS, _PLAIN, _FEATURES, _STEMS = range(4)
 """The parts of a memory's cells, in order. `ends` has where each stops."""
 _RUN = record(last=np.int64, length=np.float32, count=np.float32)
 
-_CONTEXT = minibatch.KNOWN | minibatch.ALLOWED | minibatch.DENIED
+_CONTEXT = minibatch.KNOWN | minibatch.ALLOWED | minibatch.DENIED | minibatch.UNSTATED
 
 LONGEST = 2048
 """Cells in the largest event that is remembered."""

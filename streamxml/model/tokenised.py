@@ -12,7 +12,7 @@ from streamxml.kernels.hashing import as_bytes, label_keys, pack_strings
 from streamxml.kernels.jit import kernel
 from streamxml.kernels.types import Array, Bytes, Flags, Keys, Longs, Records
 from streamxml.labels.sets import LabelSets, hash_labels
-from streamxml.learners.minibatch import ALLOWED, DENIED, FORMER, KNOWN, REJECTED
+from streamxml.learners.minibatch import ALLOWED, DENIED, FORMER, KNOWN, REJECTED, UNSTATED
 
 
 class Tokenised(NamedTuple):
@@ -29,7 +29,7 @@ class Tokenised(NamedTuple):
     folded_starts: Longs
     """Where each label's begins."""
     annotation_keys: Keys
-    """The labels that are rejected, known, allowed, denied or former."""
+    """The labels that are rejected, known, allowed, denied, former or unstated."""
     annotation_kinds: Bytes
     annotation_starts: Longs
     learn: Flags
@@ -43,11 +43,15 @@ class Tokenised(NamedTuple):
 
 
 def tokenise(
-    events: EventBatch, learn: bool = True, replaced: Mapping[int, Sequence[str]] | None = None
+    events: EventBatch,
+    learn: bool = True,
+    replaced: Mapping[int, Sequence[str]] | None = None,
+    unstated: Mapping[int, Sequence[str]] | None = None,
 ) -> Tokenised:
     """Hash a batch. Without `learn`, its labels are there to be scored alone.
 
     `replaced` has, for each row that corrects an earlier verdict, the labels of that verdict.
+    `unstated` has, by row, the labels that its verdict makes neither right nor wrong.
     """
     words, word_starts = _words([text or "" for text in events.text])
     features = [named or {} for named in events.features]
@@ -59,12 +63,11 @@ def tokenise(
     learned = np.array([learn and true is not None for true in events.labels], np.bool_)
     corrects = np.zeros(len(events), np.bool_)
     for row, names in (replaced or {}).items():
-        if not learned[row]:
-            continue
-        corrects[row] = True
-        annotations[row] = annotations[row] | {
-            name: annotations[row].get(name, 0) | FORMER | REJECTED for name in names
-        }
+        if learned[row]:
+            corrects[row] = True
+            annotations[row] = _annotated(annotations[row], names, FORMER | REJECTED)
+    for row, names in (unstated or {}).items():
+        annotations[row] = _annotated(annotations[row], names, UNSTATED)
     feature_keys, feature_values, feature_starts = _ragged(features, np.float64)
     annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, np.uint8)
     labels = hash_labels([true or () for true in events.labels])
@@ -114,9 +117,12 @@ def _annotations(event: Event) -> dict[str, int]:
     kinds: dict[str, int] = {}
     lists = event.rejected, event.known, event.allow, event.deny
     for kind, names in zip((REJECTED, KNOWN, ALLOWED, DENIED), lists, strict=True):
-        for name in names or ():
-            kinds[name] = kinds.get(name, 0) | kind
+        kinds = _annotated(kinds, names or (), kind)
     return kinds
+
+
+def _annotated(kinds: dict[str, int], names: Sequence[str], kind: int) -> dict[str, int]:
+    return kinds | {name: kinds.get(name, 0) | kind for name in names}
 
 
 def _ragged(rows: Sequence[Mapping[str, float]], dtype: type) -> tuple[Keys, Array, Longs]:

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from msgspec.structs import replace
 
-from streamxml.events.event import Event
+from streamxml.events.event import Event, EventBatch
 from streamxml.learners.registry import MODELS
 from streamxml.model.model import Model
+from streamxml.model.tokenised import tokenise
 from tests.model.helpers import (
     MIB,
     Correction,
@@ -185,6 +186,21 @@ def test_a_label_whose_only_example_is_withdrawn_vanishes_until_it_has_another(t
     assert best(trained, event.text, allow=["slip", "music"]) == ["music"]
     step(trained, [event], 5)
     assert best(trained, event.text, allow=["slip"]) == ["slip"]
+
+
+def test_an_unstated_label_is_not_taught_as_wrong(trained):
+    event = stream(1)[0]
+    favourite = best(trained, event.text)[0]
+    events = EventBatch.of([replace(event, labels=["parent"])] * 20)
+    listed = Model.from_arrays(trained.settings, copy_of(trained))
+    listed.step(tokenise(events), 5)
+    trained.step(tokenise(events, unstated={row: [favourite] for row in range(20)}), 5)
+    asked = [Event(text=event.text, allow=[favourite, "parent"])]
+    scores = [dict(ranked(model, asked)[0])[favourite] for model in (trained, listed)]
+    assert scores[0] > scores[1]
+    assert sorted(trained.labels.names()) == sorted(
+        {"parent"}.union(*(e.labels for e in stream(1500)))
+    )
 
 
 def test_wild_values_leave_it_finite_and_unharmed(name):

@@ -15,7 +15,7 @@ from streamxml.kernels.types import f32
 from streamxml.learners import base, minibatch
 from streamxml.learners.embedding.compressed import codes, decoders
 from streamxml.learners.embedding.compressed.decoders import Problem, soft_logit
-from streamxml.learners.minibatch import KNOWN, PREDICT, REJECTED, TRUE, Minibatch
+from streamxml.learners.minibatch import KNOWN, PREDICT, REJECTED, TRUE, UNSTATED, Minibatch
 from streamxml.learners.shared import embeddings, shortlist
 from streamxml.learners.shared.shortlist import ShortlistSize
 
@@ -118,7 +118,10 @@ def _set_direction(state: State, batch: Minibatch, i: int) -> None:
             error = minibatch.residual(batch, row, label, amount)
             codes.add_code(state.direction, error + complete * amount, by_label[label])
     for annotation in batch.annotations[row.truths : row.last]:
-        if annotation.kind & KNOWN and not batch.notes[annotation.label].kinds & (TRUE | REJECTED):
+        note = batch.notes[annotation.label]
+        if annotation.kind & (KNOWN | UNSTATED) and not (
+            note.place or note.kinds & (TRUE | REJECTED)
+        ):
             amount = _amount(state, annotation.label)
             codes.add_code(state.direction, complete * amount, by_label[annotation.label])
 
