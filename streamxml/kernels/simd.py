@@ -168,6 +168,31 @@ def add_four(_: Any, array: Any, index: Any, values: Any, scales: Any) -> Any:
 
 
 @instruction
+def positive_lanes(_: Any, value: Any) -> Any:
+    """Return a uint32 with a bit set for each lane that is positive."""
+
+    def generate(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.bitcast(builder.fcmp_ordered(">", args[0], _ZEROS), _INT)
+
+    return types.uint32(_vector), generate
+
+
+@instruction
+def differing_bits(_: Any, first: Any, second: Any) -> Any:
+    """Return the Hamming distance between the first 16 words of two contiguous uint32 rows."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line, sides = ir.IntType(512), []
+        for kind, row in zip(signature.args, args, strict=True):
+            call = types.void(kind, types.intp), (row, context.get_constant(types.intp, 0))
+            address = builder.bitcast(_address(context, builder, *call, span=16), line.as_pointer())
+            sides.append(builder.load(address, align=4))
+        return builder.trunc(builder.ctpop(builder.xor(*sides)), ir.IntType(64))
+
+    return types.int64(first, second), generate
+
+
+@instruction
 def lowest_bit(_: Any, mask: Any) -> Any:
     """Return the position of the lowest set bit of a uint64 that is not 0."""
     defined = cgutils.true_bit

@@ -46,6 +46,8 @@ class Space:
     arena: Arena
     name: str
     seed: int
+    width: int
+    """Of dense vectors, or 0 if the model takes none."""
     features: Extent
     labels: Extent
     label_keys: Keys

@@ -47,15 +47,18 @@ ROW = record(
     last=np.uint64,
     clock=np.int64,  # events learned before this one
     uniform_value=np.float32,  # what each plain value would be if all were equal
+    vector=np.uint32,  # where its dense vector is in `vectors`
     size=np.int32,  # how many candidates it has
     mode=np.uint8,
+    has_vector=np.bool_,
     partial=np.bool_,
     restricted=np.bool_,  # only labels annotated as ALLOWED may be predicted
     filtered=np.bool_,  # some label may not be predicted
-    blank=np.bool_,  # the event has no word and no feature
+    blank=np.bool_,  # the event has no word, feature or vector
     trains_blender=np.bool_,  # it is a sample of the stream, not part of a sorted run
 )
-ANNOTATION = record(label=np.uint32, weight=np.float32, kind=np.uint8)
+ANNOTATION = record(label=np.uint32, weight=np.float32, name_vector=np.uint32, kind=np.uint8)
+"""`name_vector` is the row of `name_vectors` for a true label's name plus one, or 0."""
 NOTE = record(weight=np.float32, place=np.int16, kinds=np.uint8)
 
 
@@ -73,6 +76,10 @@ class Minibatch(NamedTuple):
     """Positive. The plain part of a vector has at most unit length."""
     stems: Ids
     annotations: Records
+    vectors: Floats
+    """[vector, width], at unit length. The width is 0 in a model that takes no vectors."""
+    name_vectors: Floats
+    """[vector, length], as they were given."""
     candidates: Ids
     """[row, position]"""
     signals: Floats
@@ -84,7 +91,7 @@ class Minibatch(NamedTuple):
     depth: int
     """How many labels the caller wants. A learner proposes at least this many if it can."""
     anchor: int
-    """The column with the best logit before the blender corrects it."""
+    """The column with the best logit that the next blender will correct."""
     softness: float
     """How far an unlisted label that scores high is taken as missing, and not as wrong."""
 

@@ -21,10 +21,14 @@ LEARNERS = {
     "trellis": "trees.trellis:Trellis",
     "low-rank": "embedding.low_rank:LowRank",
     "residual-index": "linear.sparse_index:ResidualIndex",
+    "dense-neighbors": "dense.neighbors:DenseNeighbors",
+    "dense-linear": "dense.linear:DenseLinear",
 }
 """In the order that they run as sources: a learner can score only what earlier ones proposed."""
 
-_SOURCES_ONLY = {"related-labels", "label-names", "residual-index"}
+DENSE = ("dense-neighbors", "dense-linear")
+"""The sources that any model gains when it takes vectors."""
+_SOURCES_ONLY = {"related-labels", "label-names", "residual-index", *DENSE}
 
 
 class Preset(NamedTuple):

@@ -8,6 +8,9 @@ With s the signals that all the sources wrote for a candidate, and s_a the ancho
 W, b and v take one AdaGrad step for each event, on the log loss summed over its candidates. Those
 were scored before the sources saw the event's labels, and no true label is forced in among them.
 That is what makes the sigmoid of the logit a probability.
+
+A model that takes vectors has a second blender, for the dense sources' signals, whose anchor is the
+first one's logit. An event with no vector skips it, and so is scored as if there were no vectors.
 """
 
 from typing import NamedTuple
@@ -51,29 +54,35 @@ class Blender:
             draws = np.random.RandomState(space.seed % 2**32).standard_normal((signals + 1, LANES))
             self._network.weights[:-1] = _INITIAL_SPREAD * draws
 
-    def step(self, batch: Minibatch) -> None:
-        _blend(self._network, batch)
+    def step(self, batch: Minibatch, first: int) -> None:
+        _blend(self._network, batch, first)
 
 
 @kernel
-def _blend(network: _Network, batch: Minibatch) -> None:
-    """Write each candidate's logit to the last column of `batch.signals`, and then learn the row.
+def _blend(network: _Network, batch: Minibatch, first: int) -> None:
+    """Read each candidate's signals from the column `first` on, write its logit next, and learn.
 
-    batch.signals: [row, position, signals + 1].
+    batch.signals: [row, position, first + signals + 1 or more].
     """
     weights, gradients = network.weights, network.gradients
     inputs = len(weights) - 2
     for i in range(batch.size):
+        if first and not batch.rows[i].has_vector:
+            for position in range(batch.rows[i].size):
+                batch.signals[i, position, first + inputs] = batch.signals[
+                    i, position, batch.anchor
+                ]
+            continue
         row = open_row(batch, i)
         learns = is_fair_sample(batch, row)
         output = load(weights[inputs + 1], 0)
         for position in range(row.size):
-            signals = batch.signals[i, position]
+            signals = batch.signals[i, position, first:]
             sums = load(weights[inputs], 0)
             for j in range(inputs):
                 sums += signals[j] * load(weights[j], 0)
             hidden = where_positive(sums, sums)
-            logit = signals[batch.anchor] + total(hidden * output)
+            logit = batch.signals[i, position, batch.anchor] + total(hidden * output)
             signals[inputs] = logit
             if learns:
                 error = residual(batch, row, batch.candidates[i, position], sigmoid(logit))

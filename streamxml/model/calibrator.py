@@ -19,16 +19,17 @@ _SQUARES_KEPT = f32(0.9999)
 
 
 class Calibrator:
-    def __init__(self, space: Space) -> None:
+    def __init__(self, space: Space, signals: int) -> None:
+        self._signals = signals
         self._line = space.array("line", np.float32, 2, 2)
 
-    def step(self, batch: Minibatch) -> None:
-        _calibrate(self._line, batch)
+    def step(self, batch: Minibatch, first: int) -> None:
+        _calibrate(self._line, batch, first + self._signals)
 
 
 @kernel
-def _calibrate(line: Floats, batch: Minibatch) -> None:
-    """Write each candidate's logit to the last column of `batch.signals`, and then learn the row.
+def _calibrate(line: Floats, batch: Minibatch, output: int) -> None:
+    """Write each candidate's logit to the column `output` of `batch.signals`, and learn the row.
 
     line: [2, 2], with a row for a and one for b, each the value and its sum of squared gradients.
     """
@@ -37,8 +38,8 @@ def _calibrate(line: Floats, batch: Minibatch) -> None:
         slope, by_slope, by_intercept = exp(line[0, 0]), f32(0), f32(0)
         for position in range(row.size):
             signals = batch.signals[i, position]
-            signals[-1] = slope * signals[batch.anchor] + line[1, 0]
-            error = residual(batch, row, batch.candidates[i, position], sigmoid(signals[-1]))
+            signals[output] = slope * signals[batch.anchor] + line[1, 0]
+            error = residual(batch, row, batch.candidates[i, position], sigmoid(signals[output]))
             by_slope += error * slope * signals[batch.anchor]
             by_intercept += error
         if is_fair_sample(batch, row):

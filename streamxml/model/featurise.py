@@ -13,6 +13,7 @@ from streamxml.kernels.types import Longs, Record, f32, i64, u32, u64
 from streamxml.labels.propensity import propensity_weight
 from streamxml.labels.registry import LabelTable, text_room, write_name
 from streamxml.learners import minibatch
+from streamxml.learners.dense import vectors
 from streamxml.learners.minibatch import Minibatch
 from streamxml.model.tokenised import Tokenised
 
@@ -64,6 +65,7 @@ def read_rows(
         annotated = events.annotation_starts[event] < events.annotation_starts[event + 1]
         row.filtered = hiding or row.restricted or annotated
         _read_content(state, bench, events, event, batch, row)
+        _read_vector(events, event, batch, i)
         row.last = row.first
         if learn:
             _read_true_labels(state, bench, events, event, batch, row)
@@ -134,6 +136,15 @@ def _read_content(
 
 
 @routine
+def _read_vector(events: Tokenised, event: int, batch: Minibatch, i: int) -> None:
+    row, given = batch.rows[i], events.vectors.of_events[event]
+    row.vector, row.has_vector = i, False
+    if given and batch.vectors.shape[1]:
+        row.has_vector = vectors.fit(events.vectors.matrix[given - 1], batch.vectors[i])
+        row.blank &= not row.has_vector
+
+
+@routine
 def _read_true_labels(
     state: Featuriser,
     bench: Workbench,
@@ -151,6 +162,7 @@ def _read_true_labels(
             continue
         entry = state.labels.entries[label]
         weight = propensity_weight(entry.count, row.clock, state.propensity)
+        batch.annotations[row.last].name_vector = events.vectors.of_names[at]
         _annotate(batch, row, label, minibatch.TRUE, weight)
         entry.count += f32(1)
         entry.seen = row.clock

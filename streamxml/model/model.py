@@ -5,7 +5,7 @@ from typing import Self
 
 import numpy as np
 
-from streamxml.errors import SettingsError, StateError
+from streamxml.errors import InputError, SettingsError, StateError
 from streamxml.events.event import Event, EventBatch
 from streamxml.events.predictions import Rankings
 from streamxml.kernels.arena import Arena
@@ -55,6 +55,7 @@ class Model:
             raise SettingsError(f"top_k must be from 1 to {MAX_TOP_K}, not {k}")
         if self._frozen and events.learn.any():
             raise StateError("this model was opened to predict only, and cannot learn")
+        self._check_length(events)
         pipeline, workspace, size = self._pipeline, self._workspace, len(events.learn)
         workspace.fit(events.longest, k)
         counts, numbers = np.zeros(size, np.int32), np.empty((size, k), np.int32)
@@ -67,10 +68,11 @@ class Model:
                 pipeline.featuriser, workspace.bench, events, done, workspace.incoming, hiding
             )
             if rows:
-                batch = workspace.with_rehearsals(rows)
+                batch = workspace.with_rehearsals(rows, events.vectors.matrix)
                 if restricted:
                     featurise.propose_allowed(batch)
-                pipeline.score(batch)
+                for stage in pipeline.stages:
+                    stage.score(batch)
                 results = counts[done:], numbers[done:], scores[done:], keys[done:]
                 rank(pipeline.ranker, self.labels.arrays, batch, *results)
                 # Names are looked up before an eviction can give their numbers to other labels.
@@ -82,6 +84,16 @@ class Model:
                 pipeline.evict_labels()
         return Rankings(counts, scores, keys, np.arange(size * k).reshape(size, k), b"".join(names))
 
+    def _check_length(self, events: Tokenised) -> None:
+        """Refuse vectors of another length than the first that was learned."""
+        length = events.vectors.matrix.shape[1] if self._pipeline.width else 0
+        if length and self.vector_length not in (0, length):
+            raise InputError(
+                f"a vector has {length} numbers, and the model's have {self.vector_length}"
+            )
+        if length and events.vectors.of_events[events.learn].any():
+            self._pipeline.vector_length[0] = length
+
     def compile_learners(self) -> None:
         """Put the learners' kernels in the cache, for a process that is taking its first step.
 
@@ -92,13 +104,24 @@ class Model:
         empty = self._workspace.incoming._replace(size=0)
         first, *others = self._pipeline.learners
         first.step(empty, 0)
-        self._pipeline.combiner.step(empty)
+        self._pipeline.stages[0].combiner.step(empty, 0)
         for learner in reversed(others):
             learner.step(empty, 0)
 
-    def describe(self, name: str, text: str) -> None:
-        """Teach a label from its name and a description, so that it needs no first example."""
-        example = Event(text=f"{name} {text}", labels=[name], partial=True)
+    def describe(
+        self, name: str, text: str, vector: bytes | None = None, name_vector: bytes | None = None
+    ) -> None:
+        """Teach a label from its name and a description, so that it needs no first example.
+
+        `vector` embeds the two together, and `name_vector` the name alone.
+        """
+        example = Event(
+            text=f"{name} {text}",
+            labels=[name],
+            partial=True,
+            vector=vector or name_vector,
+            label_vectors={name: name_vector} if name_vector else None,
+        )
         self.step(tokenise(EventBatch.of([example])), 1)
         self._pipeline.described[0] += 1
 
@@ -107,6 +130,11 @@ class Model:
         self._pipeline.rehearsal.clear()
         for learner in self._pipeline.learners:
             learner.prune(threshold)
+
+    @property
+    def vector_length(self) -> int:
+        """The numbers in each vector that it has learned, or 0 before the first."""
+        return int(self._pipeline.vector_length[0])
 
     @property
     def learned(self) -> int:

@@ -1,6 +1,8 @@
 """A model's parts, built in one arena, and what goes when that is full."""
 
-from itertools import accumulate
+import functools
+from collections.abc import Callable
+from typing import Annotated
 
 import msgspec
 import numpy as np
@@ -9,16 +11,18 @@ from streamxml.errors import SettingsError, StateError
 from streamxml.features.vocabulary import FeatureSettings, make_vocabulary
 from streamxml.kernels import table
 from streamxml.kernels.arena import Arena
+from streamxml.kernels.simd import LANES
 from streamxml.kernels.types import Array, Flags, Records, f32
 from streamxml.labels.registry import LabelRegistry
 from streamxml.learners import base, registry
-from streamxml.learners.minibatch import NOTE, Minibatch
+from streamxml.learners.minibatch import NOTE
 from streamxml.model.blender import Blender
 from streamxml.model.calibrator import Calibrator
 from streamxml.model.featurise import MAX_ALLOWED, Featuriser
 from streamxml.model.ranking import RECENT, Ranker
 from streamxml.model.rehearsal import Rehearsal
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
+from streamxml.model.stage import Stage
 
 _EVICTED_SHARE = 8
 
@@ -28,6 +32,11 @@ class TrainingSettings(base.Settings, frozen=True):
     """A true label's errors count its propensity weight to this power."""
     softness: base.Share = 0.0
     """How far an unlisted label that scores high is taken as missing, and not as wrong."""
+
+
+class VectorSettings(base.Settings, frozen=True):
+    width: Annotated[int, msgspec.Meta(ge=LANES, le=4096, multiple_of=LANES)] = 384
+    """Numbers kept of a vector. A longer one is folded to this."""
 
 
 class Pipeline:
@@ -40,6 +49,7 @@ class Pipeline:
                 "replay": Rehearsal.Settings,
                 **{name: kind.Settings for name, kind in kinds.items()},
                 **({"blender": Blender.Settings} if len(kinds) > 1 else {}),
+                **({"vectors": VectorSettings} if settings.vectors else {}),
             }
         )
         resolved = {
@@ -61,6 +71,12 @@ class Pipeline:
             for kind in ("features", "labels", "weights")
         }
         self.described = arena.array("counters.described", np.int64, 1)
+        self.width = options["vectors"].width if settings.vectors else 0
+        self.vector_length = (
+            arena.array("counters.vector_length", np.int64, 1)
+            if self.width
+            else np.zeros(1, np.int64)
+        )
         self.featuriser = Featuriser(
             make_vocabulary(arena, self._features, options["features"]),
             self.labels.arrays,
@@ -74,24 +90,35 @@ class Pipeline:
         def space(name: str) -> base.Space:
             known = self.labels.arrays
             return base.Space(
-                *(arena, name, settings.seed, self._features, self.labels.extent),
-                *(known.table.keys, known.words, self.evicted["weights"]),
+                arena=arena,
+                name=name,
+                seed=settings.seed,
+                width=self.width,
+                features=self._features,
+                labels=self.labels.extent,
+                label_keys=known.table.keys,
+                label_words=known.words,
+                evicted=self.evicted["weights"],
             )
 
+        def blender(name: str) -> Callable[[int], Blender]:
+            return lambda signals: Blender(options["blender"], space(name), signals)
+
         self.rehearsal = Rehearsal(options["replay"], space("replay"))
-        self.learners = [kind(options[name], space(name)) for name, kind in kinds.items()]
-        *self._columns, self.signals = accumulate((k.signals for k in kinds.values()), initial=0)
-        anchors = [c for c, k in zip(self._columns, kinds.values(), strict=True) if k.anchors]
-        self.anchor = max(anchors, default=0)
+        learners = {name: kind(options[name], space(name)) for name, kind in kinds.items()}
+        self.learners = list(learners.values())
+        dense = [learners.pop(name) for name in registry.DENSE if name in learners]
+        if not learners:
+            raise SettingsError("the dense sources need another, for events that have no vector")
         if len(kinds) == 1 and not self.learners[0].proposals:
             raise SettingsError(
                 f"{settings.learners[0]} proposes no labels, and is the only source"
             )
-        self.combiner = (
-            Blender(options["blender"], space("blender"), self.signals)
-            if len(kinds) > 1
-            else Calibrator(space("calibrator"))
-        )
+        calibrator = functools.partial(Calibrator, space("calibrator"))
+        combiner = blender("blender") if len(learners) > 1 else calibrator
+        self.stages = [Stage(list(learners.values()), 0, combiner)]
+        if dense:
+            self.stages.append(Stage(dense, self.stages[0].output + 1, blender("dense-blender")))
         self.ranker = Ranker(
             arena.array("labels.ranked_counts", np.float32, per=self.labels.extent),
             arena.array("labels.recent", np.uint32, RECENT),
@@ -102,12 +129,6 @@ class Pipeline:
 
     def most_candidates(self, k: int) -> int:
         return MAX_ALLOWED + k + sum(learner.proposals + k for learner in self.learners)
-
-    def score(self, batch: Minibatch) -> None:
-        """Pass a batch through the learners, and combine their signals."""
-        for learner, column in zip(self.learners, self._columns, strict=True):
-            learner.step(batch, column)
-        self.combiner.step(batch)
 
     def evict_features(self) -> None:
         vocabulary = self.featuriser.vocabulary

@@ -14,17 +14,18 @@ import msgspec
 import numpy as np
 
 from streamxml.kernels.hashing import random_below, random_bits, random_unit
-from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.maths import log
+from streamxml.kernels.jit import kernel, routine, view
+from streamxml.kernels.maths import log, normalise
 from streamxml.kernels.state import State, make_state
-from streamxml.kernels.types import Flags, Record, Records, f32, i64, record, u64
+from streamxml.kernels.types import Array, Flags, Floats, Record, Records, f32, i64, record, u64
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import Minibatch
 from streamxml.learners.shared.cells import CELL, write_example
 
-_MEMORY = record(start=np.uint32, ends=(np.uint16, 4), unseen=np.bool_)
+_MEMORY = record(start=np.uint32, ends=(np.uint16, 4), unseen=np.bool_, has_vector=np.bool_)
 _LABELS, _PLAIN, _FEATURES, _STEMS = range(4)
-"""The parts of a memory's cells, in order. `ends` has where each stops."""
+"""The parts of a memory's cells, in order. `ends` has where each stops. A dense vector, at one byte
+for each number, takes the last cells of the stems' part."""
 _RUN = record(last=np.int64, length=np.float32, count=np.float32)
 
 _CONTEXT = minibatch.KNOWN | minibatch.ALLOWED | minibatch.DENIED | minibatch.UNSTATED
@@ -32,6 +33,7 @@ _CONTEXT = minibatch.KNOWN | minibatch.ALLOWED | minibatch.DENIED | minibatch.UN
 LONGEST = 2048
 """Cells in the largest event that is remembered."""
 _MAX_CELLS = 1 << 22
+_CELL_BYTES = CELL.itemsize
 _SURPRISE = f32(6)
 """A run of one label is a sign of sorting when its chance is under e to minus this."""
 _SMOOTHING = f32(0.02)
@@ -58,15 +60,18 @@ class Rehearsal:
         """The same, while events arrive sorted by label."""
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
-        memories, cells = space.extent("memories", share=0.01), space.extent("cells", share=0.25)
+        memories = space.extent("memories", share=0.01)
+        pool = space.extent("cells", share=0.25)
+        cells = space.array("cells", CELL, per=pool)
         self.most_rows = 2 + int(max(settings.rate, settings.sorted_rate))
         """Rows that one event can become."""
         self._state = make_state(
             # [stored event]: where its cells are. It is `unseen` while it is deferred.
             memories=space.array("memories", _MEMORY, per=memories),
             remembered=memories.used,
-            cells=space.array("cells", CELL, per=cells),
-            filled=cells.used,
+            cells=cells,
+            bytes=cells.view(np.int8),
+            filled=pool.used,
             # [label]: its last event, the length of its current run, and its count.
             runs=space.array("runs", _RUN, per=space.labels),
             # One number: the share of recent events that were in surprising runs.
@@ -114,7 +119,7 @@ def _interleave(state: State, batch: Minibatch, rows: Records) -> int:
             rehearsal = rows[size]
             rehearsal.start, rehearsal.first_stem = tail.stop, tail.last_stem
             rehearsal.first, rehearsal.clock = tail.last, row.clock + 1
-            rehearsal.filtered = row.filtered
+            rehearsal.filtered, rehearsal.vector = row.filtered, len(batch.vectors) - size
             memory = state.memories[state.first_unseen[0] if owed and repeat == 0 else drawn]
             _recall(state, memory, batch, rehearsal)
             tail = rehearsal
@@ -187,7 +192,7 @@ def _drop_former(state: State, batch: Minibatch, i: int) -> bool:
 
 @routine
 def _is_former(state: State, memory: Record, batch: Minibatch, row: Record, labels: int) -> bool:
-    """Return whether a stored event has the open row's plain features and its former labels."""
+    """Return whether a stored event has the open row's features, vector and former labels."""
     if memory.ends[_LABELS] != labels or memory.ends[_PLAIN] != labels + i64(row.plain - row.start):
         return False
     cells = state.cells[memory.start :]
@@ -197,7 +202,13 @@ def _is_former(state: State, memory: Record, batch: Minibatch, row: Record, labe
     for j, feature in enumerate(batch.features[row.start : row.plain]):
         if cells[labels + j].number != feature:
             return False
-    return True
+    if not (memory.has_vector and row.has_vector):
+        return True
+    along = squares = f32(0)
+    for j, value in enumerate(_vector_bytes(state, memory, batch)):
+        along += value * batch.vectors[row.vector, j]
+        squares += f32(value) * value
+    return along > f32(0.99) * np.sqrt(squares)
 
 
 @routine
@@ -205,6 +216,7 @@ def _remember(state: State, batch: Minibatch, row: Record) -> bool:
     """Store a row, unless it is too large or its labels are not a plain list. Return whether."""
     labels, features = i64(row.truths - row.first), i64(row.stop - row.start)
     size = labels + features + i64(row.last_stem - row.first_stem)
+    size += row.has_vector * _vector_cells(batch)
     capacity = min(len(state.cells), _MAX_CELLS)
     for annotation in batch.annotations[row.truths : row.last]:
         if row.mode == minibatch.LEARN or annotation.kind & _CONTEXT:
@@ -224,8 +236,31 @@ def _remember(state: State, batch: Minibatch, row: Record) -> bool:
     for j, stem in enumerate(batch.stems[row.first_stem : row.last_stem]):
         cells[at + j].number, cells[at + j].value = stem, f32(0)
     state.filled[0] += size
+    memory.has_vector = row.has_vector
+    if row.has_vector:
+        _quantise(batch.vectors[row.vector], _vector_bytes(state, memory, batch))
     state.remembered[0] += 1
     return True
+
+
+@routine
+def _vector_cells(batch: Minibatch) -> int:
+    return batch.vectors.shape[1] // _CELL_BYTES
+
+
+@view
+def _vector_bytes(state: State, memory: Record, batch: Minibatch) -> Array:
+    stop = (i64(memory.start) + memory.ends[_STEMS]) * _CELL_BYTES
+    return state.bytes[stop - batch.vectors.shape[1] : stop]
+
+
+@routine
+def _quantise(vector: Floats, out: Array) -> None:
+    largest = f32(1e-6)
+    for value in vector:
+        largest = max(largest, abs(value))
+    for j in range(len(vector)):
+        out[j] = np.rint(f32(127) * vector[j] / largest)
 
 
 @routine
@@ -239,7 +274,12 @@ def _recall(state: State, memory: Record, batch: Minibatch, row: Record) -> None
     row.plain = row.start + u64(ends[_PLAIN] - ends[_LABELS])
     row.stop = row.start + u64(ends[_FEATURES] - ends[_LABELS])
     row.uniform_value = f32(1) / np.sqrt(f32(row.plain - row.start) + f32(1))
-    row.last_stem = row.first_stem + u64(ends[_STEMS] - ends[_FEATURES])
+    stems = i64(ends[_STEMS]) - ends[_FEATURES] - memory.has_vector * _vector_cells(batch)
+    row.last_stem, row.has_vector = row.first_stem + u64(stems), memory.has_vector
+    if memory.has_vector:
+        for j, value in enumerate(_vector_bytes(state, memory, batch)):
+            batch.vectors[row.vector, j] = value
+        normalise(batch.vectors[row.vector])
     at = u64(0)
     for annotation in minibatch.truths(batch, row):
         annotation.label, annotation.weight = cells[at].number, cells[at].value

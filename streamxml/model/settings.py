@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from streamxml.errors import SettingsError
-from streamxml.learners.registry import LEARNERS, MODELS
+from streamxml.learners.registry import DENSE, LEARNERS, MODELS
 
 MAX_TOP_K = 100
 
@@ -20,6 +20,8 @@ class ModelSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Learners to use in place of the named model's."""
     options: dict[str, Any] = {}
     """Settings of the model's parts, such as `sparse-index.row_size`."""
+    vectors: bool = False
+    """Whether to add the sources that read events' dense vectors."""
 
     def __post_init__(self) -> None:
         if self.name not in MODELS:
@@ -29,11 +31,15 @@ class ModelSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
         for source in self.sources or ():
             if source not in LEARNERS:
                 raise SettingsError(f"source must be one of {', '.join(LEARNERS)}, not {source!r}")
+            if source in DENSE and not self.vectors:
+                raise SettingsError(f"the source {source} needs --encoder or --vector-field")
 
     @property
     def learners(self) -> list[str]:
         """The names of the sources, in the order that they run."""
         chosen = self.sources or MODELS[self.name].sources
+        if self.vectors and not set(chosen) & set(DENSE):
+            chosen += DENSE
         return [name for name in LEARNERS if name in chosen]
 
     def parts(self, kinds: dict[str, type]) -> dict[str, Any]:

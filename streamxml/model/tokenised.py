@@ -13,6 +13,7 @@ from streamxml.kernels.jit import kernel
 from streamxml.kernels.types import Array, Bytes, Flags, Keys, Longs, Records
 from streamxml.labels.sets import LabelSets, hash_labels
 from streamxml.learners.minibatch import ALLOWED, DENIED, FORMER, KNOWN, REJECTED, UNSTATED
+from streamxml.model.vectors import Vectors, read_vectors
 
 
 class Tokenised(NamedTuple):
@@ -32,6 +33,7 @@ class Tokenised(NamedTuple):
     """The labels that are rejected, known, allowed, denied, former or unstated."""
     annotation_kinds: Bytes
     annotation_starts: Longs
+    vectors: Vectors
     learn: Flags
     """By event, as are the next three."""
     corrects: Flags
@@ -85,6 +87,7 @@ def tokenise(
         annotation_keys=annotation_keys,
         annotation_kinds=annotation_kinds,
         annotation_starts=annotation_starts,
+        vectors=read_vectors(events, len(labels.keys)),
         learn=learned,
         corrects=corrects,
         partial=np.array(events.partial, np.bool_),

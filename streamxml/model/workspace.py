@@ -4,6 +4,7 @@ import numpy as np
 
 from streamxml.features.vocabulary import make_workbench
 from streamxml.kernels.arena import lazy_zeros
+from streamxml.kernels.types import Floats
 from streamxml.labels.registry import NAME_WORDS
 from streamxml.learners.minibatch import ANNOTATION, ROW, Minibatch
 from streamxml.model import rehearsal
@@ -44,12 +45,14 @@ class Workspace:
             lazy_zeros((cells,), np.float32),
             lazy_zeros((_EVENTS * self._longest + cells,), np.uint32),
             annotations,
+            lazy_zeros((_EVENTS + rows, pipeline.width), np.float32),
+            np.zeros((0, 0), np.float32),
             lazy_zeros(candidates, np.uint32),
-            lazy_zeros((*candidates, pipeline.signals + 1), np.float32),
+            lazy_zeros((*candidates, pipeline.stages[-1].output + 1), np.float32),
             pipeline.notes,
             pipeline.labels.arrays.retired,
             self._k,
-            pipeline.anchor,
+            pipeline.stages[0].anchor,
             pipeline.softness,
         )
         self.incoming = self._batch._replace(
@@ -57,10 +60,10 @@ class Workspace:
         )
         """The batch that the featuriser fills. It leaves the end of each buffer to rehearsals."""
 
-    def with_rehearsals(self, size: int) -> Minibatch:
+    def with_rehearsals(self, size: int, name_vectors: Floats) -> Minibatch:
         """Return the first `size` incoming rows with rehearsals between them, ready to score."""
         batch = self._batch
         size = self._pipeline.rehearsal.interleave(
             Minibatch(size, self.incoming.rows, *batch[2:]), batch.rows
         )
-        return batch._replace(size=size, depth=self._depth)
+        return batch._replace(size=size, depth=self._depth, name_vectors=name_vectors)

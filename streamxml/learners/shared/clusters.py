@@ -18,7 +18,7 @@ from streamxml.kernels.simd import LANES
 from streamxml.kernels.types import Floats, Ints, Longs, Record, f32, i64
 from streamxml.learners.base import Space
 from streamxml.learners.embedding.compressed import codes
-from streamxml.learners.minibatch import Minibatch, change, truths, vector_of
+from streamxml.learners.minibatch import UNSTATED, Minibatch, change, truths, vector_of
 from streamxml.learners.shared import embeddings
 
 Width = Annotated[int, msgspec.Meta(ge=LANES, le=1024, multiple_of=LANES)]
@@ -95,7 +95,10 @@ def learn(clusters: Clusters, batch: Minibatch, row: Record) -> None:
         codes.add_code(target, annotation.weight, code)
     normalise(target)
     clear(direction)
-    if row.partial:
+    partial = row.partial
+    for annotation in batch.annotations[row.truths : row.last]:
+        partial |= annotation.kind & UNSTATED != 0
+    if partial:
         # Other labels may be true too, so nothing that points elsewhere is taken away.
         add_scaled(direction, max(f32(1) - dot(clusters.point, target), f32(0)), target)
     else:

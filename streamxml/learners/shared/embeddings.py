@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamxml.kernels import adagrad
+from streamxml.kernels.arena import Extent
 from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import routine
 from streamxml.kernels.maths import add_scaled, clear
@@ -42,11 +43,17 @@ def padded(width: int) -> int:
 
 
 def make_embeddings(
-    space: Space, width: int, rate: float, share: float, patience: int = 0
+    space: Space,
+    width: int,
+    rate: float,
+    share: float,
+    patience: int = 0,
+    keys: Extent | None = None,
 ) -> Embeddings:
+    """Return rows for features, or for the members of another extent, `keys`."""
     pool = space.extent("rows", share)
     return Embeddings(
-        space.array("heads", _HEADER, per=space.features),
+        space.array("heads", _HEADER, per=keys or space.features),
         space.array("rows", np.float32, padded(width), per=pool),
         space.array("owners", np.uint32, per=pool),
         pool.used,
@@ -81,15 +88,22 @@ def step(
     features, values = vector
     for j in range(len(features)):
         header, x = embeddings.headers[features[j]], values[j]
-        header.count += 1
-        header.seen = u32(clock)
-        if header.row == 0 and header.count > embeddings.patience:
-            header.row = _claim(embeddings, features[j], clock) + 1
-            header.squares = 0
+        touch(embeddings, features[j], clock)
         if header.row:
             header.squares += energy * x * x
             scale = adagrad.scaled(embeddings.rate, x, header.squares, f32(0.5))
             add_scaled(embeddings.rows[u32(header.row - 1)], scale, direction)
+
+
+@routine
+def touch(embeddings: Embeddings, feature: int, clock: int) -> None:
+    """Count a use of a feature, and give it a row of zeros if it lacks one and has earned it."""
+    header = embeddings.headers[feature]
+    header.count += 1
+    header.seen = u32(clock)
+    if header.row == 0 and header.count > embeddings.patience:
+        header.row = _claim(embeddings, feature, clock) + 1
+        header.squares = 0
 
 
 @routine
