@@ -26,6 +26,11 @@ def test_the_river_pipeline(monkeypatch, capsys):
     assert all(float(figure.rstrip("%")) > 65 for figure in figures.values())
 
 
+def test_the_tickets_are_evaluated_without_a_warning():
+    result = CliRunner().invoke(main, ["evaluate", str(EXAMPLES / "tickets.csv")])
+    assert "Scored 150 events" in result.stdout and "warning" not in result.stderr
+
+
 def test_late_feedback_is_sent_joined_and_read_back(broker, tmp_path, monkeypatch, capsys):
     topic = broker.topic(2)
     run_example("send_late_feedback.py", monkeypatch, topic, broker.address)
