@@ -10,6 +10,15 @@ from streamxml.events.predictions import ScoredLabel
 
 Frame = nw.DataFrame[Any]
 
+_TYPES = nw.Schema(
+    {
+        "label": nw.String(),
+        "score": nw.Float64(),
+        "labels": nw.List(nw.String),
+        "scores": nw.List(nw.Float64),
+    }
+)
+
 
 def as_frame(data: Any) -> Frame | None:
     """Return None for anything that is not a data frame."""
@@ -36,10 +45,10 @@ def predictions_frame(predictions: list[list[ScoredLabel]], like: Any) -> Any:
         "labels": [[scored.label for scored in ranking] for ranking in predictions],
         "scores": [[scored.score for scored in ranking] for ranking in predictions],
     }
-    frame = nw.from_dict(columns, backend=model.implementation).to_native()
-    if (index := nw.maybe_get_index(model)) is not None:
-        frame.index = index
-    return frame
+    if (index := nw.maybe_get_index(model)) is None:
+        return nw.from_dict(columns, _TYPES, backend=model.implementation).to_native()
+    # pandas has a type for lists only with PyArrow, so its lists stay objects.
+    return nw.get_native_namespace(model).DataFrame(columns, index).astype({"score": float})
 
 
 def is_frame_or_series(data: Any) -> bool:

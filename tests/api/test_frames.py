@@ -60,6 +60,11 @@ def test_columns_of_0_and_1_are_labels_and_a_frame_has_one_separator(frame):
     assert [classifier.predict(x)[0].label for x in ("cod", "ink")] == ["fish", "Ink, Toner"]
 
 
+def test_an_answer_has_its_types_even_without_a_label():
+    answer = small().predict_many(pl.Series(["cod"]))
+    assert answer.dtypes == [pl.String, pl.Float64, pl.List(pl.String), pl.List(pl.Float64)]
+
+
 def test_a_series_of_texts_keeps_its_index():
     classifier = small()
     classifier.learn_many(pd.DataFrame(COLUMNS))

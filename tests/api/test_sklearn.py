@@ -60,6 +60,7 @@ def test_the_docstring_example_runs():
     [
         TEXTS,
         np.array(TEXTS),
+        np.array(TEXTS, object)[:, np.newaxis],
         pd.Series(TEXTS, index=range(300, 0, -1)),
         pl.Series(TEXTS),
         pd.DataFrame({"note": TEXTS, "seats": pd.array([None, 1] * 150)}),

@@ -1,7 +1,7 @@
 """The forms of `X`: texts, a data frame, or a matrix."""
 
 import enum
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
 from typing import Any
 
@@ -27,6 +27,8 @@ class Kind(enum.Enum):
 
 def read_samples(estimator: BaseEstimator, X: Any, fitted: Kind | None) -> tuple[Kind, EventBatch]:
     """Return the rows of X as items. Unless it is the first, X must be like the `fitted` one."""
+    if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and _has_text(X[:, 0]):
+        X = X[:, 0]  # As transformers pass a column of text on.
     frame = as_frame(X)
     kind = _kind_of(X, frame)
     if fitted not in (None, kind):
@@ -51,8 +53,11 @@ def _kind_of(X: Any, frame: Frame | None) -> Kind:
         is_numeric = all(kind.is_numeric() or kind == nw.Boolean for kind in frame.schema.values())
         return Kind.MATRIX if is_numeric else Kind.FRAME
     is_column = isinstance(X, Sequence) or len(getattr(X, "shape", ())) == 1
-    has_text = is_column and not sparse.issparse(X) and any(isinstance(row, str) for row in X)
-    return Kind.TEXTS if has_text else Kind.MATRIX
+    return Kind.TEXTS if is_column and _has_text(X) else Kind.MATRIX
+
+
+def _has_text(column: Iterable[Any]) -> bool:
+    return any(isinstance(value, str) for value in column)
 
 
 def _frame_events(frame: Frame) -> Iterator[dict[str, Any]]:
