@@ -52,11 +52,14 @@ def require(program, package):
 class Broker:
     """deploy/local-kafka in a child process. As a context manager, it starts and is killed."""
 
-    def __init__(self, directory, arguments=()):
+    replicas = 1
+
+    def __init__(self, directory, arguments=(), port=None):
         self.directory = directory
-        self.port = free_port()
+        self.port = port or free_port()
         self.address = f"{HOST}:{self.port}"
         self.arguments = list(arguments)
+        self.log = directory / f"{self.port}.log"
         self.process = None
 
     def settings(self, client="confluent", **changes):
@@ -64,6 +67,10 @@ class Broker:
         return KafkaSettings(**fields | changes)
 
     def start(self):
+        self.launch()
+        self.await_start()
+
+    def launch(self):
         self.directory.mkdir(parents=True, exist_ok=True)
         command = [sys.executable, ROOT / "deploy" / "local-kafka", "--port", str(self.port)]
         command += ["--dir", self.directory, "--heap", "384m", *self.arguments]
@@ -71,13 +78,15 @@ class Broker:
         command += ["--set", "broker.session.timeout.ms=3000"]
         command += ["--set", "broker.heartbeat.interval.ms=300"]
         command += ["--set", "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000"]
-        with (self.directory / "log").open("a") as log:
+        with self.log.open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
+
+    def await_start(self):
         until(self._is_listening, "the broker", seconds=600)
         connect(self.settings()).close()
 
     def _is_listening(self):
-        assert self.process.poll() is None, (self.directory / "log").read_text()[-3000:]
+        assert self.process.poll() is None, self.log.read_text()[-3000:]
         with socket.socket() as probe:
             return probe.connect_ex((HOST, self.port)) == 0
 
@@ -99,10 +108,12 @@ class Broker:
     def client(self):
         return closing(connect(self.settings()))
 
-    def topic(self, partitions=1, name=None):
+    def topic(self, partitions=1, name=None, config=None, replicas=None):
         name = name or f"t{uuid.uuid4().hex[:8]}"
-        with self.client() as client:
-            ensure_topic(client, name, partitions)
+        with closing(
+            connect(self.settings(replication_factor=replicas or self.replicas))
+        ) as client:
+            ensure_topic(client, name, partitions, config or {})
         return name
 
     def send(self, topic, events, client="kafka-python", **details):

@@ -9,7 +9,8 @@ import msgspec
 
 from streamxml.events.record import Record
 from streamxml.transport.base import Interrupted, RecordBatch
-from streamxml.transport.kafka.client import Commit, Mark, Message, Topic, partitions_of
+from streamxml.transport.kafka.client import Cluster, Commit, Mark, Message, Topic, partitions_of
+from streamxml.transport.kafka.settings import KafkaSettings
 
 
 class _Transaction(msgspec.Struct):
@@ -78,6 +79,8 @@ class MemoryLog:
 class MemoryClient:
     """Implements `client.Client` for a learner. What was sent is stored only by `flush`."""
 
+    settings = KafkaSettings()
+
     def __init__(self, log: MemoryLog) -> None:
         self._log = log
         self._positions: dict[str, int] = {}
@@ -89,7 +92,13 @@ class MemoryClient:
     def describe(self, topics: Collection[str]) -> dict[str, Topic]:
         return {name: self._log.topics[name] for name in topics if name in self._log.topics}
 
-    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
+    def cluster(self) -> Cluster:
+        return Cluster(1, {})
+
+    def config(self, topic: str) -> dict[str, str]:
+        return {"retention.ms": "-1"}
+
+    def create(self, topic: str, partitions: int, *_: object) -> None:
         self._log.create(topic, partitions)
 
     def offsets(self, partitions: Collection[str], mark: Mark) -> dict[str, int]:
@@ -125,7 +134,7 @@ class MemoryClient:
     def positions(self) -> dict[str, int]:
         return dict(self._positions)
 
-    def start_producer(self, transactional_id: str | None, linger_ms: int) -> None:
+    def start_producer(self, transactional_id: str | None, *_: int) -> None:
         if transactional_id is None:
             return
         if earlier := self._log.producers.get(transactional_id):

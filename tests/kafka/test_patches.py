@@ -6,6 +6,7 @@ import threading
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
 from kafka.net import transport
+from kafka.producer.sender import Sender
 from kafka.producer.transaction_manager import TransactionManager
 from kafka.record.default_records import DefaultRecordBatch, DefaultRecordBatchBuilder
 
@@ -58,6 +59,20 @@ def test_a_constructor_that_fails_leaves_no_thread(offline):
     with pytest.raises(errors.KafkaTimeoutError):
         patches.construct(KafkaAdminClient, offline | {"bootstrap_timeout_ms": 50})
     until(lambda: set(threading.enumerate()) <= before, "the network thread to end", seconds=10)
+
+
+def test_a_transaction_is_told_that_its_coordinator_is_down(offline):
+    built = patches.construct(lambda kafka_client: kafka_client(**offline), {})
+    assert built.await_ready(built.cluster.bootstrap_brokers()[0].node_id, 1000) is False
+    built.close()
+    assert "not self._client.await_ready(" in inspect.getsource(Sender)
+
+
+def test_a_code_is_found_in_the_errors_that_wrap_it():
+    inner = errors.InvalidTransactionTimeoutError()
+    for error in (inner, errors.KafkaError(f"Unexpected: {inner}"), errors.KafkaError("No", inner)):
+        assert patches.error_code(error) == inner.errno
+    assert patches.error_code(errors.KafkaTimeoutError()) is None
 
 
 def test_a_hang_up_is_logged_in_the_words_that_are_watched_for():

@@ -48,5 +48,10 @@ kafka_options = option_group(
         "--client-option", type=PAIR, multiple=True, help="A setting of the Kafka library itself."
     ),
     defaulted("--broker-timeout", "10s", "How long to wait for a broker's answer.", type=DURATION),
+    click.option(
+        "--replication-factor",
+        type=int,
+        help="For the topics that are created.  [default: the input's]",
+    ),
 )
 """Gives a command the argument `kafka`."""

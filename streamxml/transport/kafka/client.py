@@ -3,17 +3,23 @@
 import enum
 import pkgutil
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from streamxml.errors import SettingsError
 from streamxml.events.record import Headers
 from streamxml.transport.base import RecordBatch
+from streamxml.transport.kafka.settings import KafkaSettings
 
 POLL_RECORDS = 2000
+POLL_BYTES = 1 << 23
+CHUNK_RECORDS = 100
+"""A poll takes this many records from the library at a time, until it has POLL_BYTES."""
 FETCH_WAIT_MS = 100
 MAX_REQUEST_BYTES = 1 << 24
 """Above any topic's usual limit, so that the topic decides what is too large."""
-DELIVERY_SECONDS = 30
+MESSAGE_BYTES = 1_000_000
+"""Just under the default of a topic's max.message.bytes."""
+NO_SUCH_PARTITION = (1 << 31) - 1
 
 # The settings that both libraries have, under their names in Kafka's own clients.
 COMMON = {
@@ -22,11 +28,6 @@ COMMON = {
     "reconnect.backoff.max.ms": 1000,
 }
 CONSUMER = {"session.timeout.ms": 10_000, "heartbeat.interval.ms": 1000}
-PRODUCER = {
-    "retry.backoff.ms": 5,
-    "delivery.timeout.ms": DELIVERY_SECONDS * 1000,
-    "transaction.timeout.ms": DELIVERY_SECONDS * 1000,
-}
 READ_COMMITTED = {"enable.auto.commit": False, "isolation.level": "read_committed"}
 """The guarantees rest on these, so `--client-option` cannot change them."""
 
@@ -46,7 +47,19 @@ class Mark(enum.Enum):
 
 class Topic(NamedTuple):
     id: str
+    """Empty if the brokers do not give one."""
     partitions: int
+    replicas: int = 1
+    in_sync: int = 1
+    """Like `replicas`, the fewest that any partition has."""
+    rights: frozenset[str] = frozenset()
+    """This user's, such as READ. Empty if the brokers do not say."""
+
+
+class Cluster(NamedTuple):
+    brokers: int
+    config: Mapping[str, str]
+    """The settings of one broker. Empty without the right DescribeConfigs on the cluster."""
 
 
 class Commit(NamedTuple):
@@ -58,16 +71,31 @@ class Commit(NamedTuple):
 class Client(Protocol):
     """Every call raises Interrupted for what may pass, and BrokerError for what will not."""
 
-    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
-        """Return those of the topics that exist."""
+    settings: KafkaSettings
 
-    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        """Create a topic, unless it exists."""
+    def cluster(self) -> Cluster: ...
+
+    def describe(self, topics: Collection[str]) -> dict[str, Topic]:
+        """Return those of the topics that exist. Raise Denied if one may not be seen."""
+
+    def config(self, topic: str) -> dict[str, str]:
+        """Return a topic's settings, or nothing if the cluster will not give them."""
+
+    def create(
+        self, topic: str, partitions: int, replicas: int, config: Mapping[str, str], dry_run: bool
+    ) -> None:
+        """Create a topic, unless it exists. With -1 for `replicas`, the brokers choose."""
 
     def offsets(self, partitions: Collection[str], mark: Mark) -> dict[str, int]: ...
 
     def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
         """Return the group's offsets, without waiting for open transactions."""
+
+    def try_group(self, group: str, topic: str) -> None:
+        """Raise Denied if this user may not commit for a group. Nothing is committed.
+
+        It offers an offset for a partition that does not exist. Brokers check the right first.
+        """
 
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
         """Read these partitions too, without joining the group."""
@@ -85,7 +113,9 @@ class Client(Protocol):
     def positions(self) -> dict[str, int]:
         """Return where reading stands, which may be past markers and aborted records."""
 
-    def start_producer(self, transactional_id: str | None, linger_ms: int) -> None:
+    def start_producer(
+        self, transactional_id: str | None, linger_ms: int, batch_bytes: int = MESSAGE_BYTES
+    ) -> None:
         """With an id, fence its earlier producers and settle their open transaction."""
 
     def begin(self) -> None: ...
@@ -107,6 +137,22 @@ class Client(Protocol):
         """Let go of everything, without waiting for what was not flushed. Never raises."""
 
 
+def producer_config(settings: KafkaSettings, linger_ms: int, batch_bytes: int) -> dict[str, Any]:
+    delivery_ms = round(settings.delivery_seconds * 1000)
+    return {
+        "linger.ms": linger_ms,
+        "batch.size": batch_bytes - batch_bytes // 10,  # The libraries only estimate a batch.
+        "retry.backoff.ms": 5,
+        "delivery.timeout.ms": delivery_ms,
+        "transaction.timeout.ms": delivery_ms,
+    }
+
+
+def message_limit(config: Mapping[str, str]) -> int:
+    """Return the size of the largest batch to send to a topic with these settings."""
+    return min(int(config.get("max.message.bytes", MESSAGE_BYTES)), MESSAGE_BYTES)
+
+
 def split(partition: str) -> tuple[str, int]:
     topic, _, number = partition.rpartition("/")
     return topic, int(number)
@@ -117,7 +163,7 @@ def partitions_of(topics: Mapping[str, Topic]) -> dict[str, str]:
     return {f"{name}/{n}": t.id for name, t in topics.items() for n in range(t.partitions)}
 
 
-def oauth_hook(name: str) -> Callable[[], tuple[str, float]]:
+def oauth_hook(name: str) -> Callable[[], tuple[Any, ...]]:
     try:
         return pkgutil.resolve_name(name)
     except (ImportError, AttributeError, ValueError) as error:

@@ -1,88 +1,76 @@
 """The faster client, on confluent-kafka."""
 
 import logging
-import threading
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
-from contextlib import contextmanager, suppress
-from functools import partial
+from contextlib import suppress
 from itertools import groupby
 from typing import Any
 
 import confluent_kafka as ck
 from confluent_kafka import KafkaError, KafkaException
-from confluent_kafka.admin import AdminClient, NewTopic, OffsetSpec
+from confluent_kafka.admin import AdminClient, ConfigResource, NewTopic, OffsetSpec
 
 from streamxml.errors import SettingsError
 from streamxml.events.record import Headers, Record
-from streamxml.transport.base import BrokerError, Interrupted, RecordBatch
+from streamxml.transport.base import Interrupted, RecordBatch
 from streamxml.transport.kafka import client
-from streamxml.transport.kafka.client import DELIVERY_SECONDS, Commit, Mark, Message, Topic
-from streamxml.transport.kafka.failures import LoginRefused, classify
+from streamxml.transport.kafka.client import Cluster, Commit, Mark, Message, Topic
+from streamxml.transport.kafka.failures import (
+    Code,
+    Denied,
+    LoginRefused,
+    Report,
+    Uses,
+    classify,
+    repeatable,
+    translated,
+    within,
+)
 from streamxml.transport.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
 log.setLevel(logging.CRITICAL)  # librdkafka's own lines; what matters reaches us as an exception
 
-OFFSETS_SECONDS = 10
 CALLBACK_SECONDS = 0.05
 PREFETCH_KIB = 4096
 PREFETCH_BACKOFF_MS = 25
-
-
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except KafkaException as exception:
-        error = exception.args[0]
-        if error.code() == KafkaError._UNSUPPORTED_FEATURE:
-            raise BrokerError(f"the brokers are too old: {error.str()}") from exception
-        raise classify(error.code(), error.str()) from exception
-    except SystemError as error:
-        # The library loses a fatal error, such as being fenced, if another callback follows it.
-        raise Interrupted("the producer has failed") from error
+FETCH_BYTES = 1 << 15
+"""The library decompresses all that it fetches at once. A larger batch still comes whole."""
+CLASSIC_GROUP = client.CONSUMER | {"partition.assignment.strategy": "range"}
+"""With group.protocol=consumer these are the brokers' to set."""
+PROTOCOL_CODES = {
+    KafkaError._UNSUPPORTED_FEATURE: Code.UNSUPPORTED_VERSION,
+    KafkaError._BAD_COMPRESSION: Code.CORRUPT_MESSAGE,
+    KafkaError._BAD_MSG: Code.CORRUPT_MESSAGE,
+    KafkaError._INVALID_DIFFERENT_RECORD: Code.INVALID_RECORD,
+}
+"""The library's own errors that no retry mends, as their like in the protocol."""
 
 
 def _has_code(exception: BaseException | None, code: int) -> bool:
     return isinstance(exception, KafkaException) and exception.args[0].code() == code
 
 
-def _abandoning(call: Callable[[], object], seconds: float) -> None:
-    """Make a call in a thread of its own, and give up on it after `seconds`."""
-    outcome: Future[object] = Future()
-
-    def run() -> None:
-        try:
-            outcome.set_result(call())
-        except Exception as error:
-            outcome.set_exception(error)
-
-    threading.Thread(target=run, name="kafka call", daemon=True).start()
-    try:
-        outcome.result(seconds)
-    except TimeoutError:
-        raise Interrupted(f"the broker took over {seconds} s to accept the offsets") from None
-
-
 class ConfluentClient:
     """Implements `client.Client`."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._settings = settings
+        self.settings = settings
+        self.uses = Uses()
         self._consumer: Any = None
         self._producer: Any = None
         self._membership: Any = None
         self._login_refused = False
         self._revoked = False
-        self._failures: list[KafkaError] = []
+        self._failures: list[Report] = []
         self._observers: dict[str, Any] = {}
         self._reached: dict[str, int] = {}
         self._admin = self._build(AdminClient, {})
-        self._await(self._admin.describe_cluster(request_timeout=settings.timeout))
+        self._brokers()
 
     def _build(self, kind: Any, defaults: dict[str, Any], fixed: Mapping[str, Any] = {}) -> Any:
-        settings = self._settings
+        settings = self.settings
         config: dict[str, Any] = {
             "bootstrap.servers": settings.bootstrap_servers,
             "socket.nagle.disable": True,
@@ -109,6 +97,25 @@ class ConfluentClient:
     def _on_error(self, error: KafkaError) -> None:
         self._login_refused |= error.code() == KafkaError._AUTHENTICATION
 
+    def _on_undelivered(self, error: KafkaError, message: Any) -> None:
+        self._failures.append(_report(error, message.topic()))
+
+    def reports(self, error: Exception) -> list[Report]:
+        """Return what the library says went wrong, beginning with the records that failed."""
+        if isinstance(error, SystemError):
+            # The library loses a fatal error, such as being fenced, if a callback follows it.
+            return [*self._failures, Report(None, "the producer has failed")]
+        if not isinstance(error, KafkaException):
+            return []
+        if self._producer is not None and error.args[0].code() == KafkaError._STATE:
+            with suppress(KafkaException, SystemError):
+                self._producer.flush(1)  # A record has failed the transaction. Learn why.
+        return [*self._failures, _report(error.args[0])]
+
+    def refresh(self) -> None:
+        """The admin client keeps asking a leader whose epoch has passed."""
+        self._admin = self._build(AdminClient, {})
+
     def _settle(self, future: Future[Any]) -> BaseException | None:
         """Wait for an admin request, serving the callbacks for errors and tokens meanwhile."""
         while True:
@@ -120,88 +127,149 @@ class ConfluentClient:
             if self._login_refused:
                 raise LoginRefused
 
-    @_translated()
     def _await(self, future: Future[Any]) -> Any:
         self._settle(future)
         return future.result()
 
+    @translated
+    def _brokers(self) -> list[Any]:
+        future = self._admin.describe_cluster(request_timeout=self.settings.timeout)
+        return self._await(future).nodes
+
+    @repeatable
+    def cluster(self) -> Cluster:
+        brokers = self._brokers()
+        return Cluster(len(brokers), self._config("broker", str(brokers[0].id)))
+
+    @repeatable
     def describe(self, topics: Collection[str]) -> dict[str, Topic]:
-        names = ck.TopicCollection(list(topics))
-        futures = self._admin.describe_topics(names, request_timeout=self._settings.timeout)
+        futures = self._admin.describe_topics(
+            ck.TopicCollection(list(topics)),
+            include_authorized_operations=True,
+            request_timeout=self.settings.timeout,
+        )
         found = {}
         for name, future in futures.items():
-            if not _has_code(self._settle(future), KafkaError.UNKNOWN_TOPIC_OR_PART):
-                topic = self._await(future)
-                found[name] = Topic(_hex(topic.topic_id), len(topic.partitions))
+            failure = self._settle(future)
+            if _has_code(failure, Code.TOPIC_AUTHORIZATION_FAILED):
+                raise Denied("Describe", f"the topic {name}")
+            if not _has_code(failure, KafkaError.UNKNOWN_TOPIC_OR_PART):
+                found[name] = _topic(future.result())
         return found
 
-    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        new = NewTopic(topic, partitions, -1, config=dict(config))
-        future = self._admin.create_topics([new], request_timeout=self._settings.timeout)[topic]
-        if not _has_code(self._settle(future), KafkaError.TOPIC_ALREADY_EXISTS):
-            self._await(future)
+    @repeatable
+    def config(self, topic: str) -> dict[str, str]:
+        return self._config("topic", topic)
 
+    def _config(self, kind: str, name: str) -> dict[str, str]:
+        resources = [ConfigResource(kind, name)]
+        futures = self._admin.describe_configs(resources, request_timeout=self.settings.timeout)
+        [future] = futures.values()
+        failure = self._settle(future)
+        if isinstance(failure, KafkaException) and (_report(failure.args[0]).code or 0) > 0:
+            return {}
+        return {key: x.value for key, x in future.result().items() if x.value is not None}
+
+    @repeatable
+    def create(
+        self, topic: str, partitions: int, replicas: int, config: Mapping[str, str], dry_run: bool
+    ) -> None:
+        future = self._admin.create_topics(
+            [NewTopic(topic, partitions, replicas, config=dict(config))],
+            validate_only=dry_run,
+            request_timeout=self.settings.timeout,
+        )[topic]
+        failure = self._settle(future)
+        if _has_code(failure, Code.TOPIC_AUTHORIZATION_FAILED):
+            raise Denied("Create", f"the topic {topic}")
+        if not _has_code(failure, KafkaError.TOPIC_ALREADY_EXISTS):
+            future.result()
+
+    @repeatable
     def offsets(self, partitions: Collection[str], mark: Mark) -> dict[str, int]:
         spec = OffsetSpec.earliest() if mark is Mark.FIRST else OffsetSpec.latest()
         levels = ck.IsolationLevel
         futures = self._admin.list_offsets(
             dict.fromkeys(map(_partition, partitions), spec),
             isolation_level=levels.READ_UNCOMMITTED if mark is Mark.HIGH else levels.READ_COMMITTED,
-            request_timeout=self._settings.timeout,
+            request_timeout=self.settings.timeout,
         )
         return {_name(p): self._await(future).offset for p, future in futures.items()}
 
-    @_translated()
-    def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
-        # The admin client's call for this can crash the process when the coordinator moves.
+    def _observer(self, group: str) -> Any:
+        """The admin client's calls for offsets can crash the process when the coordinator moves."""
+        self.uses.group = group
         if group not in self._observers:
             fixed = {"group.id": group, "isolation.level": "read_uncommitted"}
-            self._observers[group] = self._build(ck.Consumer, {"enable.auto.commit": False}, fixed)
+            self._observers[group] = self._build(ck.Consumer, {}, client.READ_COMMITTED | fixed)
         observer = self._observers[group]
-        observer.poll(0)
-        found = observer.committed(list(map(_partition, partitions)), self._settings.timeout)
+        # It is told here, and only here, that it may not look for the coordinator.
+        if (message := observer.poll(0)) is not None:
+            raise KafkaException(message.error())
+        return observer
+
+    @repeatable
+    def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
+        wanted = list(map(_partition, partitions))
+        found = self._observer(group).committed(wanted, self.settings.timeout)
         _require_success(found)
         return {_name(p): Commit(p.offset, _owner(p)) for p in found if p.offset >= 0}
 
+    @repeatable
+    def try_group(self, group: str, topic: str) -> None:
+        offer = _commits({f"{topic}/{client.NO_SUCH_PARTITION}": 0}, "")
+        try:
+            _require_success(self._observer(group).commit(offsets=offer, asynchronous=False))
+        except KafkaException as error:
+            if _has_code(error, Code.GROUP_AUTHORIZATION_FAILED):
+                raise
+
     def _start_consumer(self, group: str, reset: str) -> None:
-        defaults = client.CONSUMER | {
+        self.uses.group = group
+        defaults: dict[str, Any] = {
             "fetch.wait.max.ms": client.FETCH_WAIT_MS,
             "fetch.queue.backoff.ms": PREFETCH_BACKOFF_MS,
             "queued.max.messages.kbytes": PREFETCH_KIB,
+            "fetch.max.bytes": FETCH_BYTES,
         }
+        if self.settings.options.get("group.protocol", "classic") == "classic":
+            defaults |= CLASSIC_GROUP
         fixed = client.READ_COMMITTED | {
             "group.id": group,
             "enable.partition.eof": True,
             "auto.offset.reset": reset,
-            "partition.assignment.strategy": "range",
+            "message.max.bytes": 1000,  # A producer's setting, but fetch.max.bytes must reach it.
         }
         self._consumer = self._build(ck.Consumer, defaults, fixed)
 
-    @_translated()
+    @translated
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
         if self._consumer is None:
             self._start_consumer(group, reset="error")
+        self.uses.topics |= {(client.split(name)[0], "Read") for name in positions}
         self._consumer.incremental_assign([_partition(*item) for item in positions.items()])
         self._membership = self._consumer.consumer_group_metadata()
 
-    @_translated()
+    @translated
     def subscribe(self, group: str, topics: Collection[str]) -> None:
         self._start_consumer(group, reset="earliest")
+        self.uses.topics |= {(topic, "Read") for topic in topics}
         self._consumer.subscribe(list(topics), on_revoke=self._on_revoke)
 
-    def _on_revoke(self, _consumer: Any, _partitions: Any) -> None:
+    def _on_revoke(self, _consumer: Any, partitions: Any) -> None:
         self._revoked = True
-        self._reached.clear()
+        for partition in partitions:
+            self._reached.pop(_name(partition), None)
 
-    @_translated()
+    @translated
     def pause(self, partitions: Collection[str]) -> None:
         self._consumer.pause([_partition(name) for name in partitions])
 
-    @_translated()
+    @translated
     def resume(self, partitions: Collection[str]) -> None:
         self._consumer.resume([_partition(name) for name in partitions])
 
-    @_translated()
+    @translated
     def poll(self, timeout: float) -> list[RecordBatch]:
         if self._producer is not None:
             self._producer.poll(0)  # An idle producer must still renew its token.
@@ -211,7 +279,12 @@ class ConfluentClient:
             return []
         # The group generation under which records were read fences their commit.
         self._membership, self._revoked = self._consumer.consumer_group_metadata(), False
-        messages = [first, *self._consumer.consume(client.POLL_RECORDS - 1, 0)]
+        messages, size = [first], len(first)
+        while len(messages) < client.POLL_RECORDS and size < client.POLL_BYTES:
+            if not (chunk := self._consumer.consume(client.CHUNK_RECORDS, 0)):
+                break
+            messages += chunk
+            size += sum(map(len, chunk))
         if not self._revoked:
             return self._batches(messages)
         if self._consumer.assignment():
@@ -236,10 +309,12 @@ class ConfluentClient:
     def positions(self) -> dict[str, int]:
         return dict(self._reached)
 
-    @_translated()
-    def start_producer(self, transactional_id: str | None, linger_ms: int) -> None:
-        defaults = client.PRODUCER | {
-            "linger.ms": linger_ms,
+    @translated
+    def start_producer(
+        self, transactional_id: str | None, linger_ms: int, batch_bytes: int = client.MESSAGE_BYTES
+    ) -> None:
+        self.uses.transactional_id = transactional_id
+        defaults = client.producer_config(self.settings, linger_ms, batch_bytes) | {
             "message.max.bytes": client.MAX_REQUEST_BYTES,
             "enable.idempotence": True,
             "partitioner": "murmur2_random",
@@ -247,19 +322,20 @@ class ConfluentClient:
         fixed = {
             "transactional.id": transactional_id,
             "delivery.report.only.error": True,
-            "on_delivery": lambda error, _: self._failures.append(error),
+            "on_delivery": self._on_undelivered,
         }
         self._producer = self._build(ck.Producer, defaults, fixed)
         self._producer.poll(0)
         if transactional_id:
-            self._producer.init_transactions(DELIVERY_SECONDS)
+            self._producer.init_transactions(self.settings.delivery_seconds)
 
-    @_translated()
+    @translated
     def begin(self) -> None:
         self._producer.begin_transaction()
 
-    @_translated()
+    @translated
     def send(self, topic: str, partition: int | None, messages: Iterable[Message]) -> None:
+        self.uses.topics.add((topic, "Write"))
         produce = self._producer.produce
         number = -1 if partition is None else partition
         for key, value, headers in messages:
@@ -272,27 +348,25 @@ class ConfluentClient:
                 self.flush()
                 produce(topic, value, key, number, headers=headers)
 
-    @_translated()
+    @translated
     def flush(self) -> None:
-        unsent = self._producer.flush(DELIVERY_SECONDS)
+        unsent = self._producer.flush(self.settings.delivery_seconds)
         if self._failures:
-            raise KafkaException(self._failures[0])
+            raise classify(self._failures, self, self.uses)
         if unsent:
             raise Interrupted(f"{unsent} records were not acknowledged in time")
 
-    @_translated()
+    @translated
     def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        commits = _commits(offsets, owner)
         # If the broker restarts during this call, librdkafka ignores the timeout and never returns.
-        # Leaving it behind is safe, since the next producer fences this one.
-        call = self._producer.send_offsets_to_transaction
-        _abandoning(partial(call, commits, self._membership, OFFSETS_SECONDS), OFFSETS_SECONDS)
+        step, seconds = self._producer.send_offsets_to_transaction, self.settings.delivery_seconds
+        within(seconds, step, _commits(offsets, owner), self._membership, seconds)
 
-    @_translated()
+    @translated
     def commit_transaction(self) -> None:
-        self._producer.commit_transaction(DELIVERY_SECONDS)
+        self._producer.commit_transaction(self.settings.delivery_seconds)
 
-    @_translated()
+    @translated
     def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
         _require_success(
             self._consumer.commit(offsets=_commits(offsets, owner), asynchronous=False)
@@ -308,6 +382,21 @@ class ConfluentClient:
                     consumer.close()
         self._observers.clear()
         self._admin = self._consumer = self._producer = None
+
+
+def _report(error: KafkaError, topic: str | None = None) -> Report:
+    return Report(PROTOCOL_CODES.get(error.code(), error.code()), error.str(), topic)
+
+
+def _topic(description: Any) -> Topic:
+    partitions = description.partitions
+    return Topic(
+        id=_hex(description.topic_id),
+        partitions=len(partitions),
+        replicas=min((len(x.replicas) for x in partitions), default=1),
+        in_sync=min((len(x.isr) for x in partitions), default=1),
+        rights=frozenset(right.name for right in description.authorized_operations or ()),
+    )
 
 
 def _kind(message: Any) -> tuple[str, int, bool]:
@@ -362,8 +451,8 @@ def _name(partition: ck.TopicPartition) -> str:
 def _owner(partition: ck.TopicPartition) -> str:
     try:
         return partition.metadata or ""
-    except UnicodeDecodeError:  # The library misreads the end of what other clients wrote.
-        return ""
+    except UnicodeDecodeError as error:  # The library misreads the end of what others wrote.
+        return bytes(error.object).decode(errors="replace")
 
 
 def _hex(uuid: Any) -> str:

@@ -4,7 +4,7 @@ import logging
 import socket
 import ssl
 import time
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 from streamxml.errors import SettingsError
 from streamxml.transport.base import BrokerError, Interrupted, Unreachable
@@ -33,24 +33,50 @@ def connect(settings: KafkaSettings) -> Client:
         ) from error
 
 
-def ensure_topic(
-    client: Client, name: str, partitions: int, config: Mapping[str, str] = {}
-) -> Topic:
-    """Return a topic, creating it if it does not exist."""
-    if found := client.describe([name]):
-        return found[name]
+def replication_factor(client: Client, inputs: Collection[Topic]) -> int | None:
+    """Return the factor that topics should have beside these inputs, if anything says."""
+    return client.settings.replication_factor or max((x.replicas for x in inputs), default=None)
+
+
+def create_topic(
+    client: Client,
+    name: str,
+    partitions: int,
+    config: Mapping[str, str],
+    inputs: Collection[Topic],
+    dry_run: bool = False,
+) -> None:
     try:
-        client.create(name, partitions, config)
+        client.create(name, partitions, replication_factor(client, inputs) or -1, config, dry_run)
     except Interrupted:
         raise
     except BrokerError as error:
         raise BrokerError(f"the topic {name} is missing and cannot be created: {error}") from error
+
+
+def ensure_topic(
+    client: Client,
+    name: str,
+    partitions: int,
+    config: Mapping[str, str] = {},
+    inputs: Collection[Topic] = (),
+) -> Topic:
+    """Return a topic. If it does not exist, create it as well replicated as the `inputs`."""
+    if found := client.describe([name]):
+        return found[name]
+    create_topic(client, name, partitions, config, inputs)
     log.info("created the topic %s", name)
+    return await_topics(client, [name])[name]
+
+
+def await_topics(client: Client, names: Collection[str]) -> dict[str, Topic]:
+    """Describe topics that should exist. Each broker hears of a new one in its own time."""
     for _ in range(CREATION_POLLS):
-        if found := client.describe([name]):
-            return found[name]
+        found = client.describe(names)
+        if not (missing := [name for name in names if name not in found]):
+            return found
         time.sleep(RETRY_SECONDS)
-    raise Interrupted(f"the new topic {name} has not appeared")
+    raise Interrupted(f"the topic {', '.join(missing)} is not there")
 
 
 def _client_class(name: str) -> type:

@@ -6,7 +6,9 @@ from collections.abc import Callable
 
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.transport.base import RecordBatch
+from streamxml.transport.kafka.checks import replica_rights
 from streamxml.transport.kafka.client import Client, Mark, partitions_of
+from streamxml.transport.kafka.connection import await_topics
 from streamxml.transport.kafka.publisher import SURVEY_SECONDS, Publisher
 from streamxml.transport.kafka.settings import TopicSettings
 
@@ -27,23 +29,22 @@ class GroupTransport(Publisher):
         self._lag: dict[str, int] = {}
 
     def open(self, checkpoint: Checkpoint) -> bool:
-        self._open_client()
-        topics = self._describe(self._settings.topics)
-        self._start_producer(self._transactional_id, topics)
+        self._open_client(replica_rights(self._settings))
+        topics = await_topics(self._client, self._settings.topics)
+        self._ensure_as_wide(self._settings.output_topic, topics.values())
+        self._start_producer(self._transactional_id, [self._settings.output_topic])
         firsts = self._client.offsets(partitions_of(topics), Mark.FIRST)
         ends = self._client.offsets(firsts, Mark.STABLE)
         self._finish = self._finish or {p: end for p, end in ends.items() if end > firsts[p]}
         self._client.subscribe(self._group, topics)
         self._committed: dict[str, int] = {}
-        self._surveyed = time.monotonic()
         return False
 
     def poll(self, timeout: float) -> list[RecordBatch] | None:
         """Return new records, or None once the whole group has reached the end."""
         if time.monotonic() - self._surveyed > SURVEY_SECONDS:
-            self._surveyed = time.monotonic()
             positions = self._client.positions()
-            ends = self._client.offsets(positions, Mark.STABLE) if positions else {}
+            ends = self._survey_ends(positions)
             self._lag = {name: max(end - positions[name], 0) for name, end in ends.items()}
             if self._settings.exit_at_end and self._group_has_finished():
                 return None

@@ -2,12 +2,13 @@
 
 import json
 import logging
-import time
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
-from typing import Any, TypeVar
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
+from kafka.admin import ConfigResource, ConfigResourceType
 from kafka.net.sasl.oauth import AbstractTokenProvider
 from kafka.protocol.consumer import OffsetSpec
 from kafka.structs import MemberState, OffsetAndMetadata, TopicPartition
@@ -17,16 +18,23 @@ from streamxml.events.record import Record
 from streamxml.transport.base import BrokerError, Interrupted, RecordBatch
 from streamxml.transport.kafka import client
 from streamxml.transport.kafka import kafka_python_patches as patches
-from streamxml.transport.kafka.client import Commit, Mark, Message, Topic
-from streamxml.transport.kafka.failures import LoginRefused, classify
+from streamxml.transport.kafka.client import Cluster, Commit, Mark, Message, Topic
+from streamxml.transport.kafka.failures import (
+    Denied,
+    LoginRefused,
+    Report,
+    Uses,
+    repeatable,
+    translated,
+    within,
+)
 from streamxml.transport.kafka.settings import KafkaSettings
 
-T = TypeVar("T")
+log = logging.getLogger(__name__)
 
-ADMIN_RETRY_SECONDS = 0.1
 BATCH_BYTES = 1 << 18
 CLOSE_MS = 1000
-DELIVERY_MS = client.DELIVERY_SECONDS * 1000
+FETCH_BYTES = 1 << 23
 HANG_UPS = 3
 FIRST_TRY_MS = 2000
 
@@ -38,45 +46,38 @@ _library_log.propagate = False
 patches.tolerate_bad_header_names()
 
 
-@contextmanager
-def _translated() -> Iterator[None]:
-    try:
-        yield
-    except errors.KafkaConfigurationError as error:
-        raise SettingsError(str(error)) from error
-    except errors.SaslAuthenticationFailedError as error:
-        raise LoginRefused from error
-    except errors.UnsupportedCodecError as error:
-        raise BrokerError(f"kafka-python cannot read a batch: {error}") from error
-    except errors.KafkaError as error:
-        raise classify(getattr(error, "errno", None), str(error)) from error
-    except OSError as error:
-        raise Interrupted(str(error)) from error
-
-
 class _TokenProvider(AbstractTokenProvider):
     def __init__(self, hook: str) -> None:
         self._hook = client.oauth_hook(hook)
 
     def token(self) -> str:
-        return self._hook()[0]
+        self._credentials = self._hook()
+        return self._credentials[0]
+
+    def extensions(self) -> dict[str, str]:
+        """The library asks for these just after the token."""
+        return self._credentials[3] if len(self._credentials) > 3 else {}
 
 
 class KafkaPythonClient:
     """Implements `client.Client`."""
 
     def __init__(self, settings: KafkaSettings) -> None:
-        self._settings = settings
-        self._options = dict(_option(*item) for item in settings.options.items())
+        self.settings = settings
+        self.uses = Uses()
+        options = dict(settings.options)
+        self._group_protocol = options.pop("group.protocol", "classic")
+        self._options = dict(_option(*item) for item in options.items())
         self._timeout_ms = int(settings.timeout * 1000)
         self._consumer: Any = None
         self._producer: Any = None
         self._membership: Any = None
-        self._sent: list[Any] = []
+        self._sent: dict[str, list[Any]] = defaultdict(list)
+        """By topic, the futures of the records since the last flush."""
         self._enrol_again: Callable[[], None] = lambda: None
         self._admin = self._log_in()
 
-    @_translated()
+    @translated
     def _log_in(self) -> Any:
         """The library retries a refused login until it times out, so the first try is short."""
         defaults = {"request.timeout.ms": self._timeout_ms}
@@ -86,14 +87,14 @@ class KafkaPythonClient:
                 with suppress(errors.KafkaTimeoutError):
                     fixed = {"bootstrap_timeout_ms": timeout_ms}
                     return self._build(KafkaAdminClient, defaults, fixed)
-                if watch.refused or (self._settings.uses_sasl and watch.hang_ups >= HANG_UPS):
+                if watch.refused or (self.settings.uses_sasl and watch.hang_ups >= HANG_UPS):
                     raise LoginRefused
         finally:
             _library_log.removeHandler(watch)
-        raise Interrupted(f"no answer from {self._settings.bootstrap_servers}")
+        raise Interrupted(f"no answer from {self.settings.bootstrap_servers}")
 
     def _build(self, kind: Any, defaults: dict[str, Any], fixed: dict[str, Any]) -> Any:
-        settings = self._settings
+        settings = self.settings
         config: dict[str, Any] = {
             "bootstrap_servers": settings.bootstrap_servers.split(","),
             "bootstrap_timeout_ms": self._timeout_ms,
@@ -111,70 +112,123 @@ class KafkaPythonClient:
         }
         config |= client.COMMON | defaults | self._options | fixed
         config = {name.replace(".", "_"): value for name, value in config.items()}
-        return patches.construct(kind, {x: config[x] for x in config if x in kind.DEFAULT_CONFIG})
+        known = {name: value for name, value in config.items() if name in kind.DEFAULT_CONFIG}
+        try:
+            return patches.construct(kind, known)
+        except (errors.KafkaConfigurationError, ValueError) as error:
+            raise SettingsError(f"kafka-python: {error}") from error
 
-    def _ask(self, request: Callable[..., T], *args: Any) -> T:
-        """Make an admin request, which the library does not retry by itself."""
-        deadline = time.monotonic() + self._settings.timeout
-        with _translated():
-            while True:
-                try:
-                    return request(*args)
-                except errors.RetriableError:
-                    if time.monotonic() > deadline:
-                        raise
-                    time.sleep(ADMIN_RETRY_SECONDS)
+    def reports(self, error: Exception) -> list[Report]:
+        """Return what the library says went wrong, beginning with the records that failed."""
+        if not isinstance(error, errors.KafkaError | OSError):
+            return []
+        failures = [
+            (future.exception, topic)
+            for topic, futures in self._sent.items()
+            for future in futures
+            if future.failed()
+        ]
+        return [Report(patches.error_code(x), str(x), at) for x, at in [*failures, (error, None)]]
 
+    def refresh(self) -> None:
+        """The admin client never looks for a coordinator or a controller that has moved."""
+        self._admin.close()
+        self._admin = self._log_in()
+
+    @repeatable
+    def cluster(self) -> Cluster:
+        brokers = [x for x in self._admin.describe_cluster()["brokers"] if not x.get("is_fenced")]
+        first = str(brokers[0]["broker_id"])
+        return Cluster(len(brokers), self._config(ConfigResourceType.BROKER, first))
+
+    @repeatable
     def describe(self, topics: Collection[str]) -> dict[str, Topic]:
         found = {}
-        for topic in self._ask(self._admin.describe_topics, list(topics)):
+        for topic in self._admin.describe_topics(list(topics)):
             error = errors.for_code(topic["error_code"])
             if error is errors.NoError:
-                identity = str(topic.get("topic_id") or "").replace("-", "")
-                found[topic["name"]] = Topic(identity, len(topic["partitions"]))
+                found[topic["name"]] = _topic(topic)
+            elif error is errors.TopicAuthorizationFailedError:
+                raise Denied("Describe", f"the topic {topic['name']}")
             elif error is not errors.UnknownTopicOrPartitionError:
-                raise classify(error.errno, str(error(topic["name"])))
+                raise error(topic["name"])
         return found
 
-    def create(self, topic: str, partitions: int, config: Mapping[str, str]) -> None:
-        with _translated(), suppress(errors.TopicAlreadyExistsError):
-            spec = {"num_partitions": partitions, "configs": config}
-            self._admin.create_topics({topic: spec}, wait_for_metadata=True)
+    @repeatable
+    def config(self, topic: str) -> dict[str, str]:
+        return self._config(ConfigResourceType.TOPIC, topic)
 
+    def _config(self, kind: ConfigResourceType, name: str) -> dict[str, str]:
+        """The library answers a refusal with no settings."""
+        try:
+            found = self._admin.describe_configs([ConfigResource(kind, name)], config_filter="all")
+        except errors.UnsupportedVersionError:
+            return {}
+        entries = found[kind.name.lower()][name].items()
+        return {key: entry["value"] for key, entry in entries if entry["value"] is not None}
+
+    @repeatable
+    def create(
+        self, topic: str, partitions: int, replicas: int, config: Mapping[str, str], dry_run: bool
+    ) -> None:
+        spec = {"num_partitions": partitions, "replication_factor": replicas, "configs": config}
+        answer = self._admin.create_topics({topic: spec}, validate_only=dry_run, raise_errors=False)
+        [result] = answer["topics"]
+        error = errors.for_code(result["error_code"])
+        if error is errors.TopicAuthorizationFailedError:
+            raise Denied("Create", f"the topic {topic}")
+        if error not in (errors.NoError, errors.TopicAlreadyExistsError):
+            raise error(result["error_message"])
+
+    @repeatable
     def offsets(self, partitions: Collection[str], mark: Mark) -> dict[str, int]:
         spec = OffsetSpec.EARLIEST if mark is Mark.FIRST else OffsetSpec.LATEST
         level = "read_uncommitted" if mark is Mark.HIGH else "read_committed"
         specs = dict.fromkeys(map(_partition, partitions), spec)
-        found = self._ask(self._admin.list_partition_offsets, specs, level)
+        found = self._admin.list_partition_offsets(specs, level)
         return {_name(partition): at.offset for partition, at in found.items()}
 
+    @repeatable
     def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
-        specs = {group: [_partition(name) for name in partitions]}
-        found = self._ask(self._admin.list_group_offsets, specs)[group]
+        self.uses.group = group
+        found = self._admin.list_group_offsets({group: list(map(_partition, partitions))})[group]
         return {
             _name(partition): Commit(at.offset, at.metadata or "")
             for partition, at in found.items()
             if at.offset >= 0
         }
 
+    @repeatable
+    def try_group(self, group: str, topic: str) -> None:
+        self.uses.group = group
+        offer = _commits({f"{topic}/{client.NO_SUCH_PARTITION}": 0}, "")
+        [error] = self._admin.alter_group_offsets(group, offer).values()
+        if error is errors.GroupAuthorizationFailedError:
+            raise error
+
     def _start_consumer(self, group: str, reset: str) -> None:
-        sizes = {"max_poll_records": client.POLL_RECORDS, "fetch_max_wait_ms": client.FETCH_WAIT_MS}
+        self.uses.group = group
+        sizes = {"fetch_max_bytes": FETCH_BYTES, "fetch_max_wait_ms": client.FETCH_WAIT_MS}
         fixed = client.READ_COMMITTED | {"group_id": group, "auto_offset_reset": reset}
         self._consumer = self._build(KafkaConsumer, client.CONSUMER | sizes, fixed)
 
-    @_translated()
+    @translated
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
         if self._consumer is None:
             self._start_consumer(group, reset="none")
         self._membership = group
+        self.uses.topics |= {(client.split(name)[0], "Read") for name in positions}
         positions = self.positions() | dict(positions)
         self._consumer.assign([_partition(name) for name in positions])
         for name, offset in positions.items():
             self._consumer.seek(_partition(name), offset)
 
-    @_translated()
+    @translated
     def subscribe(self, group: str, topics: Collection[str]) -> None:
         self._start_consumer(group, reset="earliest")
+        self.uses.topics |= {(topic, "Read") for topic in topics}
+        if self._group_protocol != "classic":
+            log.warning("kafka-python joins with the classic protocol, which any group accepts")
         self._consumer.subscribe(list(topics))
 
     def pause(self, partitions: Collection[str]) -> None:
@@ -183,19 +237,31 @@ class KafkaPythonClient:
     def resume(self, partitions: Collection[str]) -> None:
         self._consumer.resume(*map(_partition, partitions))
 
-    @_translated()
+    @translated
     def poll(self, timeout: float) -> list[RecordBatch]:
-        batches = []
-        for partition, messages in self._consumer.poll(timeout * 1000).items():
-            name = _name(partition)
-            records = [
-                Record(m.offset, f"{name}/{m.offset}", m.value, m.key, _seconds(m), m.headers)
-                for m in messages
-            ]
-            batches.append(RecordBatch(name, records, records[-1].offset + 1))
+        batches: dict[str, RecordBatch] = {}
+        count = size = 0
+        while count < client.POLL_RECORDS and size < client.POLL_BYTES:
+            chunk = self._poll_chunk(0 if batches else timeout)
+            for name, records in chunk.items():
+                batch = batches.setdefault(name, RecordBatch(name, [], 0))
+                batch.records += records
+                batch.end = records[-1].offset + 1
+                size += sum([len(record.value) for record in records if record.value])
+            count += (taken := sum(map(len, chunk.values())))
+            # The next poll of a group's member could hand these partitions to another.
+            if taken < client.CHUNK_RECORDS or not isinstance(self._membership, str):
+                break
         if batches and not self._holds_partitions():
             raise Interrupted("the consumer group has moved on")
-        return batches
+        return list(batches.values())
+
+    def _poll_chunk(self, timeout: float) -> dict[str, list[Record]]:
+        try:
+            found = self._consumer.poll(timeout * 1000, client.CHUNK_RECORDS)
+        except errors.UnsupportedCodecError as error:
+            raise BrokerError(f"kafka-python cannot read a batch: {error}") from error
+        return {_name(p): _records(_name(p), messages) for p, messages in found.items()}
 
     def _holds_partitions(self) -> bool:
         """Note the group generation under which records were read: it fences their commit."""
@@ -204,20 +270,23 @@ class KafkaPythonClient:
         self._membership = member = self._consumer.group_metadata()
         return member.generation_id > 0 and member.state == MemberState.STABLE
 
-    @_translated()
+    @translated
     def positions(self) -> dict[str, int]:
         if not self._holds_partitions():
             return {}
         return {_name(p): at.offset for p, at in patches.positions(self._consumer).items()}
 
-    @_translated()
-    def start_producer(self, transactional_id: str | None, linger_ms: int) -> None:
-        defaults = client.PRODUCER | {
-            "linger_ms": linger_ms,
-            "batch_size": BATCH_BYTES,
+    @translated
+    def start_producer(
+        self, transactional_id: str | None, linger_ms: int, batch_bytes: int = client.MESSAGE_BYTES
+    ) -> None:
+        self.uses.transactional_id = transactional_id
+        defaults = client.producer_config(self.settings, linger_ms, min(batch_bytes, BATCH_BYTES))
+        delivery_ms = defaults["delivery.timeout.ms"]
+        defaults |= {
             "max_request_size": client.MAX_REQUEST_BYTES,
-            "request_timeout_ms": DELIVERY_MS // 2,
-            "max_block_ms": DELIVERY_MS,
+            "request_timeout_ms": delivery_ms // 2,
+            "max_block_ms": delivery_ms,
         }
         fixed = {"transactional_id": transactional_id}
         self._producer = self._build(KafkaProducer, defaults, fixed)
@@ -225,40 +294,43 @@ class KafkaPythonClient:
             self._enrol_again = patches.enrol_partitions_once(self._producer)
             self._producer.init_transactions()
 
-    @_translated()
+    @translated
     def begin(self) -> None:
         self._producer.begin_transaction()
 
-    @_translated()
+    @translated
     def send(self, topic: str, partition: int | None, messages: Iterable[Message]) -> None:
         self._enrol_again()
-        send = self._producer.send
+        self.uses.topics.add((topic, "Write"))
+        send, sent = self._producer.send, self._sent[topic]
         for key, value, headers in messages:
             # This client cannot send a null header value, so it becomes an empty one.
             headers = [(name, data or b"") for name, data in headers] if headers else None
-            self._sent.append(send(topic, value, key, headers, partition))
+            sent.append(send(topic, value, key, headers, partition))
 
-    @_translated()
+    @translated
     def flush(self) -> None:
-        sent, self._sent = self._sent, []
         # It raises this when it splits a batch that was too large. The futures know the outcome.
         with suppress(errors.UnknownError):
-            self._producer.flush(client.DELIVERY_SECONDS)
-        for future in sent:
-            if not future.succeeded():
-                future.get(self._settings.timeout)
+            self._producer.flush(self.settings.delivery_seconds)
+        for futures in self._sent.values():
+            for future in futures:
+                if not future.succeeded():
+                    future.get(self.settings.timeout)
+        self._sent.clear()
 
-    @_translated()
+    @translated
     def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        self._producer.send_offsets_to_transaction(_commits(offsets, owner), self._membership)
+        step = self._producer.send_offsets_to_transaction
+        within(self.settings.delivery_seconds, step, _commits(offsets, owner), self._membership)
 
-    @_translated()
+    @translated
     def commit_transaction(self) -> None:
-        self._producer.commit_transaction()
+        within(self.settings.delivery_seconds, self._producer.commit_transaction)
 
-    @_translated()
+    @translated
     def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        self._consumer.commit(_commits(offsets, owner), timeout_ms=DELIVERY_MS)
+        self._consumer.commit(_commits(offsets, owner), self.settings.delivery_seconds * 1000)
 
     def close(self) -> None:
         with suppress(Exception):
@@ -293,6 +365,25 @@ def _partition(name: str) -> TopicPartition:
 
 def _name(partition: TopicPartition) -> str:
     return f"{partition.topic}/{partition.partition}"
+
+
+def _topic(metadata: dict[str, Any]) -> Topic:
+    identity = str(metadata.get("topic_id") or "").replace("-", "")
+    partitions = metadata["partitions"]
+    return Topic(
+        id=identity if identity.strip("0") else "",
+        partitions=len(partitions),
+        replicas=min((len(x["replica_nodes"]) for x in partitions), default=1),
+        in_sync=min((len(x["isr_nodes"]) for x in partitions), default=1),
+        rights=frozenset(metadata.get("authorized_operations") or ()),
+    )
+
+
+def _records(partition: str, messages: list[Any]) -> list[Record]:
+    return [
+        Record(m.offset, f"{partition}/{m.offset}", m.value, m.key, _seconds(m), m.headers)
+        for m in messages
+    ]
 
 
 def _seconds(message: Any) -> float | None:

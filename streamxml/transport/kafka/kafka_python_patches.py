@@ -5,6 +5,7 @@ The library's version is bounded for their sake, and a test shows that each stil
 
 import functools
 import logging
+import re
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from typing import Any
@@ -62,12 +63,30 @@ def positions(consumer: Any) -> dict[Any, Any]:
     return consumer._subscription.all_consumed_offsets()
 
 
+def error_code(error: Exception) -> int | None:
+    """Return a broker's error code. Transactions wrap some in a general error, as text."""
+    found = re.search(r"\[Error (\d+)\]", " ".join(map(str, [error, *error.args])))
+    return int(found[1]) if found else None
+
+
+class _Network(KafkaNetClient):
+    def await_ready(self, node_id: object, timeout_ms: float = 30_000) -> bool:
+        """Answer False for a broker that is down, as the producer expects.
+
+        On an exception it drops the transaction's request, and its caller waits for ever.
+        """
+        try:
+            return super().await_ready(node_id, timeout_ms)
+        except (errors.KafkaConnectionError, errors.UnknownBrokerIdError):
+            return False
+
+
 def construct(kind: Any, config: dict[str, Any]) -> Any:
     """Return `kind(**config)`. A constructor that fails would leave its network thread running."""
     with ExitStack() as on_failure:
 
         def network(**settings: Any) -> KafkaNetClient:
-            return on_failure.enter_context(closing(KafkaNetClient(**settings)))
+            return on_failure.enter_context(closing(_Network(**settings)))
 
         built = kind(**config, kafka_client=network)
         on_failure.pop_all()

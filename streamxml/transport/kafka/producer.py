@@ -1,12 +1,14 @@
 """A plain producer, for sending events and label commands."""
 
 from collections.abc import Iterable
-from contextlib import ExitStack, closing
+from contextlib import ExitStack, closing, suppress
 from typing import Self
 
 from streamxml.events.record import Headers
+from streamxml.transport.kafka.client import message_limit
 from streamxml.transport.kafka.connection import KEEP_FOR_EVER, connect, ensure_topic
-from streamxml.transport.kafka.settings import KafkaSettings
+from streamxml.transport.kafka.failures import Denied
+from streamxml.transport.kafka.settings import CONTROL_SUFFIX, KafkaSettings
 
 LINGER_MS = 5
 FLUSH_BYTES = 1 << 22
@@ -22,7 +24,7 @@ class Sender:
         with ExitStack() as on_failure:
             on_failure.callback(self._client.close)
             ensure_topic(self._client, topic, partitions)
-            self._client.start_producer(None, LINGER_MS)
+            self._client.start_producer(None, LINGER_MS, message_limit(self._client.config(topic)))
             on_failure.pop_all()
 
     def send(
@@ -53,7 +55,10 @@ class Sender:
 def send_commands(settings: KafkaSettings, topic: str, commands: Iterable[bytes]) -> None:
     """Append to a control topic. One partition keeps the commands in order."""
     with closing(connect(settings)) as client:
-        ensure_topic(client, topic, 1, KEEP_FOR_EVER)
+        inputs = {}
+        with suppress(Denied):  # Those who change labels need no right on the input.
+            inputs = client.describe([topic.removesuffix(CONTROL_SUFFIX)])
+        ensure_topic(client, topic, 1, KEEP_FOR_EVER, inputs.values())
         client.start_producer(None, LINGER_MS)
         client.send(topic, 0, [(None, command, None) for command in commands])
         client.flush()

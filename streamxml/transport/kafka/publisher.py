@@ -1,27 +1,27 @@
 """What the learner's transport and the replicas' share: a client, and all that is written."""
 
+import logging
+import time
 from collections.abc import Callable, Collection, Mapping, Sequence
 
-from streamxml.errors import InputError
-from streamxml.events.record import Headers, Record
-from streamxml.transport.base import MAX_KEY_BYTES, RecordBatch, Transport
-from streamxml.transport.kafka.client import Client, Topic, split
-from streamxml.transport.kafka.connection import ensure_topic
+from streamxml.transport.base import Interrupted, RecordBatch, Transport, Unreachable
+from streamxml.transport.kafka import checks
+from streamxml.transport.kafka.client import Client, Mark, Topic, message_limit, split
+from streamxml.transport.kafka.connection import await_topics, ensure_topic
+from streamxml.transport.kafka.messages import prediction_headers
+from streamxml.transport.kafka.open_transactions import OpenTransactions
 from streamxml.transport.kafka.settings import TopicSettings
+
+log = logging.getLogger(__name__)
 
 SURVEY_SECONDS = 2.0
 """How often to look for new partitions, the ends of the log and another learner."""
 TRANSACTION_LINGER_MS = 100
 """Nothing is visible before the commit, which flushes, so a transaction may as well batch."""
-DEAD_LETTER_BYTES = 900_000
-CARRIED_BYTES = 64_000
-"""With DEAD_LETTER_BYTES, keeps every record that we send under Kafka's default limit."""
-HEADER_OVERHEAD_BYTES = 8
-REASON_CHARACTERS = 2000
 
 
 class Publisher(Transport):
-    """Writes predictions, dead letters and offsets, in one transaction if that is the guarantee.
+    """Writes records and offsets, in one transaction if that is the guarantee.
 
     `connect` returns a new client each time it is called.
     """
@@ -30,55 +30,70 @@ class Publisher(Transport):
         self._connect = connect
         self._settings = settings
         self._connected = False
+        self._warnings: set[str] = set()
+        self._open_transactions = OpenTransactions()
         self._finish: dict[str, int] = {}
         """Where the partitions ended at the first start, for `exit_at_end`."""
 
-    def _open_client(self) -> None:
+    def _open_client(self, rights: Mapping[str, str]) -> None:
+        """Connect, and check the cluster and the topics on which these rights are needed."""
         self._client = self._connect()
         self._connected = True
         self._in_transaction = False
+        self._surveyed = time.monotonic()
+        for finding in checks.review(self._client, self._settings, rights):
+            if not isinstance(finding, str):
+                raise finding
+            if finding not in self._warnings:
+                self._warnings.add(finding)
+                log.warning("%s", finding)
 
-    def _describe(self, names: Collection[str]) -> dict[str, Topic]:
-        topics = self._client.describe(names)
-        if missing := [name for name in names if name not in topics]:
-            raise InputError(
-                f"the topic {', '.join(missing)} does not exist: check the name, "
-                "or fill it with `streamxml produce`"
-            )
-        return topics
+    def _ensure_as_wide(self, topic: str, inputs: Collection[Topic]) -> None:
+        """A topic that is missing gets as many partitions as the widest input."""
+        ensure_topic(self._client, topic, max(x.partitions for x in inputs), {}, inputs)
 
-    def _start_producer(self, transactional_id: str, inputs: Mapping[str, Topic]) -> None:
-        """An output topic that is missing gets as many partitions as the widest input."""
-        width = max(topic.partitions for topic in inputs.values())
-        self._output = ensure_topic(self._client, self._settings.output_topic, width)
-        if self._settings.transactional:
-            self._client.start_producer(transactional_id, TRANSACTION_LINGER_MS)
-        else:
-            self._client.start_producer(None, 0)
+    def _start_producer(self, transactional_id: str, destinations: Collection[str]) -> None:
+        client = self._client
+        self._destinations = await_topics(client, destinations)
+        self._limits = {name: message_limit(client.config(name)) for name in destinations}
+        batch_bytes = min(self._limits.values())
+        if not self._settings.transactional:
+            return client.start_producer(None, 0, batch_bytes)
+        try:
+            client.start_producer(transactional_id, TRANSACTION_LINGER_MS, batch_bytes)
+        except Interrupted as error:
+            raise Unreachable(
+                f"no transaction coordinator answers ({error}): see that as many brokers are up "
+                "as transaction.state.log.replication.factor and transaction.state.log.min.isr say"
+            ) from error
+
+    def _survey_ends(self, partitions: Collection[str]) -> dict[str, int]:
+        """Return how far the partitions can be read, and note what open transactions hide."""
+        # In this order, records that arrive between the two requests do not look hidden.
+        high = self._client.offsets(partitions, Mark.HIGH) if partitions else {}
+        stable = self._client.offsets(partitions, Mark.STABLE) if partitions else {}
+        self._open_transactions.note(stable, high)
+        self._surveyed = time.monotonic()
+        return stable
+
+    def blocked(self) -> Mapping[str, tuple[int, float]]:
+        return self._open_transactions.blocked
 
     def publish(self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]) -> None:
+        self._answer(self._settings.output_topic, batch, rows, values)
+
+    def _answer(
+        self, topic: str, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]
+    ) -> None:
         """Send to the partition with the input's number, which keeps the input's order."""
-        records = map(batch.records.__getitem__, rows)
+        records, limit = map(batch.records.__getitem__, rows), self._limits[topic]
         messages = (
-            (record.key, value, record.headers and _carried(record.headers))
+            (record.key, value, record.headers and prediction_headers(record.headers, limit))
             for record, value in zip(records, values, strict=True)
         )
         self._begin()
-        partition = split(batch.partition)[1] % self._output.partitions
-        self._client.send(self._settings.output_topic, partition, messages)
-
-    def _send_dead_letter(self, record: Record, reason: str) -> None:
-        value = record.value or b""
-        headers = [
-            *_carried(record.headers or ()),
-            ("streamxml.source", record.source.encode()),
-            ("streamxml.reason", reason[:REASON_CHARACTERS].encode(errors="replace")),
-        ]
-        if len(value) > DEAD_LETTER_BYTES:
-            headers.append(("streamxml.truncated-from", str(len(value)).encode()))
-        self._begin()
-        message = (record.key and record.key[:MAX_KEY_BYTES], value[:DEAD_LETTER_BYTES], headers)
-        self._client.send(self._settings.dead_letter_topic, None, [message])
+        partition = split(batch.partition)[1] % self._destinations[topic].partitions
+        self._client.send(topic, partition, messages)
 
     def flush(self) -> None:
         self._client.flush()
@@ -104,13 +119,3 @@ class Publisher(Transport):
         if self._connected:
             self._connected = False
             self._client.close()
-
-
-def _carried(headers: Headers) -> Headers:
-    """Return the headers that fit beside a prediction or a dead letter."""
-    kept, room = [], CARRIED_BYTES
-    for name, value in headers:
-        if (size := len(name.encode()) + len(value or b"") + HEADER_OVERHEAD_BYTES) <= room:
-            kept.append((name, value))
-            room -= size
-    return kept

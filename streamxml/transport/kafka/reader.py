@@ -7,6 +7,9 @@ from collections import deque
 from collections.abc import Iterator, Mapping
 from operator import attrgetter
 
+import msgspec
+
+from streamxml.events.record import Record
 from streamxml.transport.base import Kind, RecordBatch
 from streamxml.transport.kafka.client import POLL_RECORDS, Client, split
 
@@ -16,6 +19,18 @@ SKEW_SECONDS = 60.0
 PATIENCE_SECONDS = 5.0
 """How long the others wait for a partition that has a backlog and delivers nothing."""
 FETCH_SECONDS = 0.1
+
+
+class _Prediction(msgspec.Struct):
+    source: str
+
+
+def _source(prediction: Record) -> tuple[str, int]:
+    """Return the partition and offset that a prediction answers, or no partition."""
+    try:
+        return split(msgspec.json.decode(prediction.value or b"", type=_Prediction).source)
+    except (ValueError, RecursionError):
+        return "", 0
 
 
 class _Lane:
@@ -30,22 +45,18 @@ class _Lane:
         self.clock = 0.0  # the timestamp of the last record fetched
         self.awaited_since: float | None = None
 
-    def due(self) -> float:
-        """Return the record time of the next batch. Label commands are due before all else."""
-        records = self.queue[0].records
-        if self.kind is Kind.CONTROL or not records:
-            return -math.inf
-        return records[0].timestamp or 0.0
+    def is_awaited(self) -> bool:
+        return self.fetched < self.end and not self.queue
 
     def horizon(self) -> float:
-        """Return the record time up to which other partitions may go without this one."""
-        if self.queue or self.fetched >= self.end:
-            return math.inf
+        """Return the record time up to which other partitions may go without this awaited one."""
         if self.kind is Kind.CONTROL:
             return -math.inf
         self.awaited_since = self.awaited_since or time.monotonic()
         waited = time.monotonic() - self.awaited_since
-        return math.inf if waited > PATIENCE_SECONDS else self.clock + SKEW_SECONDS
+        if waited > PATIENCE_SECONDS:
+            return math.inf
+        return -math.inf if self.kind is Kind.SERVED else self.clock + SKEW_SECONDS
 
 
 class Reader:
@@ -72,6 +83,10 @@ class Reader:
 
     def lag(self) -> dict[str, int]:
         return {name: max(lane.end - lane.position, 0) for name, lane in self._lanes.items()}
+
+    def awaited(self) -> list[str]:
+        """Return the partitions whose backlog has yet to be fetched. Others only wait in line."""
+        return [name for name, lane in self._lanes.items() if lane.is_awaited()]
 
     def note_ends(self, ends: Mapping[str, int]) -> None:
         for name, end in ends.items():
@@ -101,15 +116,39 @@ class Reader:
             yield self._take(lane)
 
     def _release(self) -> list[RecordBatch]:
+        """Hand out batches, earliest first, while no awaited partition may have earlier ones."""
+        ready = [lane for lane in self._lanes.values() if lane.queue]
+        awaited = [lane for lane in self._lanes.values() if lane.is_awaited()]
+        horizon = min((lane.horizon() for lane in awaited), default=math.inf)
         batches: list[RecordBatch] = []
         count = 0
-        while count < POLL_RECORDS and (ready := [x for x in self._lanes.values() if x.queue]):
-            lane = min(ready, key=_Lane.due)
-            if lane.due() > min(other.horizon() for other in self._lanes.values()):
+        while ready and count < POLL_RECORDS:
+            lane = min(ready, key=self._due)
+            if self._due(lane) > horizon:
                 break
             batches.append(self._take(lane))
             count += len(batches[-1].records)
+            if not lane.queue:
+                ready.remove(lane)
+            if lane.is_awaited():
+                horizon = min(horizon, lane.horizon())
         return batches
+
+    def _due(self, lane: _Lane) -> float:
+        """Return the record time of a lane's next batch. Label commands are due before all else.
+
+        A replica's predictions bear the time at which they were made, which in a backlog is after
+        every item's. They are due as soon as the item that the first of them answers was read.
+        """
+        records = lane.queue[0].records
+        if lane.kind is Kind.CONTROL or not records:
+            return -math.inf
+        if lane.kind is Kind.SERVED:
+            partition, offset = _source(records[0])
+            items = self._lanes.get(partition)
+            if items is None or offset < items.position:
+                return -math.inf
+        return records[0].timestamp or 0.0
 
     def _take(self, lane: _Lane) -> RecordBatch:
         batch = lane.queue.popleft()
