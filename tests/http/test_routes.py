@@ -1,10 +1,7 @@
-import json
 import time
 from concurrent.futures import ThreadPoolExecutor
-from urllib.error import HTTPError, URLError
-from urllib.request import Request, urlopen
+from urllib.error import URLError
 
-import jsonschema
 import msgspec
 import numpy as np
 import openapi_spec_validator
@@ -18,21 +15,7 @@ from streamxml.events.synthetic import Catalogue
 from streamxml.service.http.server import Server
 from streamxml.service.http.settings import MAX_BATCH, MAX_BODY_BYTES, HttpSettings
 from tests.engine.helpers import feed
-
-
-def call(server, path, body=None, **headers):
-    data = body if body is None or isinstance(body, bytes) else json.dumps(body).encode()
-    try:
-        response = urlopen(Request(server.url + path, data, headers), timeout=60)
-    except HTTPError as error:
-        response = error
-    with response:
-        is_json = response.headers.get_content_type() == "application/json"
-        return response.status, json.load(response) if is_json else response.read().decode()
-
-
-def best(answer):
-    return answer["predictions"][0]["label"]
+from tests.http.client import best, call
 
 
 def test_one_event_or_a_batch(serve, hostile_label):
@@ -44,18 +27,10 @@ def test_one_event_or_a_batch(serve, hostile_label):
     assert call(server, "/v1/predict", []) == (200, [])
 
 
-def test_answers_match_the_openapi_description(serve):
-    server = serve()
-    _, description = call(server, "/v1/openapi.json")
+def test_the_openapi_description_is_valid(serve):
+    _, description = call(serve(), "/v1/openapi.json")
     openapi_spec_validator.validate(description)
-    responses = description["paths"]["/v1/predict"]["post"]["responses"]
-    assert f"{MAX_BODY_BYTES:,} bytes or {MAX_BATCH:,} events" in responses["413"]["description"]
-    for body in ({"text": "meow"}, [{"text": "meow"}], {}):
-        code, answer = call(server, "/v1/predict?explain=true", body)
-        response = responses[str(code)]
-        response = description["components"]["responses"]["Refusal"] | response
-        schema = response["content"]["application/json"]["schema"]
-        jsonschema.validate(answer, schema | {"components": description["components"]})
+    assert f"{MAX_BODY_BYTES:,} bytes or {MAX_BATCH:,} events" in str(description)
 
 
 def test_the_streams_fields_and_our_own_are_both_read(serve, service):

@@ -27,7 +27,7 @@ http_options = option_group(
         show_default=True,
         help="Where to serve metrics, health, the status page and /v1/, or 'off'.",
     ),
-    click.option("--token", help="The bearer token for /v1/predict. Prefer a variable or a file."),
+    click.option("--token", help="The bearer token for /v1/. Prefer a variable or a file."),
     click.option(
         "--token-file", type=click.File(errors="replace"), help="A file that holds that token."
     ),

@@ -36,8 +36,25 @@ class Access(NamedTuple):
                 raise HTTPException(HTTPStatus.UNAUTHORIZED, reason, {"WWW-Authenticate": "Bearer"})
         # A web page can point its own name at loopback, so the name that was used counts too.
         elif not (self.local and is_loopback(_host_name(request))):
-            reason = "beyond loopback, predictions need a token: start with STREAMXML_TOKEN set"
+            reason = "beyond loopback, this route needs a token: start with STREAMXML_TOKEN set"
             raise HTTPException(HTTPStatus.FORBIDDEN, reason)
+
+
+def same_origin_only(endpoint: Endpoint) -> Endpoint:
+    """Refuse what a browser sends for another site's page. Other clients send neither header."""
+
+    async def guarded(request: Request) -> Response:
+        headers = request.headers
+        if site := headers.get("Sec-Fetch-Site"):
+            is_ours = site == "same-origin"
+        else:  # Browsers leave that header out of plain HTTP beyond loopback.
+            origin = headers.get("Origin")
+            is_ours = origin is None or origin.partition("://")[2] == headers.get("Host")
+        if not is_ours:
+            raise HTTPException(HTTPStatus.FORBIDDEN, "another site's page may not send events")
+        return await endpoint(request)
+
+    return guarded
 
 
 def _host_name(request: Request) -> str:

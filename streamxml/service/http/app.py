@@ -17,7 +17,8 @@ from starlette.routing import Route
 from streamxml.errors import InputError
 from streamxml.service import prometheus
 from streamxml.service.http import html, openapi
-from streamxml.service.http.access import Access
+from streamxml.service.http.access import Access, same_origin_only
+from streamxml.service.http.events import Receiver
 from streamxml.service.http.page import Page
 from streamxml.service.http.predict import Predictor
 from streamxml.service.http.requests import discard_body
@@ -25,8 +26,9 @@ from streamxml.service.service import NotReady, Service
 
 
 def create_app(service: Service, page: Page, token: str | None, local: bool) -> Starlette:
-    """Only `/v1/predict` shows labels, so only it asks for the token."""
+    """A route asks for the token if it takes events, or shows a label or an item's text."""
     access, health, registry = Access(token, local), service.health, prometheus.registry(service)
+    receive = same_origin_only(Receiver(service).answer)
 
     async def live(_: Request) -> Response:
         return _probe(health.why_not_live())
@@ -48,6 +50,7 @@ def create_app(service: Service, page: Page, token: str | None, local: bool) -> 
         Route("/metrics", metrics),
         Route("/v1/openapi.json", lambda _: JSONResponse(openapi.describe())),
         Route("/v1/predict", access.guard(Predictor(service).answer), methods=["POST"]),
+        Route("/v1/events", access.guard(receive), methods=["POST"]),
     ]
     errors = HTTPException, InputError, NotReady, ClientDisconnect
     return Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _refuse))

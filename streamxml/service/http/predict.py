@@ -1,8 +1,9 @@
 """POST /v1/predict."""
 
 import asyncio
+from typing import Annotated
 
-import msgspec
+from msgspec import Meta, Struct
 from starlette.requests import Request
 from starlette.responses import Response
 
@@ -14,8 +15,8 @@ EVENTS_PER_TURN = 64
 """A batch lets the stream's loop go on after this many. Explanations do after each one."""
 
 
-class PredictQuery(msgspec.Struct):
-    explain: bool = False
+class PredictQuery(Struct):
+    explain: Annotated[bool, Meta(description="Name the words behind each label.")] = False
 
 
 class Predictor:

@@ -43,6 +43,7 @@ class Server:
         config = uvicorn.Config(
             create_app(service, self._page, settings.token, local=is_loopback(host)),
             loop="asyncio",
+            http="h11",  # It bounds the size of a request's head.
             ws="none",
             lifespan="off",
             log_config=None,
@@ -61,7 +62,9 @@ class Server:
         threading.Thread(target=self._sample, name="page", daemon=True).start()
         log.info("the status page is at %s/ and metrics are at %s/metrics", self.url, self.url)
         if settings.token is None and not is_loopback(host):
-            log.warning("/v1/predict is closed: beyond loopback it needs STREAMXML_TOKEN")
+            log.warning(
+                "predictions and events are closed: beyond loopback they need STREAMXML_TOKEN"
+            )
 
     def _sample(self) -> None:
         while not self._closing.wait(SAMPLE_SECONDS):
