@@ -67,6 +67,14 @@ def call(connection: HTTPConnection, path: str, body: bytes | None) -> bytes:
     return response.read()
 
 
+def teach(stream: IO[bytes], connection: HTTPConnection, events: list[Event]) -> None:
+    """Return once the events are learned."""
+    stream.write(encoder.encode_lines(events))
+    stream.flush()
+    while f"streamxml_model_version {len(events)}".encode() not in call(connection, "/metrics", None):
+        time.sleep(0.1)
+
+
 def main(seconds: float = 2.5) -> None:
     catalogue = Catalogue()
     history = catalogue.events(WARM_UP_EVENTS)
@@ -87,11 +95,8 @@ def main(seconds: float = 2.5) -> None:
         rows.append([request, load, f"{len(times):,}", f"{p50:.2f}", f"{p99:.2f}"])
 
     with learner() as (stream, connection):
-        stream.write(encoder.encode_lines(history))
-        stream.flush()
+        teach(stream, connection, history)
         ask = "/v1/predict"
-        while msgspec.json.decode(call(connection, ask, single[0]))["model_version"] < len(history):
-            time.sleep(0.1)
         measure("`/healthz`, the server alone", "idle", "/healthz", [None])
         measure("one event", "idle", ask, single)
         measure("one event, explained", "idle", f"{ask}?explain=true", single)

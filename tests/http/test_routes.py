@@ -27,6 +27,15 @@ def test_one_event_or_a_batch(serve, hostile_label):
     assert call(server, "/v1/predict", []) == (200, [])
 
 
+@pytest.mark.parametrize(
+    ("query", "labels"),
+    [("", 2), ("top_k=1", 1), ("threshold=0.5", 1), ("threshold=1&explain=TRUE", 0), ("top_k=", 2)],
+)
+def test_a_request_may_choose_its_own_cut(serve, query, labels):
+    _, answer = call(serve(), f"/v1/predict?{query}", {"text": "purr meow"})
+    assert len(answer["predictions"]) == labels
+
+
 def test_the_openapi_description_is_valid(serve):
     _, description = call(serve(), "/v1/openapi.json")
     openapi_spec_validator.validate(description)
@@ -48,6 +57,10 @@ def test_the_streams_fields_and_our_own_are_both_read(serve, service):
         ("/v1/predict", [{"text": "a"}, {"text": 1}], 400, "event 1: "),
         ("/v1/predict", {"id": 1, "labels": ["a"]}, 400, "no text or features"),
         ("/v1/predict?explain=maybe", {"text": "a"}, 400, "explain"),
+        ("/v1/predict?top_k=0", {"text": "a"}, 400, "top_k"),
+        ("/v1/predict?top_k=101", {"text": "a"}, 400, "top_k"),
+        ("/v1/predict?threshold=nan", {"text": "a"}, 400, "threshold"),
+        ("/v1/predict?threshold=95", {"text": "a"}, 400, "threshold"),
         ("/v1/predict", [{"text": "a"}] * (MAX_BATCH + 1), 413, "the limit is"),
         ("/v1/predict", b" " * (MAX_BODY_BYTES + 1), 413, "the limit is"),
         ("/v1/predict", None, 405, "POST"),

@@ -1,6 +1,7 @@
 """The templates of the status page and the evaluation report, and what they draw."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import cache
 from importlib.resources import files
@@ -10,6 +11,9 @@ if TYPE_CHECKING:
     from jinja2 import Environment
 
 Points = Sequence[tuple[float, float]]
+
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u202a-\u202e\u2066-\u2069]")
+"""C0 and C1 controls but for tabs and line feeds, and those that reorder the text around them."""
 
 
 def percent(share: float | None) -> str:
@@ -68,8 +72,14 @@ def asset(name: str) -> str:
 
 
 def render(template: str, **values: object) -> str:
-    """Fill a template. Every value is escaped."""
+    """Fill a template. Every value is escaped, and its control characters are spelled out."""
     return _environment().get_template(template).render(values)
+
+
+def _spell_out_controls(value: object) -> object:
+    if type(value) is not str:  # A subclass is markup that a template has made.
+        return value
+    return _CONTROLS.sub(lambda match: f"\\u{ord(match[0]):04x}", value)
 
 
 @cache
@@ -79,6 +89,7 @@ def _environment() -> "Environment":
     return jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
+        finalize=_spell_out_controls,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,

@@ -1,5 +1,6 @@
 """Read a request's query and its events, within the limits."""
 
+import asyncio
 from contextlib import suppress
 from http import HTTPStatus
 from typing import NamedTuple, Self, TypeVar
@@ -15,7 +16,7 @@ from streamxml.events.event import EventBatch
 from streamxml.events.record import Record
 from streamxml.service.http.settings import MAX_BATCH, MAX_BODY_BYTES
 
-MAX_DISCARDED_BYTES = 4 * MAX_BODY_BYTES
+DISCARD_SECONDS = 5
 
 Query = TypeVar("Query", bound=msgspec.Struct)
 
@@ -71,8 +72,8 @@ async def read_content(request: Request) -> bytes:
 
 async def discard_body(request: Request) -> None:
     """Many clients send their whole body before they read, and would else miss a refusal."""
-    size = 0
-    with suppress(ClientDisconnect, RuntimeError):  # The latter says that it is read already.
-        async for chunk in request.stream():
-            if (size := size + len(chunk)) > MAX_DISCARDED_BYTES:
-                break
+    # Starlette raises RuntimeError for a body that has been read to its end.
+    with suppress(ClientDisconnect, TimeoutError, RuntimeError):
+        async with asyncio.timeout(DISCARD_SECONDS):
+            async for _ in request.stream():
+                pass

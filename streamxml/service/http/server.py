@@ -5,6 +5,7 @@ An event loop holds idle and waiting clients at no cost, so they cannot hold up 
 
 import errno
 import logging
+import resource
 import socket
 import threading
 from typing import Self
@@ -21,6 +22,8 @@ log = logging.getLogger(__name__)
 
 KEEP_ALIVE_SECONDS = 120
 CLOSE_SECONDS = 5
+DESCRIPTORS = 10_240
+"""At the usual 1,024, idle clients could leave none for a probe or a snapshot."""
 
 _HEADERS = [
     ("Cache-Control", "no-store"),
@@ -34,6 +37,7 @@ class Server:
     """Serves from the moment it is made until `close`, or the end of its `with` block."""
 
     def __init__(self, settings: HttpSettings, service: Service) -> None:
+        _allow_connections()
         listener = _listen(settings)
         # Connections inherit this. Without it, a body waits 40 ms for its head to be acknowledged.
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
@@ -81,6 +85,13 @@ class Server:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def _allow_connections() -> None:
+    soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+    if 0 <= soft < DESCRIPTORS:
+        most = DESCRIPTORS if hard == resource.RLIM_INFINITY else min(DESCRIPTORS, hard)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, hard))
 
 
 def _listen(settings: HttpSettings) -> socket.socket:
