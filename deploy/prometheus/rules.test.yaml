@@ -181,12 +181,10 @@ tests:
               summary: full is learning, but y has no recent snapshot.
               runbook: docs/runbook.md#streamxmlsnapshotstale
 
-  - name: labels or held items keep being evicted; features going is no alert
+  - name: labels keep being evicted; features going is no alert
     interval: 1m
     input_series:
       - series: 'streamxml_evictions_total{job="a", kind="labels"}'
-        values: 0+1x200
-      - series: 'streamxml_joins_total{job="b", outcome="evicted"}'
         values: 0+1x200
       - series: 'streamxml_evictions_total{job="c", kind="features"}'
         values: 0+900x200
@@ -199,9 +197,90 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: a}
             exp_annotations:
-              summary: a keeps dropping labels or unanswered items for lack of memory.
+              summary: a keeps dropping labels for lack of memory.
               runbook: docs/runbook.md#streamxmlmemorypressure
-          - exp_labels: {severity: warning, job: b}
+
+  - name: waiting items are evicted
+    interval: 1m
+    input_series:
+      - series: 'streamxml_joins_total{job="a", outcome="evicted"}'
+        values: 0x20 1+1x20
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: StreamxmlItemsEvicted
+        exp_alerts: []
+      - eval_time: 30m
+        alertname: StreamxmlItemsEvicted
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
             exp_annotations:
-              summary: b keeps dropping labels or unanswered items for lack of memory.
-              runbook: docs/runbook.md#streamxmlmemorypressure
+              summary: a drops items that wait for their labels, for lack of room.
+              runbook: docs/runbook.md#streamxmlitemsevicted
+
+  - name: half the items begin to expire; a stream whose items mostly do is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_joins_total{job="a", outcome="expired"}'
+        values: 0x180 10+10x100
+      - series: 'streamxml_joins_total{job="a", outcome="joined"}'
+        values: 0+10x281
+      - series: 'streamxml_joins_total{job="sparse", outcome="expired"}'
+        values: 0+90x281
+      - series: 'streamxml_joins_total{job="sparse", outcome="joined"}'
+        values: 0+10x281
+    alert_rule_test:
+      - eval_time: 3h
+        alertname: StreamxmlItemsExpiring
+        exp_alerts: []
+      - eval_time: 4h
+        alertname: StreamxmlItemsExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: Far more items of a expire without labels than the day before.
+              runbook: docs/runbook.md#streamxmlitemsexpiring
+
+  - name: feedback piles up without its items; some that comes early is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_events_total{job="a", outcome="feedback"}'
+        values: 0+10x120
+      - series: 'streamxml_held_items_by_state{job="a", state="orphan"}'
+        values: 0x60 5+5x59
+      - series: 'streamxml_joins_total{job="a", outcome="unmatched"}'
+        values: 0x120
+      - series: 'streamxml_events_total{job="early", outcome="feedback"}'
+        values: 0+10x120
+      - series: 'streamxml_held_items_by_state{job="early", state="orphan"}'
+        values: 50x120
+      - series: 'streamxml_joins_total{job="early", outcome="unmatched"}'
+        values: 0x120
+    alert_rule_test:
+      - eval_time: 1h
+        alertname: StreamxmlFeedbackUnmatched
+        exp_alerts: []
+      - eval_time: 100m
+        alertname: StreamxmlFeedbackUnmatched
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: Over a tenth of the feedback of a finds no item.
+              runbook: docs/runbook.md#streamxmlfeedbackunmatched
+
+  - name: half of the first verdicts are wrong, and are corrected
+    interval: 1m
+    input_series:
+      - series: 'streamxml_precision_at_k_numerator_total{job="a", model="fast", k="1"}'
+        values: 0+100x60
+      - series: 'streamxml_precision_at_k_retracted_numerator_total{job="a", model="fast", k="1"}'
+        values: 0+10x60
+      - series: 'streamxml_precision_at_k_denominator_total{job="a", model="fast", k="1"}'
+        values: 0+150x60
+      - series: 'streamxml_precision_at_k_retracted_denominator_total{job="a", model="fast", k="1"}'
+        values: 0+50x60
+    promql_expr_test:
+      - expr: round(100 * job_model_k:streamxml_precision_at_k:ratio_rate1h)
+        eval_time: 1h
+        exp_samples:
+          - labels: '{job="a", model="fast", k="1"}'
+            value: 90

@@ -2,24 +2,50 @@
 groups:
   - name: streamxml.records
     rules:
+      # Quality is net of corrections. Each `or` serves a daemon too old to count retractions.
       - record: job_model_k:streamxml_precision_at_k:ratio_rate1h
         expr: |
-          sum by (job, model, k) (rate(streamxml_precision_at_k_numerator_total[1h]))
-          / (sum by (job, model, k) (rate(streamxml_precision_at_k_denominator_total[1h])) > 0)
+          sum by (job, model, k) (
+            rate(streamxml_precision_at_k_numerator_total[1h])
+              - rate(streamxml_precision_at_k_retracted_numerator_total[1h])
+            or rate(streamxml_precision_at_k_numerator_total[1h])
+          ) / (sum by (job, model, k) (
+            rate(streamxml_precision_at_k_denominator_total[1h])
+              - rate(streamxml_precision_at_k_retracted_denominator_total[1h])
+            or rate(streamxml_precision_at_k_denominator_total[1h])
+          ) > 0)
       - record: job_model_k:streamxml_precision_at_k:ratio_rate1d
         expr: |
-          sum by (job, model, k) (rate(streamxml_precision_at_k_numerator_total[1d]))
-          / (sum by (job, model, k) (rate(streamxml_precision_at_k_denominator_total[1d])) > 0)
+          sum by (job, model, k) (
+            rate(streamxml_precision_at_k_numerator_total[1d])
+              - rate(streamxml_precision_at_k_retracted_numerator_total[1d])
+            or rate(streamxml_precision_at_k_numerator_total[1d])
+          ) / (sum by (job, model, k) (
+            rate(streamxml_precision_at_k_denominator_total[1d])
+              - rate(streamxml_precision_at_k_retracted_denominator_total[1d])
+            or rate(streamxml_precision_at_k_denominator_total[1d])
+          ) > 0)
       - record: job_model_k:streamxml_psprecision_at_k:ratio_rate1h
         expr: |
-          sum by (job, model, k) (rate(streamxml_psprecision_at_k_numerator_total[1h]))
-          / (sum by (job, model, k) (rate(streamxml_psprecision_at_k_denominator_total[1h])) > 0)
+          sum by (job, model, k) (
+            rate(streamxml_psprecision_at_k_numerator_total[1h])
+              - rate(streamxml_psprecision_at_k_retracted_numerator_total[1h])
+            or rate(streamxml_psprecision_at_k_numerator_total[1h])
+          ) / (sum by (job, model, k) (
+            rate(streamxml_psprecision_at_k_denominator_total[1h])
+              - rate(streamxml_psprecision_at_k_retracted_denominator_total[1h])
+            or rate(streamxml_psprecision_at_k_denominator_total[1h])
+          ) > 0)
       - record: job:streamxml_records:rate5m
         expr: sum by (job) (rate(streamxml_records_total[5m]))
       - record: job:streamxml_dead_letters:ratio_rate5m
         expr: |
           sum by (job) (rate(streamxml_dead_letters_total[5m]))
           / (job:streamxml_records:rate5m > 0)
+      - record: job:streamxml_expired_items:ratio_rate1h
+        expr: |
+          sum by (job) (rate(streamxml_joins_total{outcome="expired"}[1h]))
+          / (sum by (job) (rate(streamxml_joins_total{outcome=~"expired|joined|confirmed"}[1h])) > 0)
       - record: job:streamxml_lag_records:sum
         expr: sum by (job) (max by (job, topic, partition) (streamxml_lag_records))
 
@@ -101,12 +127,44 @@ groups:
           runbook: docs/runbook.md#streamxmlsnapshotstale
 
       - alert: StreamxmlMemoryPressure
-        expr: |
-          sum by (job) (increase(streamxml_evictions_total{kind="labels"}[1h])) > 0
-          or sum by (job) (increase(streamxml_joins_total{outcome="evicted"}[1h])) > 0
+        expr: sum by (job) (increase(streamxml_evictions_total{kind="labels"}[1h])) > 0
         for: 2h
         labels:
           severity: warning
         annotations:
-          summary: "{{ $labels.job }} keeps dropping labels or unanswered items for lack of memory."
+          summary: "{{ $labels.job }} keeps dropping labels for lack of memory."
           runbook: docs/runbook.md#streamxmlmemorypressure
+
+      - alert: StreamxmlItemsEvicted
+        expr: sum by (job) (increase(streamxml_joins_total{outcome="evicted"}[1h])) > 0
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} drops items that wait for their labels, for lack of room."
+          runbook: docs/runbook.md#streamxmlitemsevicted
+
+      - alert: StreamxmlItemsExpiring
+        expr: |
+          job:streamxml_expired_items:ratio_rate1h
+            > 0.2 + avg_over_time(job:streamxml_expired_items:ratio_rate1h[1d] offset 1h)
+          and sum by (job) (increase(streamxml_joins_total{outcome="expired"}[1h])) > 20
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Far more items of {{ $labels.job }} expire without labels than the day before.
+          runbook: docs/runbook.md#streamxmlitemsexpiring
+
+      # Feedback is held until it is given up as unmatched, so what piles up counts at once.
+      - alert: StreamxmlFeedbackUnmatched
+        expr: |
+          sum by (job) (delta(streamxml_held_items_by_state{state="orphan"}[1h]))
+            + sum by (job) (increase(streamxml_joins_total{outcome="unmatched"}[1h]))
+          > 10 + 0.1 * sum by (job) (increase(streamxml_events_total{outcome="feedback"}[1h]))
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: Over a tenth of the feedback of {{ $labels.job }} finds no item.
+          runbook: docs/runbook.md#streamxmlfeedbackunmatched

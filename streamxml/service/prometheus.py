@@ -1,9 +1,10 @@
 """The Prometheus metrics, read from the service at each scrape.
 
-Counters start from zero whenever a model is loaded. A total resumed from a snapshot would come back
-a little lower than its last scrape, and `rate()` would count the whole of it again.
+Counters count from this process's first model, and never fall: `rate()` would take a fall for a
+restart, and count the whole total again.
 """
 
+import threading
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
@@ -12,6 +13,7 @@ from itertools import accumulate
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
 from prometheus_client.registry import Collector
+from prometheus_client.samples import Sample
 from prometheus_client.utils import floatToGoString
 
 from streamxml.engine.report import DELAY_BOUNDS, Report
@@ -21,6 +23,8 @@ from streamxml.service.service import Service
 from streamxml.service.stats import Stats
 
 PREFIX = "streamxml_"
+PATIENCE_SECONDS = 0.25
+"""How long a scrape waits for a busy engine before it takes the last report."""
 
 Rows = Iterable[tuple[Sequence[str], float]]
 """The label values and the number of each series."""
@@ -74,24 +78,35 @@ def registry(service: Service) -> CollectorRegistry:
 class _ServiceCollector(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._highest: dict[tuple[str, ...], float] = {}
+        self._lock = threading.Lock()
 
     def collect(self) -> Iterator[Metric]:
         service = self._service
         yield from _loop(service.stats, service.health)
         if task := service.task:
-            now, first = (_engine(x, service.role) for x in (task.report(), task.first_report))
-            yield from map(_counted_since, now, first)
+            reports = task.report(PATIENCE_SECONDS), task.first_report
+            now, first = (_engine(report, service.role) for report in reports)
+            yield from map(self._counted_since, now, first)
+
+    def _counted_since(self, family: Metric, first: Metric) -> Metric:
+        """Take from each counter what it held in the first report.
+
+        After a return to a snapshot, a counter stands still until the replay has caught up with it.
+        """
+        if family.type == "gauge":
+            return family
+        start = {_series(sample): sample.value for sample in first.samples}
+        with self._lock:
+            for sample in family.samples:
+                key = _series(sample)
+                self._highest[key] = max(self._highest.get(key, 0), sample.value - start.get(key, 0))
+            family.samples = [x._replace(value=self._highest[_series(x)]) for x in family.samples]
+        return family
 
 
-def _counted_since(family: Metric, first: Metric) -> Metric:
-    """Take from each counter what it held in the first report."""
-    if family.type != "gauge":
-        start = {(s.name, *s.labels.values()): s.value for s in first.samples}
-        family.samples = [
-            s._replace(value=s.value - start.get((s.name, *s.labels.values()), 0))
-            for s in family.samples
-        ]
-    return family
+def _series(sample: Sample) -> tuple[str, ...]:
+    return sample.name, *sample.labels.values()
 
 
 def _loop(stats: Stats, health: Health) -> Iterator[Metric]:
@@ -153,8 +168,11 @@ def _quality(report: Report) -> Iterator[Metric]:
         recent = [(key, m.window.figures[f]) for m, f, key in series if f in m.window.figures]
         yield _gauge(name, f"{meaning}, over the rolling window.", labels, recent)
         for side, part in enumerate(("numerator", "denominator")):
-            sums = [(key, m.total.ratios[f][side]) for m, f, key in series]
+            sums = [(key, m.added.ratios[f][side]) for m, f, key in series]
             yield _counter(f"{name}_{part}", f"{meaning}: the {part}.", labels, sums)
+            sums = [(key, m.retracted.ratios[f][side]) for m, f, key in series]
+            taken_back = f"{meaning}: what corrections took back from the {part}."
+            yield _counter(f"{name}_retracted_{part}", taken_back, labels, sums)
     yield _gauge(
         "calibration_error",
         "The expected calibration error of the top five scores, over the rolling window.",
@@ -167,11 +185,19 @@ def _quality(report: Report) -> Iterator[Metric]:
     yield _counter("scored_events", "Predictions that met their labels.", ["model"], scored)
     last = report.last_label_time
     yield _value("last_label_timestamp_seconds", "When labels last came, or 0.", last)
+    a, b, events = report.propensity
+    parameters = _rows({"A": a, "B": b})
+    yield _gauge("propensity_parameter", "Of the propensity weights.", ["name"], parameters)
+    yield _value("propensity_events", "N: the events that label counts are taken over.", events)
     yield _total("drifts", "Falls in P@1 that ADWIN found.", report.drifts)
 
 
 def _feedback(report: Report) -> Iterator[Metric]:
     yield _value("held_items", "Ids held for feedback.", report.held)
+    states = _rows(report.held_by_state)
+    yield _gauge("held_items_by_state", "Those ids, by what they wait for.", ["state"], states)
+    yield _value("held_disk_bytes", "The item store's size on disk.", report.held_disk_bytes)
+    yield _value("held_disk_budget_bytes", "Its allowance.", report.held_disk_budget)
     outcomes = _rows(report.joins)
     yield _counter("joins", "What became of held items and feedback.", ["outcome"], outcomes)
     yield _histogram(

@@ -85,6 +85,43 @@ def test_counters_start_from_zero_after_a_restart_and_gauges_carry_on():
     assert value("streamxml_window_events", MODEL) == value("streamxml_model_version") == 401
 
 
+def counters(metrics):
+    families = [x for x in metrics.collect() if x.type != "gauge" and "streamxml" in x.name]
+    return {(s.name, *s.labels.values()): s.value for x in families for s in x.samples}
+
+
+def has_none_fallen(before, after):
+    return all(after[name] >= value for name, value in before.items())
+
+
+def test_a_correction_moves_the_figures_and_lowers_no_counter():
+    engine = restarted(trained())
+    metrics, labels = metrics_of(engine), {**MODEL, "k": "1"}
+    feed(engine, [item(1), feedback(1, "bread"), item(2), feedback(2, "bread")])
+    before = counters(metrics)
+    feed(engine, [feedback(1, "fish")])
+    assert has_none_fallen(before, counters(metrics))
+
+    def latest(part):
+        added = metrics.get_sample_value(f"streamxml_precision_at_k_{part}_total", labels)
+        name = f"streamxml_precision_at_k_retracted_{part}_total"
+        return added - metrics.get_sample_value(name, labels)
+
+    assert (latest("numerator"), latest("denominator")) == (1, 2)
+    assert metrics.get_sample_value("streamxml_joins_total", {"outcome": "corrected"}) == 1
+
+
+def test_counters_stand_still_while_a_replay_catches_up():
+    service, engine = Service(), restarted(trained())
+    service.task, snapshot, metrics = Task(engine, Reader()), restarted(engine), registry(service)
+    feed(engine, labelled(50, seed=1))
+    before = counters(metrics)
+    service.task = Task(snapshot, Reader())
+    assert counters(metrics) == before
+    feed(snapshot, labelled(51, seed=1))
+    assert metrics.get_sample_value("streamxml_scored_events_total", MODEL) == 51
+
+
 def test_a_replica_reports_no_quality_and_a_process_without_a_model_still_answers():
     replica = metrics_of(restarted(trained(), frozen=True), "replica")
     assert replica.get_sample_value("streamxml_model_version") == 400
@@ -101,7 +138,7 @@ def test_promtool_finds_nothing_to_object_to():
 
 def test_the_docs_list_exactly_the_metrics():
     exported = {
-        re.sub("_(numerator|denominator)$", "", family.name)
+        re.sub("(_retracted)?_(numerator|denominator)$", "", family.name)
         for family in metrics_of(trained()).collect()
         if family.name.startswith("streamxml_")
     }
