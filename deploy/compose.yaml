@@ -12,7 +12,7 @@ x-streamxml: &streamxml
   environment:
     STREAMXML_BOOTSTRAP_SERVERS: kafka:19092
     STREAMXML_TOPIC: products
-    # Set this in your shell to open /v1/predict and the status page's prediction box.
+    # Set this in your shell to open /v1/ and what the status page shows of labels.
     STREAMXML_TOKEN:
 
 services:
@@ -50,7 +50,12 @@ services:
 
   streamxml:
     <<: *streamxml
-    command: [run, --state=/state, --snapshot-interval=1m, --challenger=popularity]
+    command:
+      - run
+      - --state=/state
+      - --snapshot-interval=1m
+      - --challenger=popularity
+      - --fence-file=/state/fenced
     ports: ["127.0.0.1:9464:9464"]
     volumes: ["state:/state"]
     depends_on: [producer]

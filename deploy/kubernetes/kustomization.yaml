@@ -1,10 +1,13 @@
-# Set the image, the brokers, the topic and the snapshot URL below, then: kubectl apply -k .
+# Set the image, the brokers, the topic and the snapshot URL below, then: kubectl apply -k . -n STREAM
+# Each stream needs a namespace of its own.
 apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 
 resources:
   - learner.yaml
   - replicas.yaml
+  # With the Prometheus Operator. Without it, see ../prometheus/kubernetes.yaml.
+  # - pod-monitor.yaml
 
 labels:
   - pairs:

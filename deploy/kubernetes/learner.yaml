@@ -13,9 +13,6 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/component: learner
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "9464"
     spec:
       automountServiceAccountToken: false
       # Kubernetes would add a STREAMXML_* variable for each of these Services.
@@ -29,7 +26,8 @@ spec:
       containers:
         - name: streamxml
           image: streamxml
-          args: [run, --replicated, --state=/state, --snapshot-interval=1m]
+          # /tmp outlives the container and not the pod, so a fenced learner stays down until then.
+          args: [run, --replicated, --state=/state, --snapshot-interval=1m, --fence-file=/tmp/fenced]
           envFrom:
             - configMapRef:
                 name: streamxml
@@ -71,7 +69,7 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests:
-            storage: 5Gi
+            storage: 20Gi
 ---
 apiVersion: v1
 kind: Service

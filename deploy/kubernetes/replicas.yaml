@@ -12,9 +12,6 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/component: replica
-      annotations:
-        prometheus.io/scrape: "true"
-        prometheus.io/port: "9464"
     spec:
       automountServiceAccountToken: false
       # Kubernetes would add a STREAMXML_* variable for each of these Services.

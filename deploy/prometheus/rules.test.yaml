@@ -284,3 +284,41 @@ tests:
         exp_samples:
           - labels: '{job="a", model="fast", k="1"}'
             value: 90
+
+  - name: a transaction stays open; short ones are no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_open_transaction_seconds{job="a"}'
+        values: 0+60x10
+      - series: 'streamxml_open_transaction_seconds{job="brief"}'
+        values: 20x10
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: StreamxmlOpenTransaction
+        exp_alerts: []
+      - eval_time: 7m
+        alertname: StreamxmlOpenTransaction
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: A producer's open transaction has held up the input of a.
+              runbook: docs/runbook.md#streamxmlopentransaction
+
+  - name: one process reconnects every minute; another did so twice
+    interval: 1m
+    input_series:
+      - series: 'streamxml_recoveries_total{job="a", instance="x"}'
+        values: 0+1x30
+      - series: 'streamxml_recoveries_total{job="a", instance="y"}'
+        values: 0 1 2x28
+    alert_rule_test:
+      - eval_time: 5m
+        alertname: StreamxmlReconnecting
+        exp_alerts: []
+      - eval_time: 20m
+        alertname: StreamxmlReconnecting
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, instance: x}
+            exp_annotations:
+              summary: x of a keeps losing its connection to Kafka.
+              runbook: docs/runbook.md#streamxmlreconnecting

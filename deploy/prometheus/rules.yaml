@@ -95,6 +95,23 @@ groups:
           summary: "{{ $labels.instance }} of {{ $labels.job }} is not answering records."
           runbook: docs/runbook.md#streamxmlstalled
 
+      - alert: StreamxmlOpenTransaction
+        expr: max by (job) (streamxml_open_transaction_seconds) > 300
+        labels:
+          severity: warning
+        annotations:
+          summary: A producer's open transaction has held up the input of {{ $labels.job }}.
+          runbook: docs/runbook.md#streamxmlopentransaction
+
+      - alert: StreamxmlReconnecting
+        expr: increase(streamxml_recoveries_total[15m]) > 3
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} of {{ $labels.job }} keeps losing its connection to Kafka."
+          runbook: docs/runbook.md#streamxmlreconnecting
+
       - alert: StreamxmlLearnerMissing
         expr: |
           max by (job) (max_over_time(streamxml_model_info{role="learner"}[1d]))

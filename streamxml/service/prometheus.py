@@ -127,6 +127,10 @@ def _loop(stats: Stats, health: Health) -> Iterator[Metric]:
         ["topic", "partition"],
         [(name.rpartition("/")[::2], lag) for name, lag in stats.lag.items()],
     )
+    blocked = list(stats.blocked.values())
+    offsets, seconds = sum(x for x, _ in blocked), max((x for _, x in blocked), default=0)
+    yield _value("open_transaction_offsets", "Offsets behind open transactions.", offsets)
+    yield _value("open_transaction_seconds", "The longest that one has held them up.", seconds)
     if stats.snapshot_time is not None:
         age = time.time() - stats.snapshot_time
         yield _value("snapshot_age_seconds", "The age of the newest snapshot.", age)

@@ -56,7 +56,9 @@ def test_the_compose_stack_is_valid_and_its_commands_parse(monkeypatch):
         parse(services[name]["command"], services[name]["environment"], monkeypatch)
         for name in ("streamxml", "producer")
     )
-    assert daemon["topic"] == (producer["topic"],)
+    assert daemon["topics"] == (producer["topic"],)
+    volumes = [mount["target"] for mount in services["streamxml"]["volumes"]]
+    assert str(daemon["fence_file"].parent) in volumes
     assert (
         daemon["bootstrap_servers"]
         in services["kafka"]["environment"]["KAFKA_ADVERTISED_LISTENERS"]
@@ -84,12 +86,41 @@ def test_the_kubernetes_manifests_build_and_their_commands_parse(monkeypatch):
         assert probes == ["/healthz", "/readyz"]
     assert by_kind["StatefulSet"]["spec"]["replicas"] == 1 and options["StatefulSet"]["replicated"]
     assert options["Deployment"]["state"] == options["StatefulSet"]["publish_snapshots"]
+    [learner] = by_kind["StatefulSet"]["spec"]["template"]["spec"]["containers"]
+    volumes = [mount["mountPath"] for mount in learner["volumeMounts"]]
+    assert str(options["StatefulSet"]["fence_file"].parent) in volumes
+
+
+def test_each_stream_in_a_cluster_is_scraped_as_its_own_job(tmp_path):
+    require("promtool", "prometheus")
+    [job] = yaml.safe_load((DEPLOY / "prometheus/kubernetes.yaml").read_text())["scrape_configs"]
+    pods = [("tickets", "streamxml"), ("products", "streamxml"), ("products", "shop")]
+    del job["kubernetes_sd_configs"]
+    job["static_configs"] = [
+        {
+            "targets": [f"127.0.0.1:{port}"],
+            "labels": {
+                "__meta_kubernetes_namespace": namespace,
+                "__meta_kubernetes_pod_label_app_kubernetes_io_name": name,
+                "__meta_kubernetes_pod_container_port_name": "http",
+            },
+        }
+        for port, (namespace, name) in enumerate(pods, 1)
+    ]
+    (settings := tmp_path / "prometheus.yaml").write_text(yaml.safe_dump({"scrape_configs": [job]}))
+    done = check("promtool", "check", "service-discovery", "--timeout=1s", settings, "streamxml")
+    jobs = {target["labels"].get("job") for target in json.loads(done.stdout)}
+    assert jobs - {None} == {"streamxml/tickets", "streamxml/products"}
+
+    monitor = yaml.safe_load((DEPLOY / "kubernetes/pod-monitor.yaml").read_text())
+    [rule] = monitor["spec"]["podMetricsEndpoints"][0]["relabelings"]
+    assert list(rule.values()) == list(job["relabel_configs"][-1].values())
 
 
 def test_the_systemd_command_parses(monkeypatch):
     [line] = re.findall("^ExecStart=(.*)", UNIT.read_text(), re.MULTILINE)
     arguments = line.replace("/etc/streamxml", str(UNIT.parent)).split()[1:]
-    assert parse(arguments, {}, monkeypatch)["topic"] == ("events",)
+    assert parse(arguments, {}, monkeypatch)["topics"] == ("events",)
 
 
 def test_the_systemd_unit_is_valid(tmp_path):

@@ -122,6 +122,15 @@ def test_counters_stand_still_while_a_replay_catches_up():
     assert metrics.get_sample_value("streamxml_scored_events_total", MODEL) == 51
 
 
+def test_open_transactions_are_added_up_over_the_partitions():
+    service = Service()
+    value = registry(service).get_sample_value
+    assert value("streamxml_open_transaction_seconds") == 0
+    service.stats.blocked = {"a/0": (5, 20.0), "a/1": (2, 400.0)}
+    assert value("streamxml_open_transaction_offsets") == 7
+    assert value("streamxml_open_transaction_seconds") == 400
+
+
 def test_a_replica_reports_no_quality_and_a_process_without_a_model_still_answers():
     replica = metrics_of(restarted(trained(), frozen=True), "replica")
     assert replica.get_sample_value("streamxml_model_version") == 400
