@@ -71,7 +71,9 @@ def teach(stream: IO[bytes], connection: HTTPConnection, events: list[Event]) ->
     """Return once the events are learned."""
     stream.write(encoder.encode_lines(events))
     stream.flush()
-    while f"streamxml_model_version {len(events)}".encode() not in call(connection, "/metrics", None):
+    while f"streamxml_model_version {len(events)}".encode() not in call(
+        connection, "/metrics", None
+    ):
         time.sleep(0.1)
 
 

@@ -1,12 +1,16 @@
 """An evaluation's tables, and its report as one self-contained HTML file."""
 
+from streamxml.engine.report import ModelReport
 from streamxml.evaluation.run import Evaluation
-from streamxml.metrics.quality import BANDS, HEADLINE, KS
+from streamxml.metrics.quality import BANDS, HEADLINE, KS, Bin
 from streamxml.service.http import html
-from streamxml.service.http.html import Chart, Table, percent
+from streamxml.service.http.chart import SCORES, SHARES, Chart
+from streamxml.service.http.html import Table, percent
+from streamxml.service.http.meanings import MEANINGS
 
 MEASURES = ("P", "nDCG", "PSP", "PSnDCG", "R")
 LABELS_SHOWN = 20
+MIN_BIN = 20
 
 
 def headline(evaluation: Evaluation) -> str:
@@ -40,37 +44,77 @@ def tables(evaluation: Evaluation) -> list[Table]:
 
 
 def to_html(evaluation: Evaluation, title: str) -> str:
-    models = evaluation.report().models
-    curves = [
-        Chart(
-            f"{figure} by events scored in training",
-            {model.name: evaluation.curve(model.name, figure) for model in models},
-            shares=True,
-        )
-        for figure in HEADLINE
-    ]
-    reliability = {m.name: [(b.score, b.accuracy) for b in m.total.calibration] for m in models}
-    calibration = Chart(
-        "Share right, by score",
-        reliability | {"perfectly calibrated": [(0, 0), (1, 1)]},
-        "{:.2f}".format,
-        shares=True,
-    )
-    labels = Table(
-        "The most common labels, in the top five",
-        ["label", "times true", "precision", "recall"],
-        [
-            [q.label, f"{q.true:,}", percent(q.precision), percent(q.recall)]
-            for q in evaluation.label_quality()[:LABELS_SHOWN]
-        ],
-    )
+    models = evaluation.engine.report().models
     return html.render(
         "report.html",
         title=title,
         style=html.asset("page.css"),
         headline=headline(evaluation),
-        curves=curves,
-        calibration=calibration,
+        curves=[_learning_curves(evaluation, models, figure) for figure in HEADLINE],
         tables=tables(evaluation),
-        labels=labels,
+        calibration=_calibration_chart(models),
+        bins=_calibration_table(models[0]),
+        labels=_common_labels(evaluation),
     )
+
+
+def _learning_curves(evaluation: Evaluation, models: list[ModelReport], figure: str) -> Chart:
+    return Chart(
+        f"{figure} by events scored in training",
+        MEANINGS[figure],
+        {model.name: evaluation.curve(model.name, figure) for model in models},
+        y=SHARES,
+        blank="Too few labelled events for a curve.",
+    )
+
+
+def _calibration_chart(models: list[ModelReport]) -> Chart:
+    lines = {
+        model.name: [(b.score, b.accuracy) for b in merge_thin_bins(model.total.calibration)]
+        for model in models
+    }
+    if any(len(line) > 1 for line in lines.values()):
+        lines["perfectly calibrated"] = [(0, 0), (1, 1)]
+    caption = (
+        "On the diagonal, a score of 0.8 is right 80% of the time. The top five's scores are "
+        f"grouped by tenths, and a group of fewer than {MIN_BIN} is merged with its neighbour."
+    )
+    blank = "Too few scores for a curve."
+    return Chart("Share right, by score", caption, lines, SCORES, SHARES, blank)
+
+
+def _calibration_table(model: ModelReport) -> Table:
+    bins = merge_thin_bins(model.total.calibration)
+    rows = [[f"{b.score:.2f}", f"{b.count:,}", percent(b.accuracy)] for b in bins]
+    return Table(f"The groups of scores of {model.name}", ["mean score", "count", "right"], rows)
+
+
+def merge_thin_bins(bins: list[Bin]) -> list[Bin]:
+    """Merge neighbours until each has MIN_BIN scores: the share right of a few says nothing."""
+    groups: list[list[Bin]] = []
+    for thin in bins:
+        if not groups or _count(groups[-1]) >= MIN_BIN:
+            groups.append([])
+        groups[-1].append(thin)
+    if len(groups) > 1 and _count(groups[-1]) < MIN_BIN:
+        groups[-2:] = [groups[-2] + groups[-1]]
+    return list(map(_merged, groups))
+
+
+def _count(bins: list[Bin]) -> int:
+    return sum(b.count for b in bins)
+
+
+def _merged(bins: list[Bin]) -> Bin:
+    count = _count(bins)
+    score, right = sum(b.count * b.score for b in bins), sum(b.count * b.accuracy for b in bins)
+    return Bin(count, score / count, right / count)
+
+
+def _common_labels(evaluation: Evaluation) -> Table:
+    rows = [
+        [quality.label, f"{quality.true:,}", percent(quality.precision), percent(quality.recall)]
+        for quality in evaluation.engine.label_quality()[:LABELS_SHOWN]
+    ]
+    header = ["label", "times true", "precision", "recall"]
+    return Table("The most common labels, in the top five", header, rows)

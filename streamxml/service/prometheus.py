@@ -100,7 +100,9 @@ class _ServiceCollector(Collector):
         with self._lock:
             for sample in family.samples:
                 key = _series(sample)
-                self._highest[key] = max(self._highest.get(key, 0), sample.value - start.get(key, 0))
+                self._highest[key] = max(
+                    self._highest.get(key, 0), sample.value - start.get(key, 0)
+                )
             family.samples = [x._replace(value=self._highest[_series(x)]) for x in family.samples]
         return family
 

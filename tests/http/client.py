@@ -1,12 +1,24 @@
-"""A plain HTTP client."""
+"""A plain HTTP client, and a learner on Kafka to point it at."""
 
 import json
+from contextlib import closing, contextmanager
+from typing import NamedTuple
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
 
 import jsonschema
 
 from streamxml.service.http.openapi import describe
+from streamxml.service.http.server import Server
+from streamxml.service.http.settings import HttpSettings
+from streamxml.transport.kafka.inbox import Inbox
+from streamxml.transport.kafka.settings import TopicSettings
+from tests.broker import until
+from tests.daemons import SMALL, learner, running
+
+
+class Address(NamedTuple):
+    url: str
 
 
 def call(server, path, body=None, **headers):
@@ -33,3 +45,18 @@ def call(server, path, body=None, **headers):
 
 def best(answer):
     return answer["predictions"][0]["label"]
+
+
+@contextmanager
+def inbox_of(service, kafka, topic, **topics):
+    with closing(Inbox(kafka, TopicSettings(topics=(topic,), **topics))) as service.inbox:
+        yield
+
+
+@contextmanager
+def daemon(kafka, topic, settings=SMALL, **topics):
+    loop = learner(kafka, topic, settings=settings, **topics)
+    server = Server(HttpSettings.parse("127.0.0.1:0"), loop.service)
+    with running(loop), inbox_of(loop.service, kafka, topic, **topics), server:
+        until(lambda: loop.service.task and not loop.service.health.waiting)
+        yield server, loop.service

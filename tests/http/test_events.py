@@ -2,35 +2,16 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import closing, contextmanager
 
 import pytest
 from msgspec.structs import replace
 
-from streamxml.service.http.server import Server
-from streamxml.service.http.settings import HttpSettings
-from streamxml.transport.kafka.inbox import Inbox
-from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
+from streamxml.transport.kafka.settings import KafkaSettings
 from tests.broker import free_port, until
-from tests.daemons import SMALL, events, learner, running
-from tests.http.client import best, call
+from tests.daemons import SMALL, events
+from tests.http.client import best, call, daemon, inbox_of
 
 ITEM = {"id": "a", "text": "word3 other3"}
-
-
-@contextmanager
-def inbox_of(service, kafka, topic, **topics):
-    with closing(Inbox(kafka, TopicSettings(topics=(topic,), **topics))) as service.inbox:
-        yield
-
-
-@contextmanager
-def daemon(kafka, topic, settings=SMALL, **topics):
-    loop = learner(kafka, topic, settings=settings, **topics)
-    server = Server(HttpSettings.parse("127.0.0.1:0"), loop.service)
-    with running(loop), inbox_of(loop.service, kafka, topic, **topics), server:
-        until(lambda: loop.service.health.why_not_ready() is None)
-        yield server, loop.service
 
 
 def test_items_and_feedback_reach_their_topics_and_each_waiter_gets_its_own(broker, kafka):

@@ -1,48 +1,266 @@
+"""The status page and the evaluation report in a real browser, at a desktop's and a phone's width.
+
+They are in one module so as to share the browser.
+"""
+
 import re
-import shutil
+import signal
+import subprocess
+import threading
+import time
+from contextlib import contextmanager, suppress
 
 import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
-from tests.broker import require
+from streamxml.engine.engine import Engine
+from streamxml.events.event import Event
+from streamxml.service import health
+from tests.broker import HOST, free_port, until
+from tests.cli.commands import streamxml
+from tests.daemons import SMALL_FLAGS, events, spawned, write_lines
+from tests.engine.helpers import feed, feedback
+from tests.http.browser import WIDTHS, assert_fits, chromium, pages_of, proxy
+from tests.http.client import Address, call, daemon
 
-expect.set_options(timeout=60_000)
+STEERING = "evil\u202egod\x9b"
+SPELLED_OUT = "evil\\u202egod\\u009b"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture(params=WIDTHS)
+def page(request, browser):
+    with pages_of(browser, [WIDTHS[request.param]]) as [page]:
+        yield page
 
 
 @pytest.fixture
-def page():
-    require("chromium", "chromium")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=["--disable-gpu", "--disable-quic"]
-        )
-        yield browser.new_page()
-        browser.close()
+def pages(browser):
+    """Both widths at once, for a test whose daemon is slow to set up."""
+    with pages_of(browser, WIDTHS.values()) as pages:
+        yield pages
 
 
-def test_the_page_is_live_and_shows_a_label_as_text(page, serve, service, hostile_label):
-    server, requested, errors = serve("s3cret"), [], []
+def tile(page, name):
+    term = page.locator("dt").get_by_text(name, exact=True)
+    return term.locator("xpath=following-sibling::dd[1]")
+
+
+def ask(page, text):
+    """Return where the message about the answer appears."""
+    page.get_by_label("Text").fill(text)
+    page.get_by_role("button", name="Predict").click()
+    return page.locator("#try").get_by_role("status")
+
+
+def teach(service, *inputs):
+    with service.task.lock:
+        feed(service.task.engine, inputs, time.time())
+
+
+def test_labels_need_the_token_and_stay_text(page, serve, service, hostile_label):
+    teach(service, *[Event(text="hiss", labels=[STEERING])] * 50)
+    server, requested = serve("s3cret"), []
     page.on("request", lambda request: requested.append(request.url))
-    page.on("pageerror", lambda error: errors.append(error))
     page.goto(server.url)
-
-    service.stats.lag = {"events/0": 1200, "events/1": 34}
-    expect(page.locator(".tiles")).to_contain_text("Lag1,234")
-    curve = page.get_by_role("img", name="Quality").locator("polyline").first
-    expect(curve).to_have_attribute("points", re.compile(r"\d,\d.* \d"))
-
-    page.get_by_label("Text").fill("a loud woof")
-    page.get_by_role("button", name="Predict").click()
-    expect(page.get_by_role("status")).to_contain_text("token")
+    expect(ask(page, "a loud woof")).to_contain_text("Enter the token")
+    page.get_by_label("Token").fill("guess")
+    expect(ask(page, "a loud woof")).to_contain_text("The token is wrong")
     page.get_by_label("Token").fill("s3cret")
-    page.get_by_role("button", name="Predict").click()
-    first = page.locator("#answer tbody tr").first
+    ask(page, "a loud woof")
+    first = page.locator("#try tbody tr").first
     expect(first.locator("td").first).to_have_text(hostile_label)
     expect(first.locator("code").first).to_have_text("woof")
-    assert page.locator("#answer img, #answer b").count() == 0
+    expect(page.locator("#try table")).to_contain_text(SPELLED_OUT)
+    assert page.locator("#try img, #try b").count() == 0
     assert page.title() == "streamxml"
-
-    server.close()
-    expect(page.locator("#offline")).to_be_visible()
-    assert not errors
     assert all(url.startswith(server.url) for url in requested)
+    assert_fits(page)
+
+
+def test_only_true_reasons_are_given_and_their_absence_is_explained(page, serve, service):
+    words = " ".join(f"chirp{n}" for n in range(300))
+    teach(service, *[Event(text=words, labels=["bird"])] * 50)
+    page.goto(serve().url)
+    expect(ask(page, "  ")).to_contain_text("Type some text")
+    expect(ask(page, "zzyzx")).to_contain_text("No single word decides")
+    assert page.locator("#try code").count() == 0
+    ask(page, words)
+    expect(page.locator("#try td").first).to_have_text("bird")
+    reasons = page.locator("#try td:last-child").all_inner_texts()
+    assert all(reasons)
+
+
+def test_the_figures_are_live_and_explained_and_the_charts_share_a_span(pages, serve, service):
+    server = serve()
+    teach(service, Event("a", "meow"), Event("b", "woof"), feedback("a", "cat"), feedback("a", "x"))
+    for page in pages:
+        page.goto(server.url)
+    service.stats.lag = {"events/0": 1200, "events/1": 34}
+    for page in pages:
+        expect(tile(page, "lag")).to_have_text("1,234")
+        for name in ("waiting", "joined", "corrected"):
+            expect(tile(page, name)).to_have_text("1")
+        expect(page.locator(".blank")).to_have_count(0)
+        assert_charts_are_legible(page)
+        assert len({tuple(ticks) for ticks in axes(page, "x")}) == 1
+        cards = page.locator(".tiles > div, #figures section")
+        assert cards.evaluate_all("xs => xs.every(x => x.querySelector('.note').innerText)")
+        assert_fits(page)
+
+
+def axes(page, name):
+    ticks = f"xs => xs.map(x => [...x.querySelectorAll('.{name}')].map(t => t.textContent))"
+    return page.locator(".chart").evaluate_all(ticks)
+
+
+def assert_charts_are_legible(page):
+    assert all(len(set(ticks)) == 5 for ticks in axes(page, "x") + axes(page, "y"))
+    heights = "xs => xs.map(x => x.getBoundingClientRect().height)"
+    assert min(page.locator(".chart text").evaluate_all(heights)) >= 13
+
+
+def test_a_selection_outlasts_a_refresh_and_the_rest_goes_on(page, serve, service):
+    page.goto(serve().url)
+    tile(page, "learned").dblclick(position={"x": 10, "y": 10})
+    teach(service, Event(text="meow", labels=["cat"]))
+    service.stats.dead_letters = 7
+    expect(tile(page, "dead letters")).to_have_text("7")
+    assert page.evaluate("getSelection().toString()").strip() == "200"
+    expect(page.locator("#staleness")).to_contain_text("selected are paused")
+    page.evaluate("getSelection().empty()")
+    expect(tile(page, "learned")).to_have_text("201")
+
+
+@contextmanager
+def process_on(address, *flags):
+    arguments = "run", "--input", "-", *SMALL_FLAGS, "--metrics-addr", address, *flags
+
+    def is_ready():
+        with suppress(OSError):
+            return call(Address(f"http://{address}"), "/readyz")[0] == 200
+
+    with spawned(*arguments, stdin=subprocess.PIPE) as process:
+        until(is_ready)
+        yield process
+
+
+def expect_not_answering(page):
+    expect(page.locator("#state")).to_have_text("not answering")
+    expect(page.locator(".good")).to_have_count(0)
+    expect(page.locator("#figures")).to_have_css("opacity", "0.4")
+    expect(page.locator("#staleness")).to_contain_text("These figures are from")
+
+
+def test_a_daemon_that_freezes_dies_and_returns_with_a_token(pages):
+    address = f"{HOST}:{free_port()}"
+    with process_on(address) as process:
+        for page in pages:
+            page.goto(f"http://{address}")
+            expect(page.locator("#state")).to_have_text("ready")
+            expect(page.get_by_label("Token")).to_be_hidden()
+        process.send_signal(signal.SIGSTOP)
+        for page in pages:
+            expect(ask(page, "word1")).to_have_text("Asking…")
+        for page in pages:
+            expect_not_answering(page)
+            expect(page.locator("#try [role=status]")).to_have_text("The daemon is not answering.")
+        process.send_signal(signal.SIGCONT)
+        for page in pages:
+            expect(page.locator("#state")).to_have_text("ready")
+    for page in pages:
+        expect_not_answering(page)
+        expect(ask(page, "word1")).to_have_text("The daemon is not answering.")
+    with process_on(address, "--token", "s3cret"):
+        for page in pages:
+            expect(page.get_by_label("Token")).to_be_visible()
+            expect(page.locator("#state")).to_have_text("ready")
+            expect(page.locator("#figures")).to_have_css("opacity", "1")
+
+
+def test_on_kafka_behind_a_proxy_with_lag_and_then_an_outage(pages, broker, monkeypatch):
+    topic, goes_on, process = broker.topic(), threading.Event(), Engine.process
+    broker.send(topic, events(5000))
+
+    def process_one_batch(engine, *arguments):
+        if engine.learned:
+            goes_on.wait(120)
+        return process(engine, *arguments)
+
+    monkeypatch.setattr(Engine, "process", process_one_batch)
+    with daemon(broker.settings(), topic) as (server, _), proxy(server.url, "/ml/tags/") as url:
+        for page in pages:
+            page.goto(url)
+            expect(tile(page, "lag")).to_have_text(re.compile(r"^\d,\d+$"))
+        goes_on.set()
+        for page in pages:
+            expect(tile(page, "learned")).to_have_text("5,000")
+            expect(tile(page, "lag")).to_have_text("0")
+            ask(page, "word3")
+            expect(page.locator("#try td").first).to_have_text("label3")
+
+        monkeypatch.setattr(health, "SILENCE_SECONDS", 1)
+        broker.process.send_signal(signal.SIGSTOP)
+        try:
+            for page in pages:
+                expect(page.locator("#state")).to_have_class("bad")
+                expect(page.locator("#figures")).to_have_css("opacity", "1")
+                assert_fits(page)
+        finally:
+            broker.process.send_signal(signal.SIGCONT)
+        for page in pages:
+            expect(page.locator("#state")).to_have_text("ready")
+
+        server.close()
+        for page in pages:
+            expect_not_answering(page)
+
+
+def report_of(folder, items, *flags):
+    folder.mkdir(exist_ok=True)
+    train, report = write_lines(folder / "train.jsonl", items), folder / "report.html"
+    streamxml("evaluate", train, "--model", "fast", "--memory", "16MiB", "--html", report, *flags)
+    return report.as_uri()
+
+
+def card(page, title):
+    return page.locator("section", has=page.get_by_role("heading", name=title))
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    odd = [{"text": "hiss", "labels": [STEERING, "<b>uncharacteristically</b>"]}] * 30
+    return report_of(tmp_path_factory.mktemp("report"), [*odd, *events(600)])
+
+
+def test_the_report_explains_its_measures_and_keeps_labels_as_text(page, report):
+    page.goto(report)
+    measures = re.compile(r"@|precision|recall|coverage|ECE")
+    for section in page.locator("section:has(table)").all():
+        explained = set(section.locator(".note b").all_inner_texts())
+        assert set(filter(measures.search, section.locator("th").all_inner_texts())) <= explained
+    labels = card(page, "The most common labels")
+    expect(labels).to_contain_text(SPELLED_OUT)
+    expect(labels).to_contain_text("<b>uncharacteristically</b>")
+    assert not {"\u202e", "\x9b"} & set(page.content())
+    assert_charts_are_legible(page)
+    assert_fits(page)
+
+
+def test_the_calibration_chart_has_counts_and_no_thin_bin(page, report):
+    page.goto(report)
+    counts = card(page, "The groups of scores").locator("td:nth-child(2)").all_inner_texts()
+    assert min(int(count.replace(",", "")) for count in counts) >= 20
+    line = card(page, "Share right, by score").locator("polyline").first
+    assert len(line.get_attribute("points").split()) == len(counts)
+
+
+def test_the_report_of_a_tiny_file_says_why_it_has_no_curves(page, tmp_path):
+    page.goto(report_of(tmp_path, events(5)))
+    expect(card(page, "P@1 by events")).to_contain_text("Too few labelled events")
+    assert_fits(page)

@@ -12,11 +12,12 @@ from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
-from starlette.routing import Route
+from starlette.routing import Mount, Route
+from starlette.staticfiles import StaticFiles
 
 from streamxml.errors import InputError
 from streamxml.service import prometheus
-from streamxml.service.http import html, openapi
+from streamxml.service.http import openapi
 from streamxml.service.http.access import Access, same_origin_only
 from streamxml.service.http.events import Receiver
 from streamxml.service.http.page import Page
@@ -41,10 +42,9 @@ def create_app(service: Service, page: Page, token: str | None, local: bool) -> 
         return Response(encode(registry), media_type=media_type)
 
     routes = [
-        Route("/", lambda _: HTMLResponse(page.document(asks_token=token is not None))),
-        Route("/figures.html", lambda _: HTMLResponse(page.figures())),
-        Route("/page.js", lambda _: Response(html.asset("page.js"), media_type="text/javascript")),
-        Route("/page.css", lambda _: Response(html.asset("page.css"), media_type="text/css")),
+        Route("/", lambda _: HTMLResponse(page.render("page.html"))),
+        Route("/figures.html", lambda _: HTMLResponse(page.render("figures.html"))),
+        Mount("/assets", StaticFiles(packages=[(__package__, "assets")])),
         Route("/healthz", live),
         Route("/readyz", ready),
         Route("/metrics", metrics),
@@ -53,7 +53,9 @@ def create_app(service: Service, page: Page, token: str | None, local: bool) -> 
         Route("/v1/events", access.guard(receive), methods=["POST"]),
     ]
     errors = HTTPException, InputError, NotReady, ClientDisconnect
-    return Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _refuse))
+    app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _refuse))
+    app.router.redirect_slashes = False  # It would lose a proxy's prefix.
+    return app
 
 
 def _probe(fault: str | None) -> Response:

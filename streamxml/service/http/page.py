@@ -7,11 +7,15 @@ from typing import NamedTuple
 
 from streamxml.engine.report import Report
 from streamxml.metrics.quality import HEADLINE
-from streamxml.service.http import html
+from streamxml.service.http.chart import SHARES, Axis, Chart, Points
+from streamxml.service.http.html import percent, render
+from streamxml.service.prometheus import PATIENCE_SECONDS
 from streamxml.service.service import Service
 
 SAMPLE_SECONDS = 1.0
-SAMPLES = 900
+SPANS = (20, 60, 240, 480, 960)
+"""The seconds that the charts may cover. Each divides into four round steps."""
+FEEDBACK_SHOWN = ("joined", "corrected", "confirmed", "expired", "evicted", "unmatched")
 
 
 class Sample(NamedTuple):
@@ -22,70 +26,97 @@ class Sample(NamedTuple):
 
 
 class Page:
-    def __init__(self, service: Service) -> None:
+    """Nothing that it draws names a label, so it needs no token."""
+
+    def __init__(self, service: Service, asks_token: bool) -> None:
         self._service = service
-        self._history: deque[Sample] = deque(maxlen=SAMPLES)
+        self._asks_token = asks_token
+        self._history: deque[Sample] = deque(maxlen=int(SPANS[-1] / SAMPLE_SECONDS))
 
     def sample(self) -> None:
         """Add the present to the curves."""
-        stats, quality = self._service.stats, {}
-        if report := self._report():
-            figures = report.published.window.figures
-            quality = {name: figures[name] for name in HEADLINE if name in figures}
-            for model in report.models[1:]:
-                if "P@1" in model.window.figures:
-                    quality[f"P@1 of {model.name}"] = model.window.figures["P@1"]
+        stats, report = self._service.stats, self._report()
+        quality = _quality(report) if report else {}
         lag = sum(stats.lag.values())
         self._history.append(Sample(time.monotonic(), stats.records, lag, quality))
 
-    def document(self, asks_token: bool) -> str:
-        return html.render("page.html", asks_token=asks_token, **self._figures())
-
-    def figures(self) -> str:
-        """Return the part of the page that changes. It names no label, so it needs no token."""
-        return html.render("figures.html", **self._figures())
-
-    def _figures(self) -> dict[str, object]:
-        history, now = list(self._history), time.monotonic()
-        rate = [
-            (after.time - now, (after.records - before.records) / (after.time - before.time))
-            for before, after in pairwise(history)
+    def render(self, template: str) -> str:
+        """Fill the whole page, or the part of it that is refreshed."""
+        service, now = self._service, time.monotonic()
+        history = [x._replace(time=x.time - now) for x in list(self._history)]
+        history = [sample for sample in history if sample.time > -SPANS[-1]]
+        rates = [
+            (b.time, (b.records - a.records) / (b.time - a.time)) for a, b in pairwise(history)
         ]
-        quality: dict[str, list[tuple[float, float]]] = {name: [] for name in HEADLINE}
-        for sample in history:
-            for name, value in sample.quality.items():
-                quality.setdefault(name, []).append((sample.time - now, value))
-        lag = [(sample.time - now, sample.lag) for sample in history]
         report = self._report()
-        return {
-            "role": self._service.role,
-            "fault": self._service.health.why_not_ready(),
-            "report": report,
-            "tiles": self._tiles(report, rate[-1][1] if rate else 0) if report else {},
-            "charts": [
-                html.Chart("Quality", quality, _ago, shares=True),
-                html.Chart("Events a second", {"events": rate}, _ago),
-                html.Chart("Lag, in records", {"lag": lag}, _ago),
-            ],
-        }
-
-    def _tiles(self, report: Report, rate: float) -> dict[str, str]:
-        model, stats = report.published, self._service.stats
-        return {name: html.percent(model.window.figures.get(name)) for name in HEADLINE} | {
-            "Events a second": f"{rate:,.0f}",
-            "Learned": f"{report.learned:,}",
-            "Labels": f"{model.labels:,}",
-            "Lag": f"{sum(stats.lag.values()):,}",
-            "Dead letters": f"{stats.dead_letters:,}",
-            "Memory": f"{sum(report.memory.values()) / 2**20:,.0f} MiB",
-        }
+        is_scored = report is not None and service.role == "learner"
+        return render(
+            template,
+            asks_token=self._asks_token,
+            role=service.role,
+            fault=service.health.why_not_ready() or "",
+            report=report,
+            tiles=self._tiles(report, rates[-1][1] if rates else 0) if report else {},
+            charts=self._charts(history, rates),
+            feedback=_feedback(report) if report and is_scored else {},
+        )
 
     def _report(self) -> Report | None:
         task = self._service.task
-        return task.report() if task else None
+        return task.report(PATIENCE_SECONDS) if task else None
+
+    def _tiles(self, report: Report, rate: float) -> dict[str, str]:
+        stats, figures = self._service.stats, report.published.window.figures
+        quality = HEADLINE if self._service.role == "learner" else ()
+        return {name: percent(figures.get(name)) for name in quality} | {
+            "events a second": f"{rate:,.0f}",
+            "learned": f"{report.learned:,}",
+            "labels": f"{report.published.labels:,}",
+            "lag": f"{sum(stats.lag.values()):,}",
+            "dead letters": f"{stats.dead_letters:,}",
+            "memory": f"{sum(report.memory.values()) / 2**20:,.0f} MiB",
+        }
+
+    def _charts(self, history: list[Sample], rates: Points) -> list[Chart]:
+        age = -history[0].time if history else 0
+        span = Axis(-next(seconds for seconds in SPANS if seconds >= age), 0, _ago)
+        lags = [(sample.time, sample.lag) for sample in history]
+        charts = [
+            Chart("Events a second", "How fast the input is read.", {"events": rates}, span),
+            Chart(
+                "Lag", "Records still to be read. It should not keep rising.", {"lag": lags}, span
+            ),
+        ]
+        if self._service.role != "learner":
+            return charts
+        quality = _curves([(sample.time, sample.quality) for sample in history])
+        caption = "Each prediction is scored before its labels are learned."
+        blank = "No labelled event has been scored yet."
+        return [Chart("Quality", caption, quality, span, SHARES, blank), *charts]
+
+
+def _quality(report: Report) -> dict[str, float]:
+    figures = report.published.window.figures
+    quality = {name: figures[name] for name in HEADLINE if name in figures}
+    for challenger in report.models[1:]:
+        if "P@1" in challenger.window.figures:
+            quality[f"P@1 of {challenger.name}"] = challenger.window.figures["P@1"]
+    return quality
+
+
+def _feedback(report: Report) -> dict[str, str]:
+    """Return nothing for a stream whose events all come with their labels."""
+    counts = {"waiting": report.held_by_state["waiting"]}
+    counts |= {outcome: report.joins[outcome] for outcome in FEEDBACK_SHOWN}
+    return {name: f"{count:,}" for name, count in counts.items()} if any(counts.values()) else {}
+
+
+def _curves(moments: list[tuple[float, dict[str, float]]]) -> dict[str, Points]:
+    names = dict.fromkeys(name for _, figures in moments for name in figures)
+    return {name: [(when, x[name]) for when, x in moments if name in x] for name in names}
 
 
 def _ago(seconds: float) -> str:
-    if seconds > -1.5 * SAMPLE_SECONDS:
+    if seconds == 0:
         return "now"
-    return f"{seconds:.0f} s" if seconds > -120 else f"{seconds / 60:.0f} min"
+    return f"{seconds / 60:.0f} min" if seconds % 60 == 0 else f"{seconds:.0f} s"

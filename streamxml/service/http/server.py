@@ -43,7 +43,7 @@ class Server:
         listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
         host, port = listener.getsockname()[:2]
         self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
-        self._page = Page(service)
+        self._page = Page(service, asks_token=settings.token is not None)
         config = uvicorn.Config(
             create_app(service, self._page, settings.token, local=is_loopback(host)),
             loop="asyncio",
