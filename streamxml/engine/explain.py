@@ -1,4 +1,8 @@
-"""Explanations for any model: leave each word or feature out, and see how far the scores fall."""
+"""Explanations for any model: mask each word or feature, and see how far the scores fall.
+
+Masking puts a name that no model knows in its place. Leaving it out would also change the event's
+length, and with it every score, so that a word that was never seen would pass for a reason.
+"""
 
 import re
 import unicodedata
@@ -21,6 +25,7 @@ MAX_CHARACTERS = 2_000_000
 _CHARACTERS_PER_ENTRY = 16
 """What a feature or a known label costs beside its name."""
 _DECIMALS = 4
+_MASK = "qzxjqv"
 _UNSPACED = "".join(f"{chr(first)}-{chr(last)}" for first, last in UNSPACED)
 """Scripts that put no space between words. They are left out two characters at a time."""
 _PUNCTUATION = r"""\s.,;:!?"()\[\]{}<>/|“”«»、。，！？"""
@@ -34,7 +39,7 @@ def find_reasons(model: Model, event: Event, labels: list[str]) -> list[list[Rea
     whole = replace(event, allow=labels)
     most = min(MAX_VARIANTS, MAX_CHARACTERS // _size(whole))
     variants = [("", whole)]
-    for kind in (_without_words, _without_features, _without_known):
+    for kind in (_masked_words, _masked_features, _masked_known):
         variants += islice(kind(whole), most)
     questions = tokenise(EventBatch.of(variant for _, variant in variants), learn=False)
     answers = model.step(questions, len(labels)).above(0).labels()
@@ -54,24 +59,30 @@ def _size(event: Event) -> int:
     return 1 + len(event.text or "") + sum(map(len, names)) + _CHARACTERS_PER_ENTRY * len(names)
 
 
-def _without_words(event: Event) -> Iterator[tuple[str, Event]]:
+def _masked_words(event: Event) -> Iterator[tuple[str, Event]]:
     text = event.text or ""
     places: dict[str, list[re.Match[str]]] = {}
     for match in _WORD.finditer(text):
         places.setdefault(unicodedata.normalize("NFKC", match[0]).casefold(), []).append(match)
     for matches in places.values():
         starts, stops = [0, *(m.end() for m in matches)], [*(m.start() for m in matches), len(text)]
-        rest = " ".join(text[start:stop] for start, stop in zip(starts, stops, strict=True))
+        rest = f" {_MASK} ".join(
+            text[start:stop] for start, stop in zip(starts, stops, strict=True)
+        )
         yield matches[0][0], replace(event, text=rest)
 
 
-def _without_features(event: Event) -> Iterator[tuple[str, Event]]:
+def _masked_features(event: Event) -> Iterator[tuple[str, Event]]:
     features = event.features or {}
     for name in sorted(features, key=lambda name: (-abs(features[name]), name)):
-        yield name, replace(event, features={n: x for n, x in features.items() if n != name})
+        yield name, replace(event, features={_mask(n, name): x for n, x in features.items()})
 
 
-def _without_known(event: Event) -> Iterator[tuple[str, Event]]:
+def _masked_known(event: Event) -> Iterator[tuple[str, Event]]:
     known = event.known or []
     for name in dict.fromkeys(known):
-        yield f"known: {name}", replace(event, known=[label for label in known if label != name])
+        yield f"known: {name}", replace(event, known=[_mask(label, name) for label in known])
+
+
+def _mask(name: str, hidden: str) -> str:
+    return _MASK if name == hidden else name
