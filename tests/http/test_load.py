@@ -43,6 +43,7 @@ class HeldEngine:
 @pytest.fixture
 def held(service, serve, monkeypatch):
     monkeypatch.setattr(predict, "TURN_SECONDS", -1)
+    service.task.report()
     held = HeldEngine(service.task.engine)
     yield held
     held.released.set()

@@ -3,9 +3,8 @@
 import asyncio
 from concurrent.futures import Future
 from http import HTTPStatus
-from typing import Annotated
 
-from msgspec import Meta, Struct
+from msgspec import Struct
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -21,7 +20,7 @@ WAIT_SECONDS = 30
 
 
 class EventsQuery(Struct):
-    wait: Annotated[bool, Meta(description="Answer with the published predictions.")] = False
+    wait: bool = False
 
 
 class Receiver:

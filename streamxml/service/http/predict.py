@@ -28,9 +28,9 @@ MAX_WORK_SECONDS = 30
 
 
 class PredictQuery(Struct):
-    explain: Annotated[bool, Meta(description="Name the words behind each label.")] = False
-    top_k: Annotated[int, Meta(ge=1, le=MAX_TOP_K, description="Replaces --top-k.")] | None = None
-    threshold: Annotated[float, Meta(ge=0, le=1, description="Replaces --threshold.")] | None = None
+    explain: bool = False
+    top_k: Annotated[int, Meta(ge=1, le=MAX_TOP_K)] | None = None
+    threshold: Annotated[float, Meta(ge=0, le=1)] | None = None
 
 
 class Predictor:
