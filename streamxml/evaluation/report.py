@@ -4,6 +4,7 @@ from streamxml.engine.report import ModelReport
 from streamxml.evaluation.run import Evaluation
 from streamxml.metrics.quality import BANDS, HEADLINE, KS, Bin
 from streamxml.service.http import html
+from streamxml.service.http.advice import advice_tables, label_table
 from streamxml.service.http.chart import SCORES, SHARES, Chart
 from streamxml.service.http.html import Table, percent
 from streamxml.service.http.meanings import MEANINGS
@@ -44,7 +45,10 @@ def tables(evaluation: Evaluation) -> list[Table]:
 
 
 def to_html(evaluation: Evaluation, title: str) -> str:
-    models = evaluation.engine.report().models
+    models = evaluation.report().models
+    common = evaluation.label_quality()[:LABELS_SHOWN]
+    rows = {f"rows {why}": f"{count:,}" for why, count in evaluation.row_counts().items()}
+    inputs = evaluation.description | rows
     return html.render(
         "report.html",
         title=title,
@@ -54,7 +58,12 @@ def to_html(evaluation: Evaluation, title: str) -> str:
         tables=tables(evaluation),
         calibration=_calibration_chart(models),
         bins=_calibration_table(models[0]),
-        labels=_common_labels(evaluation),
+        warnings=evaluation.warnings,
+        trade_off=_trade_off_charts(evaluation),
+        choices=_choices(evaluation),
+        advice=advice_tables(evaluation.advice()),
+        labels=label_table("The most common labels, in the top five", common),
+        inputs=Table("Inputs and settings", ["what", "value"], [[*x] for x in inputs.items()]),
     )
 
 
@@ -66,6 +75,29 @@ def _learning_curves(evaluation: Evaluation, models: list[ModelReport], figure: 
         y=SHARES,
         blank="Too few labelled events for a curve.",
     )
+
+
+def _trade_off_charts(evaluation: Evaluation) -> list[Chart]:
+    points = evaluation.trade_off()
+    by_threshold = {
+        "precision": [(point.threshold, point.precision) for point in points],
+        "coverage": [(point.threshold, point.coverage) for point in points],
+    }
+    by_coverage = {"precision": [(point.coverage, point.precision) for point in points]}
+    rises = "A higher threshold answers fewer items, and more of them rightly."
+    falls = "Across, the share of items that are answered. Up, how right those answers are."
+    return [
+        Chart("Precision and coverage, by threshold", rises, by_threshold, SCORES, SHARES),
+        Chart("Precision, by coverage", falls, by_coverage, SHARES, SHARES),
+    ]
+
+
+def _choices(evaluation: Evaluation) -> Table:
+    rows = [
+        [f"{target:.0%}", percent(x.precision), percent(x.coverage), evaluation.flags(x)]
+        for target, x in evaluation.choices()
+    ]
+    return Table("Choosing a threshold", ["to reach", "precision", "coverage", "run with"], rows)
 
 
 def _calibration_chart(models: list[ModelReport]) -> Chart:
@@ -109,12 +141,3 @@ def _merged(bins: list[Bin]) -> Bin:
     count = _count(bins)
     score, right = sum(b.count * b.score for b in bins), sum(b.count * b.accuracy for b in bins)
     return Bin(count, score / count, right / count)
-
-
-def _common_labels(evaluation: Evaluation) -> Table:
-    rows = [
-        [quality.label, f"{quality.true:,}", percent(quality.precision), percent(quality.recall)]
-        for quality in evaluation.engine.label_quality()[:LABELS_SHOWN]
-    ]
-    header = ["label", "times true", "precision", "recall"]
-    return Table("The most common labels, in the top five", header, rows)

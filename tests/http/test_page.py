@@ -166,7 +166,9 @@ def test_a_daemon_that_freezes_dies_and_returns_with_a_token(pages):
             expect(page.get_by_label("Token")).to_be_hidden()
         process.send_signal(signal.SIGSTOP)
         for page in pages:
-            expect(ask(page, "word1")).to_have_text("Asking…")
+            page.get_by_label("Text").fill("word1")
+            at_once = "form => (form.requestSubmit(), form.nextElementSibling.textContent)"
+            assert page.locator("#try form").evaluate(at_once) == "Asking…"
         for page in pages:
             expect_not_answering(page)
             expect(page.locator("#try [role=status]")).to_have_text("The daemon is not answering.")
@@ -235,7 +237,8 @@ def card(page, title):
 @pytest.fixture(scope="module")
 def report(tmp_path_factory):
     odd = [{"text": "hiss", "labels": [STEERING, "<b>uncharacteristically</b>"]}] * 30
-    return report_of(tmp_path_factory.mktemp("report"), [*odd, *events(600)])
+    mistaken = [{"text": "word1 other1", "labels": ["label2"]}] * 5
+    return report_of(tmp_path_factory.mktemp("report"), [*odd, *events(600), *mistaken])
 
 
 def test_the_report_explains_its_measures_and_keeps_labels_as_text(page, report):
@@ -258,6 +261,21 @@ def test_the_calibration_chart_has_counts_and_no_thin_bin(page, report):
     assert min(int(count.replace(",", "")) for count in counts) >= 20
     line = card(page, "Share right, by score").locator("polyline").first
     assert len(line.get_attribute("points").split()) == len(counts)
+
+
+def test_a_report_made_without_a_threshold_helps_to_choose_one(page, report):
+    page.goto(report)
+    for line in card(page, "by threshold").locator("polyline").all():
+        assert len(set(line.get_attribute("points").split())) > 10
+    expect(card(page, "Choosing a threshold")).to_contain_text("--threshold")
+    expect(card(page, "The most confused labels")).to_contain_text("taken for")
+
+
+def test_a_report_states_its_inputs_and_settings(page, tmp_path):
+    page.goto(report_of(tmp_path, events(123), "--threshold", "0.37", "--delay", "41"))
+    for fact in ("train.jsonl", "123", "0.37", "41", "fast"):
+        expect(card(page, "Inputs and settings")).to_contain_text(fact)
+    assert_fits(page)
 
 
 def test_the_report_of_a_tiny_file_says_why_it_has_no_curves(page, tmp_path):

@@ -18,6 +18,8 @@ MEANINGS = {
     "precision": "The share of the labels given that was right.",
     "recall": "How often the label was given when it was true.",
     "ECE": "How far the scores are from the share that is right, on average. Lower is better.",
+    "taken for": "The wrong best guess. Such a pair may need a clearer line, or a merge.",
+    "similarity": "100% for two spellings of a name, and else how often the two are confused.",
     "events a second": "Records read from the input.",
     "learned": "Events that the model has learned from.",
     "labels": "Labels that the model knows.",
