@@ -11,7 +11,7 @@ from streamxml.cli.options.engine import engine_options
 from streamxml.cli.options.http import http_options
 from streamxml.cli.options.kafka import kafka_options
 from streamxml.cli.options.learner import Files, learner_options
-from streamxml.cli.options.mapping import mapping_options
+from streamxml.cli.options.mapping import topic_mapping_options
 from streamxml.cli.terminal import printable
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StreamxmlError
@@ -22,7 +22,7 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 @click.command()
 @learner_options
 @engine_options
-@mapping_options
+@topic_mapping_options
 @kafka_options
 @http_options
 @stall_option
