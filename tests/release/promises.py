@@ -22,7 +22,7 @@ from tests.engine.helpers import trained
 from tests.service.test_prometheus import metrics_of
 
 FILE = Path(__file__).with_name("promises.txt")
-PUBLIC_MODULES = "streamxml", "streamxml.api.river"
+PUBLIC_MODULES = "streamxml", "streamxml.api.river", "streamxml.api.sklearn"
 
 
 def python_names():
@@ -65,8 +65,9 @@ def commands():
         for position, argument in enumerate(arguments):
             yield f"command {name} takes {'many' if argument.nargs < 0 else 'one'} at {position}"
         for option in config.options_of(command):
-            shape = "switch" if option.is_flag else "values" if option.multiple else "value"
-            yield from (f"command {name} {flag} {shape}" for flag in option.opts)
+            # An option that can be repeated also takes one value.
+            shapes = ["switch"] if option.is_flag else ["value", "values"][: 1 + option.multiple]
+            yield from (f"command {name} {flag} {x}" for flag in option.opts for x in shapes)
             yield f"variable {option.envvar}"
             for choice in getattr(option.type, "choices", ()):
                 yield f"choice {_spelling(option)} {choice}"
