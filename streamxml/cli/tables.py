@@ -36,6 +36,14 @@ def show_labels(title: str, labels: list[dict[str, Any]]) -> None:
     show(f"{title}, by F1 in the top five", ["label", "examples", "precision", "recall"], rows)
 
 
+def show_depths(depths: list[dict[str, Any]]) -> None:
+    show(
+        "By depth, on the latest labelled items",
+        ["depth", "coverage", "precision"],
+        ([x["depth"], share(x["coverage"]), share(x["precision"])] for x in depths),
+    )
+
+
 def show_advice(facts: dict[str, Any]) -> None:
     """Print what to fix next, from the keys that `Advice.as_json` gives."""
     show_labels("Worst labels", facts["worst_labels"])

@@ -29,7 +29,10 @@ def to_json(batch: PredictionBatch) -> list[bytes]:
     members = b"".join(b',"because":%s\0' % _encode(because) for because in reasons)
     labels: Any = map(msgspec.Raw, label_lists(batch.rankings, members))
     fields = batch.ids, labels, repeat(batch.model), batch.versions, batch.sources
-    return list(map(_encode, map(Prediction, *fields)))
+    suggestions: Any = repeat(None)
+    if batch.suggestions is not None:
+        suggestions = map(msgspec.Raw, label_lists(batch.suggestions))
+    return list(map(_encode, map(Prediction, *fields, suggestions)))
 
 
 def label_lists(rankings: Rankings, members: bytes = b"") -> list[bytes]:
@@ -38,8 +41,9 @@ def label_lists(rankings: Rankings, members: bytes = b"") -> list[bytes]:
     `members` is empty, or has more JSON for each label's object in turn, each followed by a NUL.
     """
     names = np.frombuffer(rankings.spelled, np.uint8)
-    starts = np.concatenate([[0], np.flatnonzero(names == 0) + 1])[rankings.places]
-    units = np.rint(rankings.scores * _ONE).astype(np.int64).clip(0, _ONE)
+    starts = np.concatenate([[0], np.flatnonzero(names == 0) + 1])[rankings.places.ravel()]
+    starts = starts.reshape(rankings.places.shape)
+    units = np.rint(rankings.scores * _ONE).astype(np.int64, order="C").clip(0, _ONE)
     escaped = 2 * len(names) + len(_BEFORE_CONTROL) * np.count_nonzero(names < _SPACE)
     out = np.empty(escaped + len(members) + _FRAME_BYTES * starts.size, np.uint8)
     counts = rankings.counts.astype(np.int64)

@@ -1,14 +1,18 @@
-"""A last step on the scores, which makes them follow each item's latest verdict.
+"""A last step on the scores, for when the blender has learned from an unfair sample.
 
-The blender learns from first verdicts, and a gradient step cannot be taken back. If a tenth of them
-are wrong, it learns that no label is more than 90% likely. Isotonic regression on the evidence
-(Zadrozny and Elkan 2002) undoes that. Without corrections, scores stay as they are.
+It learns from first verdicts, and a gradient step cannot be taken back: if a tenth of them are
+wrong, it learns that no label is more than 90% likely. Taught by reviews, it meets mostly the
+hardest items, and doubts itself too much. Isotonic regression on the evidence (Zadrozny and Elkan
+2002) undoes both. With neither corrections nor an audit, scores stay as they are.
 """
 
 import numpy as np
 
 from streamxml.decisions.evidence import Evidence
+from streamxml.decisions.sample import sample_of
 from streamxml.kernels.types import Array
+
+NO_KNOTS = np.empty((2, 0))
 
 _EDGES = 1 / (1 + np.exp(-np.arange(-6, 6.5, 0.5)))
 """Scores are pooled between these."""
@@ -22,19 +26,21 @@ _KEPT = 0.01
 
 def fit(evidence: Evidence) -> Array:
     """Return the knots of a rising line from the model's score to the published one: [2, knots]."""
-    counted = evidence.weights > 0
-    if not (evidence.revised & counted).any():
-        return np.empty((2, 0))
+    revised = evidence.revised[evidence.weights > 0]
+    if not (evidence.is_audited or revised.any()):
+        return NO_KNOTS
+    scores, _, hits, weights = sample_of(evidence)
+    if not len(scores):
+        return NO_KNOTS
     from scipy.optimize import isotonic_regression
 
-    scores, hits, weights = evidence.labels()
     pools = np.searchsorted(_EDGES, scores)
-    mass, score_sums, hit_sums = (np.bincount(pools, weights * x) for x in (1, scores, hits))
-    filled = mass > 0
-    mass, means = mass[filled], score_sums[filled] / mass[filled]
-    rates = isotonic_regression((hit_sums[filled] + _PRIOR * means) / (mass + _PRIOR), weights=mass)
-    trust = min(evidence.revised[counted].mean() / _FULL_SHARE, 1 - _KEPT)
-    return np.array([[0, *means, 1], [0, *(means + trust * (rates.x - means)), 1]])
+    sums = np.array([np.bincount(pools, weights * x) for x in (1, scores, hits)])
+    mass, score_sums, hit_sums = sums[:, sums[0] > 0]
+    means = score_sums / mass
+    rates = isotonic_regression((hit_sums + _PRIOR * means) / (mass + _PRIOR), weights=mass).x
+    trust = (1 - _KEPT) * (1 if evidence.is_audited else min(revised.mean() / _FULL_SHARE, 1))
+    return np.array([[0, *means, 1], [0, *(means + trust * (rates - means)), 1]])
 
 
 def calibrate(knots: Array, scores: Array) -> Array:

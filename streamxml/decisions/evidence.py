@@ -1,61 +1,91 @@
-"""The scores that a model gave the latest labelled items, beside each item's latest verdict."""
+"""What a model made of the latest items, and for the labelled ones how that turned out."""
+
+from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.kernels.jit import kernel
+from streamxml.decisions.candidates import Candidates
 from streamxml.kernels.types import Array, Flags, Longs, Records
-from streamxml.labels.sets import NOT_FOUND, LabelSets, find_label
+from streamxml.metrics.batch import RIGHT, UNKNOWN
 
-ITEMS = 4096
+LABELLED_ITEMS = 4096
+RECENT_ITEMS = 1024
+
+
+class Outcomes(NamedTuple):
+    """Verdicts, each with the candidates of its item."""
+
+    numbers: Longs
+    """Each item's place among all that were scored."""
+    corrects: Flags
+    candidates: Records
+    """[verdicts, width], as are the grades."""
+    grades: Array
+    weights: Array
+    """The inverse of the chance that the item would get a label, or 0 if that is not known."""
+
+    def take(self, rows: slice | Flags) -> "Outcomes":
+        return Outcomes._make(column[rows] for column in self)
 
 
 class Evidence:
-    """A ring, in which the nth item that was scored has the row n % ITEMS."""
+    """Two rings. The nth item that was scored has the row n % LABELLED_ITEMS of the first."""
 
-    def __init__(self, k: int) -> None:
-        self.scores = np.zeros((ITEMS, k), np.float32)
-        """0 where there was no label."""
-        self.hits = np.zeros((ITEMS, k), np.bool_)
-        self.weights = np.zeros(ITEMS, np.float32)
-        """0 for an item that says nothing of how often a score is right."""
-        self.revised = np.zeros(ITEMS, np.bool_)
-        """Whether a correction changed which of the item's labels were right."""
+    def __init__(self, width: int) -> None:
+        shape = LABELLED_ITEMS, width
+        self.scores = np.zeros(shape, np.float32)
+        """The model's own, and 0 where there was no candidate or its truth is unknown."""
+        self.floors = np.zeros(shape, np.float32)
+        self.depths = np.zeros(shape, np.uint8)
+        self.hits = np.zeros(shape, np.bool_)
+        self.weights = np.zeros(LABELLED_ITEMS, np.float32)
+        self.revised = np.zeros(LABELLED_ITEMS, np.bool_)
+        """Whether a correction changed which of the item's candidates were right."""
 
-    def record(
-        self, numbers: Longs, corrects: Flags, scores: Array, hits: Flags, weights: Array
-    ) -> None:
-        rows = numbers % ITEMS
-        changed = self.revised[rows] | (self.hits[rows] != hits).any(axis=1)
-        self.revised[rows] = corrects & changed
-        self.scores[rows], self.hits[rows], self.weights[rows] = scores, hits, weights
+        self.recent_scores = np.zeros((RECENT_ITEMS, width), np.float32)
+        """Of the latest items, labelled or not."""
+        self.recent_floors = np.zeros((RECENT_ITEMS, width), np.float32)
+        self.counts = np.zeros(2, np.int64)
+        """The highest number of a scored item, and the number of recent items so far."""
 
-    def labels(self) -> tuple[Array, Flags, Array]:
-        """Return the score, the outcome and the weight of every label that counts."""
-        weights = self.weights[:, np.newaxis] * (self.scores > 0)
-        counted = weights > 0
-        return self.scores[counted], self.hits[counted], weights[counted].astype(np.float64)
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in vars(self).values())
+
+    @property
+    def is_audited(self) -> bool:
+        """Whether some items were drawn at random, and stand for others too."""
+        return bool(self.weights.max() > 1)
+
+    def record(self, outcomes: Outcomes) -> None:
+        self.counts[0] = outcomes.numbers.max(initial=self.counts[0])
+        if (
+            outcomes.corrects.any()
+        ):  # An item that has left the ring must not take a newer one's row.
+            outcomes = outcomes.take(outcomes.numbers > self.counts[0] - LABELLED_ITEMS)
+        numbers, corrects, candidates, grades, weights = outcomes
+        rows, hits = numbers % LABELLED_ITEMS, grades == RIGHT
+        # First verdicts go in before any corrections of them, whichever batch each came in.
+        for part in filter(np.any, (~corrects, corrects)):
+            changed = self.revised[rows] | (self.hits[rows] != hits).any(axis=1)
+            self.revised[rows[part]] = (corrects & changed)[part]
+            self.hits[rows[part]] = hits[part]
+        self.scores[rows] = candidates["score"] * (grades != UNKNOWN)
+        self.floors[rows], self.depths[rows] = candidates["floor"], candidates["depth"]
+        self.weights[rows] = weights
+
+    def see(self, candidates: Candidates, steps: Longs) -> None:
+        """Note the candidates of these steps, which are new items."""
+        rows = np.arange(self.counts[1], self.counts[1] + len(steps)) % RECENT_ITEMS
+        self.recent_scores[rows] = candidates.rankings.scores[steps]
+        self.recent_floors[rows] = candidates.floors[steps]
+        self.counts[1] += len(steps)
 
     def state(self) -> dict[str, Array]:
         return {name: array.copy() for name, array in vars(self).items()}
 
     def restore(self, state: dict[str, Array]) -> None:
-        """Rankings that were saved under another `top_k` are cut or padded."""
-        for name, saved in state.items():
-            array = getattr(self, name)
-            width = min(array.shape[-1], saved.shape[-1])
-            array[..., :width] = saved[..., :width]
-
-
-def find_hits(truth: LabelSets, rankings: Records) -> Flags:
-    """Return which labels of `rankings`, of shape [events, models, k], are true."""
-    hits = np.zeros(rankings.shape, np.bool_)
-    _find_hits(truth, rankings, hits)
-    return hits
-
-
-@kernel
-def _find_hits(truth: LabelSets, rankings: Records, hits: Flags) -> None:
-    """Fill `hits` from `rankings`. Both are [events, models, k]."""
-    for event, model, rank in np.ndindex(rankings.shape):
-        key = rankings[event, model, rank]["key"]
-        hits[event, model, rank] = find_label(truth, event, key) != NOT_FOUND
+        """Rows that were saved under another `top_k` are cut or padded."""
+        for name, array in vars(self).items():
+            width = min(array.shape[-1], state[name].shape[-1])
+            array[..., :width] = state[name][..., :width]

@@ -1,76 +1,128 @@
 """What to publish of one model's rankings, given how its earlier ones turned out."""
 
+import math
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.decisions import calibration
-from streamxml.decisions.evidence import ITEMS, Evidence
-from streamxml.events.predictions import Rankings
-from streamxml.kernels.types import Array, Flags, Longs
+from streamxml.decisions import calibration, precision
+from streamxml.decisions.candidates import Candidates, is_chosen
+from streamxml.decisions.evidence import Evidence, Outcomes
+from streamxml.events.predictions import SCORE_DECIMALS, Rankings
+from streamxml.kernels.types import Array, Longs
 
 REFIT_EVERY = 128
 """Verdicts between two fits. The results therefore do not depend on where a batch ends."""
 
 
-class Outcomes(NamedTuple):
-    """The verdicts among a batch's steps, each with the model's own ranking of its item."""
+class Rule(NamedTuple):
+    """What holds between two fits."""
 
-    steps: Longs
-    numbers: Longs
-    """Each item's place among all that were scored."""
-    corrects: Flags
-    scores: Array
-    """[verdicts, k], as are the hits."""
-    hits: Flags
-    weights: Array
+    knots: Array
+    """Of the calibration."""
+    threshold: float
+    """Infinite when nothing may be published."""
+
+
+class Decisions(NamedTuple):
+    published: Rankings
+    labels: Rankings
+    """The model's labels with their calibrated scores, published or not."""
+    thresholds: Array
+    """[n, 1]"""
+
+    @classmethod
+    def concatenate(cls, parts: Sequence["Decisions"]) -> "Decisions":
+        published, labels, thresholds = zip(*parts, strict=True)
+        return cls(
+            Rankings.concatenate(published),
+            Rankings.concatenate(labels),
+            np.concatenate(thresholds),
+        )
+
+    def take(self, rows: Longs) -> "Decisions":
+        return Decisions(self.published.take(rows), self.labels.take(rows), self.thresholds[rows])
+
+    def suggestions(self) -> Rankings:
+        return self.labels.keep(self.labels.scores < self.thresholds)
 
 
 class Policy:
-    def __init__(self, k: int) -> None:
-        self._evidence = Evidence(k)
-        self._knots: Array = np.empty((2, 0))
+    """With a `target` precision the threshold follows the evidence, and is otherwise fixed."""
+
+    def __init__(self, width: int, threshold: float, target: float | None) -> None:
+        self.evidence = Evidence(width)
+        self.rule = Rule(calibration.NO_KNOTS, math.inf if target else threshold)
+        self._target = target
         self._verdicts = 0
-        self._newest = 0
-        """The highest item number so far."""
 
-    def calibrate(self, rankings: Rankings) -> Rankings:
-        """Return the rankings with the scores that would be published now."""
-        scores = calibration.calibrate(self._knots, rankings.scores)
-        return rankings._replace(scores=scores)
+    def follow(
+        self, candidates: Candidates, item_steps: Longs, verdict_steps: Longs, outcomes: Outcomes
+    ) -> list[tuple[int, Rule]]:
+        """Take a batch's items and verdicts in order. Return each rule, and its first step."""
+        rules, taken, seen = [(0, self.rule)], 0, 0
+        first_due = REFIT_EVERY - self._verdicts % REFIT_EVERY
+        for due in range(first_due, len(verdict_steps) + 1, REFIT_EVERY):
+            stop = int(verdict_steps[due - 1]) + 1
+            items = int(np.searchsorted(item_steps, stop))
+            self.evidence.see(candidates, item_steps[seen:items])
+            self.evidence.record(outcomes.take(slice(taken, due)))
+            self._refit()
+            rules.append((stop, self.rule))
+            taken, seen = due, items
+        self.evidence.see(candidates, item_steps[seen:])
+        self.evidence.record(outcomes.take(slice(taken, None)))
+        self._verdicts += len(verdict_steps)
+        return rules
 
-    def step(self, rankings: Rankings, outcomes: Outcomes) -> Rankings:
-        """Calibrate each step by the verdicts before it, and take the verdicts as evidence."""
-        scores = rankings.scores.astype(np.float64)
-        decided = taken = 0
-        for due in range(
-            REFIT_EVERY - self._verdicts % REFIT_EVERY, len(outcomes.steps) + 1, REFIT_EVERY
-        ):
-            stop = outcomes.steps[due - 1] + 1
-            scores[decided:stop] = calibration.calibrate(self._knots, scores[decided:stop])
-            self._take(outcomes, slice(taken, due))
-            self._knots = calibration.fit(self._evidence)
-            decided, taken = stop, due
-        scores[decided:] = calibration.calibrate(self._knots, scores[decided:])
-        self._take(outcomes, slice(taken, None))
-        return rankings._replace(scores=scores)
+    def _refit(self) -> None:
+        knots, threshold = calibration.fit(self.evidence), self.rule.threshold
+        if self._target:
+            curve = precision.estimate(self.evidence, knots)
+            threshold = precision.lowest_threshold(curve, self._target)
+        self.rule = Rule(knots, threshold)
 
-    def _take(self, outcomes: Outcomes, part: slice) -> None:
-        numbers = outcomes.numbers[part]
-        if not len(numbers):
-            return
-        self._verdicts += len(numbers)
-        self._newest = max(self._newest, int(numbers.max()))
-        # A correction of an item that has left the ring must not take a newer one's row.
-        held = numbers > self._newest - ITEMS
-        columns: list[Array] = [column[part][held] for column in outcomes[1:]]
-        self._evidence.record(*columns)
+    def estimated_precision(self) -> float | None:
+        """Return the share of what is now being published that is right, if that can be told."""
+        curve = precision.estimate(self.evidence, self.rule.knots, np.array([self.rule.threshold]))
+        return None if curve is None or np.isnan(curve.precision[0]) else float(curve.precision[0])
+
+    def why_abstaining(self) -> str | None:
+        if self.rule.threshold < math.inf:
+            return None
+        items = np.count_nonzero(self.evidence.weights)
+        if items < precision.MIN_ITEMS or self._verdicts < REFIT_EVERY:
+            return f"only {items} labelled items count as evidence, too few to choose a threshold"
+        return f"no threshold is sure to be {self._target:.1%} right, on {items:,} labelled items"
 
     def state(self) -> dict[str, Array]:
-        counts = np.array([self._verdicts, self._newest])
-        return {"knots": self._knots, "counts": counts, **self._evidence.state()}
+        numbers = np.array([self._verdicts, self.rule.threshold, self._target or 0])
+        return {"knots": self.rule.knots, "numbers": numbers, **self.evidence.state()}
 
     def restore(self, state: dict[str, Array]) -> None:
-        self._knots = np.array(state.pop("knots"))
-        self._verdicts, self._newest = state.pop("counts").tolist()
-        self._evidence.restore(state)
+        verdicts, threshold, target = state["numbers"].tolist()
+        self._verdicts = int(verdicts)
+        self.evidence.restore(state)
+        self.rule = Rule(
+            np.array(state["knots"]), threshold if self._target else self.rule.threshold
+        )
+        if self._target and self._target != target:
+            self._refit()
+
+
+def decide(
+    labels: Rankings, candidates: Candidates, rules: list[tuple[int, Rule]], k: int
+) -> Decisions:
+    """Apply each rule from its first step on."""
+    parts = labels.scores, candidates.rankings.scores, candidates.floors
+    own, scores, floors = columns = [part.astype(np.float64) for part in parts]
+    thresholds = np.empty((len(scores), 1))
+    for (first, rule), (stop, _) in pairwise([*rules, (len(scores), None)]):
+        thresholds[first:stop] = rule.threshold
+        for column in columns if rule.knots.size else ():
+            column[first:stop] = calibration.calibrate(rule.knots, column[first:stop])
+    own, scores, floors = (column.round(SCORE_DECIMALS) for column in columns)
+    chosen = candidates.rankings._replace(scores=scores).keep(is_chosen(scores, floors, thresholds))
+    return Decisions(chosen.first(k), labels._replace(scores=own), thresholds)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
 from itertools import compress
 from operator import countOf, not_
 from typing import Any, Self
@@ -10,17 +11,21 @@ import msgspec
 import numpy as np
 from msgspec.structs import replace
 
+from streamxml.decisions.depths import by_depth
+from streamxml.decisions.policy import Decisions
+from streamxml.encoders.encoder import Encoder, load_encoder
+from streamxml.engine.curator import Curator
 from streamxml.engine.explain import find_reasons
 from streamxml.engine.joiner import Joiner
 from streamxml.engine.plan import Plan
 from streamxml.engine.report import EVENT_OUTCOMES, ModelReport, Report
 from streamxml.engine.runner import Answers, Runner
-from streamxml.engine.saved import load_models
+from streamxml.engine.saved import fit_to_saved, load_models
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StateError
 from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
-from streamxml.events.predictions import PredictionBatch, Rankings, Served
+from streamxml.events.predictions import PredictionBatch, Review, Served
 from streamxml.items.database import ItemDatabase
 from streamxml.items.entry import JOINED, ORPHAN, STAGES, UNCONFIRMED, WAITING, encode
 from streamxml.kernels.types import Array, Longs
@@ -32,7 +37,6 @@ from streamxml.metrics.quality import LabelQuality
 from streamxml.metrics.scoreboard import Scoreboard, with_prefix
 from streamxml.metrics.settings import LabelCounts
 from streamxml.model.model import Model
-from streamxml.model.tokenised import tokenise
 
 
 class Engine:
@@ -49,14 +53,17 @@ class Engine:
         taxonomy: Taxonomy | None = None,
         database: ItemDatabase | None = None,
     ) -> None:
+        if settings.encoder and saved is None:
+            settings = settings.with_vectors()
         self.settings = settings
+        self._encoder_digest: str | None = None
         self.database = database or ItemDatabase()
         self._models = {
             name: saved[name] if saved and name in saved else Model(model)
             for name, model in settings.models().items()
         }
         self._name = next(iter(self._models))
-        self._taxonomy = Taxonomy() if taxonomy is None else taxonomy
+        self._taxonomy = Taxonomy(separator=settings.hierarchy) if taxonomy is None else taxonomy
         self._joiner = Joiner(settings, self._taxonomy, self.database)
         self._runner = Runner(settings, self._models, self._taxonomy)
         self._events = dict.fromkeys(EVENT_OUTCOMES, 0)
@@ -68,6 +75,15 @@ class Engine:
     def learned(self) -> int:
         """The number of verdicts learned, which is the `model_version` of the next prediction."""
         return self._runner.learned
+
+    @cached_property
+    def _encoder(self) -> Encoder | None:
+        """Loaded at first use, so that a state can be inspected without it."""
+        if not self.settings.encoder:
+            return None
+        encoder = load_encoder(self.settings.encoder, self._encoder_digest)
+        self._encoder_digest = encoder.digest
+        return encoder
 
     @property
     def latest_time(self) -> float:
@@ -85,6 +101,8 @@ class Engine:
     def process(self, events: EventBatch, now: float = math.nan) -> PredictionBatch:
         """Predict each item, and then score and learn whatever labels the events bring."""
         events = self._taxonomy.translate(_with_rejections_as_verdicts(events))
+        if self._encoder:
+            events = self._encoder.fill(self._joiner.with_held_vectors(events))
         self._count(events)
         parts: list[Answers] = []
         if self._runner.learning:
@@ -96,17 +114,14 @@ class Engine:
 
         rows = [row for part in parts for row in part.rows]
         versions = [version for part in parts for version in part.versions]
-        rankings = Rankings.concatenate([part.rankings for part in parts])
-        candidates = Rankings.concatenate([part.candidates for part in parts])
+        decisions = Decisions.concatenate([part.decisions for part in parts])
         compared = np.concatenate([part.compared for part in parts])
         if self.settings.replicas:  # They publish, and this engine does not.
-            rows, versions, rankings, compared = [], [], rankings.take(np.arange(0)), compared[:0]
-            candidates = rankings
-        self._abstained += int(np.count_nonzero(rankings.counts == 0))
-        ids, sources = [events.id[row] for row in rows], [events.source[row] for row in rows]
-        return PredictionBatch(
-            rows, ids, sources, self._name, versions, rankings, None, compared, candidates
-        )
+            rows, versions, decisions, compared = [], [], decisions.take(np.arange(0)), compared[:0]
+        self._abstained += int(np.count_nonzero(decisions.published.counts == 0))
+        reviews = [review for part in parts for review in part.reviews]
+        predictions = self._predictions(events, rows, versions, decisions)
+        return replace(predictions, compared=compared, reviews=reviews)
 
     def predict(
         self,
@@ -117,41 +132,39 @@ class Engine:
         explain: bool = False,
     ) -> PredictionBatch:
         """Return the published model's predictions. Labels are ignored, and nothing changes."""
-        model, events = self._models[self._name], self._taxonomy.translate(events)
-        rankings = model.step(tokenise(events, learn=False), k or self.settings.top_k)
-        threshold = self.settings.threshold if threshold is None else threshold
-        rankings = self._runner.policies[self._name].calibrate(rankings).above(threshold)
-        reasons = None
-        if explain:
-            names = ([x.label for x in labels] for labels in rankings.labels())
-            reasons = [find_reasons(model, *pair) for pair in zip(events, names, strict=True)]
+        events = self._taxonomy.translate(events)
+        if self._encoder:
+            events = self._encoder.fill(replace(events, labels=[None] * len(events)))
+        decisions = self._runner.predict(self._name, events, k or self.settings.top_k, threshold)
         rows, versions = range(len(events)), [self.learned] * len(events)
+        predictions = self._predictions(events, rows, versions, decisions)
+        if not explain:
+            return predictions
+        model = self._models[self._name]
+        names = ([x.label for x in labels] for labels in decisions.published.labels())
+        reasons = [find_reasons(model, *pair) for pair in zip(events, names, strict=True)]
+        return replace(predictions, reasons=reasons)
+
+    def _predictions(
+        self, events: EventBatch, rows: Sequence[int], versions: list[int], decisions: Decisions
+    ) -> PredictionBatch:
         return PredictionBatch(
-            rows, events.id, events.source, self._name, versions, rankings, reasons
+            rows=rows,
+            ids=[events.id[row] for row in rows],
+            sources=[events.source[row] for row in rows],
+            model=self._name,
+            versions=versions,
+            rankings=decisions.published,
+            candidates=decisions.labels,
+            suggestions=decisions.suggestions() if self.settings.suggestions else None,
         )
 
     def apply(self, commands: Iterable[LabelCommand]) -> None:
         """Change the taxonomy."""
-        taxonomy, registries = self._taxonomy, [model.labels for model in self._models.values()]
-        moves = []
-        for command in commands:
-            self._events["command"] += 1
-            label = taxonomy.present_name(command.label)
-            if command.to is not None:
-                new = taxonomy.move(label, command.to, command.action == "rename", registries)
-                moves += [(label, new)] if new != label else []
-            elif command.text is not None:
-                for model in self._models.values():
-                    model.describe(label, command.text)
-                if label in taxonomy.retired:  # The description may have just registered it.
-                    taxonomy.retire(label, registries)
-            elif command.action == "retire":
-                taxonomy.retire(label, registries)
-                self.scoreboard.labels.forget(label)
-            else:
-                taxonomy.restore(label, registries)
-        if moves:
-            self.scoreboard.rename(moves)
+        commands = list(commands)
+        self._events["command"] += len(commands)
+        encoder = self._encoder if any(command.text for command in commands) else None
+        Curator(self._taxonomy, self._runner, encoder).apply(commands)
 
     def score_served(self, served: Sequence[Served], now: float = math.nan) -> None:
         """Take what replicas published, to be scored in place of this engine's own rankings."""
@@ -162,11 +175,18 @@ class Engine:
     def truth(self, events: EventBatch) -> tuple[Longs, Truth]:
         """Return the events that can be scored, and what their predictions should hold."""
         events = self._taxonomy.translate(_with_rejections_as_verdicts(events))
-        return Plan(events).truth(events, hash_labels([true or () for true in events.labels]))
+        labels = hash_labels([true or () for true in events.labels])
+        return self._runner.truth(Plan(events), events, labels, self._runner.unstated(events))
+
+    def review_queue(self, limit: int) -> list[Review]:
+        """Return the latest items that were sent for review and have no verdict, newest first."""
+        return self._runner.reviews.waiting(self._joiner.items, self._taxonomy, limit)
 
     def forget(self, ids: Iterable[str | int]) -> int:
         """Drop held items, and leave nothing of them on disk. Return how many there were."""
-        count = self._joiner.forget(map(str, ids))
+        keys = list(map(str, ids))
+        self._runner.reviews.forget(keys)
+        count = self._joiner.forget(keys)
         if self.items_on_disk:
             self.database.compact()
         return count
@@ -201,6 +221,9 @@ class Engine:
 
     def report(self, now: float = math.nan) -> Report:
         items, scoreboard, metrics = self._joiner.items, self.scoreboard, self.settings.metrics
+        settings, policy = self.settings, self._runner.policies[self._name]
+        threshold = policy.rule.threshold
+        estimates, deep = settings.precision or settings.audit, settings.hierarchy and threshold
         models = [
             ModelReport(
                 name=name,
@@ -220,6 +243,12 @@ class Engine:
             events=dict(self._events),
             empty_labels=self._empty_labels,
             abstained=self._abstained,
+            threshold=None if math.isinf(threshold) else threshold,
+            abstaining=policy.why_abstaining(),
+            target_precision=settings.precision,
+            estimated_precision=policy.estimated_precision() if estimates else None,
+            reviews=dict(self._runner.reviews.reviewer.sent),
+            depths=by_depth(policy.evidence, *policy.rule, settings.top_k) if deep else [],
             joins=dict(self._joiner.joins),
             held=items.count(*STAGES),
             held_by_state={
@@ -261,6 +290,7 @@ class Engine:
         meta = {
             "settings": msgspec.to_builtins(self.settings),
             "models": {n: msgspec.to_builtins(m.settings) for n, m in self._models.items()},
+            "encoder": self._encoder_digest,
             "learned": self.learned,
             "events": dict(self._events),
             "empty_labels": self._empty_labels,
@@ -269,6 +299,7 @@ class Engine:
             "retired": sorted(self._taxonomy.retired),
             "aliases": self._taxonomy.aliases(),
             "joiner": joiner,
+            "reviews": self._runner.reviews.state(),
         }
         arrays = {"held": held} | {f"metrics.{n}": a for n, a in self.scoreboard.state().items()}
         for name, model in self._models.items():
@@ -293,14 +324,20 @@ class Engine:
         """
         try:
             saved = msgspec.convert(meta["settings"], EngineSettings)
-            settings = settings or saved
+            settings = fit_to_saved(settings, saved) if settings else saved
             if frozen:
                 settings = replace(settings, challengers=(), replicas=False)
             models = load_models(meta["models"], saved, settings, arrays, frozen)
-            engine = cls(settings, models, Taxonomy(meta["retired"], meta["aliases"]), database)
+            engine = cls(
+                settings,
+                models,
+                Taxonomy(meta["retired"], meta["aliases"], settings.hierarchy),
+                database,
+            )
             for name, policy in engine._runner.policies.items():
                 if evidence := with_prefix(f"policy.{name}.", arrays):
                     policy.restore(evidence)
+            engine._encoder_digest = meta.get("encoder")
             engine._runner.learning = not frozen
             engine._runner.learned = meta["learned"]
             if not frozen:
@@ -317,6 +354,8 @@ class Engine:
         self._empty_labels = meta.get("empty_labels", 0)
         self._abstained, self._runner.last_label_time = meta["abstained"], meta["last_label_time"]
         self.scoreboard.restore(with_prefix("metrics.", arrays))
+        if "reviews" in meta:
+            self._runner.reviews.restore(meta["reviews"])
         self._joiner.restore(meta["joiner"], arrays["held"], saved)
 
 

@@ -7,8 +7,8 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from streamxml.engine.held_results import Layout, Layouts, pack_served
 from streamxml.engine.plan import Plan, Scoring
-from streamxml.engine.rankings import Layouts, pack_served
 from streamxml.engine.report import DELAY_BOUNDS, JOIN_OUTCOMES
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.event import Event, EventBatch
@@ -59,7 +59,7 @@ class Joiner:
             seconds=settings.hold_seconds,
             # A table's row is there until it is deleted, however long it goes unchanged.
             expiring=[ORPHAN] if settings.upsert else STAGES,
-            results=self._layouts.result_bytes(),
+            results=Layout.of(settings).nbytes,
             top_k=settings.top_k,
         )
         self.items = ItemStore(limits, database, self.joins)
@@ -97,6 +97,17 @@ class Joiner:
                 self._score(entry, event, step)
             self.items.put(str(served.id), entry)
         self._end()
+
+    def with_held_vectors(self, events: EventBatch) -> EventBatch:
+        """Give each item that is held with the same text its vector, to spare the encoder."""
+        entries = self.items.peek({str(id) for id in events.id})
+        vectors = list(events.vector)
+        for row, (id, text) in enumerate(zip(events.id, events.text, strict=True)):
+            entry = entries.get(str(id))
+            if text and vectors[row] is None and entry and entry.content:
+                content = decode_content(entry.content)
+                vectors[row] = content.vector if content.text == text else None
+        return replace(events, vector=vectors)
 
     def forget(self, ids: Iterable[str]) -> int:
         """Drop these ids' entries, and return how many there were."""
@@ -169,7 +180,7 @@ class Joiner:
         entry = Entry(event.ts, content, layout=self._layouts.current)
         if not old.scored:  # A replica's prediction may come before its item.
             entry.served, entry.published = old.served, old.published if old.served else ()
-        step = self._predict(entry, row)
+        step = self._predict(entry, row, is_new=event.labels is None and not old.early)
         if event.labels is not None:
             entry.verdict, entry.confirmable = encode(Verdict.of(event)), False
             entry.sent = entry.verdict if self._settings.upsert else b""
@@ -196,16 +207,20 @@ class Joiner:
         entry.sent = sent
         return entry
 
-    def _predict(self, entry: Entry, row: int) -> int:
+    def _predict(self, entry: Entry, row: int, is_new: bool = False) -> int:
+        """`is_new` says that the item has no labels, and was not seen before."""
         step = self._plan.add_items([row])
         self._plan.kept[step] = entry
+        if is_new and self._settings.reviews:
+            self._plan.reviewable.append(step)
+            entry.weight = None if self._settings.audit else 1.0
         entry.confirmable = self._settings.confirm_after is not None and not entry.verdict
         if entry.confirmable and not self._settings.replicas:
             entry.published = None
         return step
 
     def _predict_again(self, old: Entry, row: int) -> Entry:
-        if old.receipt is None:
+        if old.receipt is None or old.weight is None:
             self._settle()
         entry = replace(old)  # Earlier steps of the plan still refer to the old one.
         self._predict(entry, row)
@@ -256,8 +271,10 @@ class Joiner:
             return
         else:
             self.joins["corrected"] += 1
-            if entry.receipt is None:
-                self._settle()
+        if entry.receipt is None or entry.weight is None:
+            self._settle()
+        if verdict.author == SILENCE and self._settings.audit:
+            entry.weight = 0.0  # That no reviewer has answered yet is no evidence.
         event = self._recall(entry, verdict)
         event.label_vectors = feedback.label_vectors
         step = self._plan.add_recalled(event)
@@ -294,7 +311,8 @@ class Joiner:
         ):
             self._plan.unscored.append(step)
             return
-        self._plan.scoring[step] = Scoring(entry, entry.served, entry.receipt or b"", earlier)
+        receipt, weight = entry.receipt or b"", entry.weight or 0.0
+        self._plan.scoring[step] = Scoring(entry, entry.served, receipt, earlier, weight)
         entry.scored, entry.receipt = True, None
 
     def _record_delay(self, seconds: float) -> None:
@@ -319,8 +337,11 @@ class Joiner:
 
 
 def _is_same(held: bytes, content: bytes) -> bool:
-    """Features may come in another order, so equal contents need not have equal bytes."""
-    return held == content or (bool(held) and decode_content(held) == decode_content(content))
+    """Features may come in another order, and an item may be held from before it had a vector."""
+    if held == content or not held:
+        return held == content
+    old, new = decode_content(held), decode_content(content)
+    return old == replace(new, vector=old.vector and new.vector)
 
 
 def _is_label(name: str) -> bool:

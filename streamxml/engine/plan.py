@@ -26,6 +26,7 @@ class Scoring(NamedTuple):
     """For the verdict that this one replaces in the metrics, if any."""
     labels: Sequence[str]
     """The labels that that verdict was scored on."""
+    weight: float
 
 
 class Plan:
@@ -44,6 +45,8 @@ class Plan:
         """For each step that is a correction, the labels of the verdict that it replaces."""
         self.kept: dict[int, Entry] = {}
         """The steps whose rankings are held for feedback, each with its entry."""
+        self.reviewable: list[int] = []
+        """Those of them that a person could be asked to label."""
         self.scoring: dict[int, Scoring] = {}
         """The steps that score a held item."""
 

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from streamxml.decisions.depths import Depth
 from streamxml.metrics.quality import Quality
 
 EVENT_OUTCOMES = ("labelled", "unlabelled", "feedback", "tombstone", "command", "served", "empty")
@@ -48,6 +49,17 @@ class Report(msgspec.Struct, frozen=True):
     """Labelled items and feedback that said that no label is true."""
     abstained: int
     """Predictions that held no label."""
+    threshold: float | None
+    """The one in force, or None while a target precision lets nothing be published."""
+    abstaining: str | None
+    """Why, in that case."""
+    target_precision: float | None
+    estimated_precision: float | None
+    """Of what the threshold lets through, with a target precision or an audit."""
+    reviews: dict[str, int]
+    """Items sent to a person, by reason."""
+    depths: list[Depth]
+    """In a hierarchy with a threshold, how the latest labelled items would be answered."""
     joins: dict[str, int]
     """Held items and feedback by each of JOIN_OUTCOMES."""
     held: int

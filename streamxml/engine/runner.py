@@ -4,24 +4,27 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-import numpy as np
-
-from streamxml.decisions.evidence import find_hits
-from streamxml.decisions.policy import Outcomes, Policy
+from streamxml.decisions.candidates import Candidates
+from streamxml.decisions.evidence import Outcomes
+from streamxml.decisions.policy import Decisions, Policy, decide
+from streamxml.engine.held_results import Layout, Results
 from streamxml.engine.plan import Plan
-from streamxml.engine.rankings import rekey, stack
-from streamxml.engine.settings import EngineSettings
-from streamxml.events.predictions import Rankings
+from streamxml.engine.reviews import Reviews
+from streamxml.engine.settings import HIERARCHY_DEPTH, EngineSettings
+from streamxml.events.event import EventBatch
+from streamxml.events.predictions import Rankings, Review
 from streamxml.kernels.types import Longs, Records
-from streamxml.labels.sets import hash_labels
+from streamxml.labels.hierarchy import Hierarchy
+from streamxml.labels.sets import LabelSets, hash_labels
 from streamxml.labels.taxonomy import Taxonomy
-from streamxml.metrics.batch import RANKED, RECEIPT, UNRANKED, Revisions, Truth
+from streamxml.metrics.batch import Truth
 from streamxml.metrics.scoreboard import Scoreboard
+from streamxml.metrics.scoring import grade
 from streamxml.model.model import Model
 from streamxml.model.tokenised import tokenise
 
-_PUBLISHED, _RANKED = range(2)
-"""An entry holds two rankings by each model: after its policy, and before."""
+_STALE_LABELS = 1000
+"""The hierarchy is made again when it has this many more than twice the models' labels."""
 
 
 class Answers(NamedTuple):
@@ -29,9 +32,9 @@ class Answers(NamedTuple):
 
     rows: list[int]
     versions: list[int]
-    rankings: Rankings
+    decisions: Decisions
     compared: Records
-    candidates: Rankings
+    reviews: list[tuple[int, Review]]
 
 
 class Runner:
@@ -40,126 +43,113 @@ class Runner:
     ) -> None:
         self._settings = settings
         self._taxonomy = taxonomy
+        self._layout = Layout.of(settings)
+        self._cuts = bool(settings.threshold or settings.precision)
         self.models = models
-        self.policies = {name: Policy(settings.top_k) for name in models}
+        self.policies = {
+            name: Policy(self._layout.width, settings.threshold, settings.precision)
+            for name in models
+        }
+        self.reviews = Reviews(settings)
         self.scoreboard = Scoreboard(settings.metrics, list(models), settings.metrics_budget)
+        self.hierarchy = self._known_hierarchy()
         self.learning = True
         self.learned = 0
         self.last_label_time = 0.0
 
     def run(self, plan: Plan, now: float) -> Answers:
         # 1. Every model ranks each step, and then learns its labels.
-        steps = plan.steps()
-        tokens = tokenise(steps, self.learning, plan.replaced)
+        steps, items = plan.steps(), plan.item_steps()
+        unstated = self.unstated(steps)
+        tokens = tokenise(steps, self.learning, plan.replaced, unstated)
         tokens.learn[plan.unlearned] = False
-        ranked = [model.step(tokens, self._settings.top_k) for model in self.models.values()]
+        ranked = [
+            model.step(tokens, self._settings.depth(self._layout.k))
+            for model in self.models.values()
+        ]
         versions = self.learned + tokens.learn.cumsum() - tokens.learn
         self.learned += int(tokens.learn.sum())
 
-        # 2. Each verdict meets the ranking of its item, which may be from an earlier plan.
-        scored, truth = plan.truth(steps, tokens.labels)
-        revisions = self._revisions(plan, scored)
-        results, places = self._results(plan)
-        results[: len(plan), _RANKED] = stack(ranked)
+        # 2. Each verdict meets the candidates of its item, which may be from an earlier plan.
+        scored, truth = self.truth(plan, steps, tokens.labels, unstated)
+        results = Results(plan, self._layout, self._taxonomy.key_changes())
+        revisions = results.revisions(scored)
+        candidates = [self._candidates(labels, self._layout.k, self._cuts) for labels in ranked]
+        for model, own in enumerate(candidates):
+            own.copy_to(results.candidates[: len(plan), model])
+        judged = results.candidates[results.places[scored]]
+        grades, weights = grade(truth, judged["key"]), results.weights(scored) * ~truth.partial
 
         # 3. The policies decide what to publish, each step by the verdicts before it.
-        own = self._current(results[places[scored], _RANKED], plan)
-        calibrated = self._calibrate(ranked, scored, truth, revisions, own)
-        published = [rankings.above(self._settings.threshold) for rankings in calibrated]
-        results[: len(plan), _PUBLISHED] = stack(published)
-
-        # 4. What was published is scored.
-        shown = self._current(_as_served(plan, results[places, _PUBLISHED])[scored], plan)
-        receipts = self.scoreboard.score(truth, shown, now, revisions)
-        if not math.isnan(now) and (len(scored) or tokens.learn.any()):
-            self.last_label_time = now
-
-        # 5. Held items keep their results for later feedback.
-        _keep(plan, results, published[0], receipts[np.searchsorted(scored, list(plan.scoring))])
-        items = plan.item_steps()
-        return Answers(
-            plan.rows,
-            versions[items].tolist(),
-            published[0].take(items),
-            results[items, _PUBLISHED],
-            calibrated[0].take(items),
+        numbers, corrects = revisions.numbers(self.scoreboard.scored), revisions.corrects()
+        decisions = []
+        for model, policy in enumerate(self.policies.values()):
+            outcomes = Outcomes(numbers, corrects, judged[:, model], grades[:, model], weights)
+            rules = [(0, policy.rule)]
+            if self.learning:
+                rules = policy.follow(candidates[model], items, scored, outcomes)
+            decisions.append(decide(ranked[model], candidates[model], rules, self._layout.k))
+            results.publish(model, decisions[model].published)
+        reviews = (
+            self.reviews.choose(plan, steps, ranked[0], decisions[0], versions)
+            if plan.reviewable
+            else []
         )
 
-    def _results(self, plan: Plan) -> tuple[Records, Longs]:
-        """Return a table of rankings, [rows, 2, models, k], and the row that each step scores.
+        # 4. What was published is scored, and held items keep their results for later feedback.
+        receipts = self.scoreboard.score(truth, results.shown(scored), now, revisions)
+        results.hold(decisions[0].published, scored, receipts)
+        if not math.isnan(now) and (len(scored) or tokens.learn.any()):
+            self.last_label_time = now
+        answers, compared = decisions[0].take(items), results.published[items]
+        return Answers(plan.rows, versions[items].tolist(), answers, compared, reviews)
 
-        It has a blank row for each step, and then the rankings that were held from earlier plans.
-        """
-        step_of = {id(entry): step for step, entry in plan.kept.items()}
-        places = list(range(len(plan)))
-        held: list[bytes] = []
-        for step, scoring in plan.scoring.items():
-            places[step] = step_of.get(id(scoring.entry), len(plan) + len(held))
-            if places[step] >= len(plan):
-                held.append(scoring.entry.rankings)
-        shape = 2, len(self.models), self._settings.top_k
-        table = bytearray(len(plan) * math.prod(shape) * RANKED.itemsize) + b"".join(held)
-        return np.frombuffer(table, RANKED).reshape(-1, *shape), np.array(places, np.int64)
+    def predict(self, name: str, events: EventBatch, k: int, threshold: float | None) -> Decisions:
+        """Decide as `run` would now, and change nothing."""
+        labels = self.models[name].step(tokenise(events, learn=False), self._settings.depth(k))
+        rule = self.policies[name].rule
+        if threshold is not None:
+            rule = rule._replace(threshold=threshold)
+        return decide(labels, self._candidates(labels, k, rule.threshold > 0), [(0, rule)], k)
 
-    def _revisions(self, plan: Plan, scored: Longs) -> Revisions:
-        revisions = Revisions.none(len(scored), len(self.models))
-        corrections = {step: x for step, x in plan.scoring.items() if x.receipt}
-        if not corrections:
-            return revisions
-        packed = b"".join(x.receipt for x in corrections.values())
-        receipts = np.frombuffer(packed, RECEIPT).reshape(len(corrections), -1)
-        revisions.receipts[np.searchsorted(scored, list(corrections))] = receipts
-        labels = [
-            corrections[step].labels if step in corrections else () for step in scored.tolist()
-        ]
-        return revisions._replace(labels=hash_labels(labels))
+    def truth(
+        self, plan: Plan, steps: EventBatch, labels: LabelSets, unstated: Mapping[int, list[str]]
+    ) -> tuple[Longs, Truth]:
+        """Return the steps to score, and what their predictions should hold."""
+        scored, truth = plan.truth(steps, labels)
+        if self.hierarchy is None:
+            return scored, truth
+        above = [self.hierarchy.above(steps.labels[step] or ()) for step in scored.tolist()]
+        below = [unstated.get(step, ()) for step in scored.tolist()]
+        return scored, truth._replace(ancestors=hash_labels(above), unstated=hash_labels(below))
 
-    def _current(self, rankings: Records, plan: Plan) -> Records:
-        """Return rankings in which held labels go by their present names."""
-        if self._taxonomy and plan.scoring:
-            rekey(rankings, self._taxonomy.key_changes())
-        return rankings
+    def note_labels(self, labels: Iterable[str]) -> None:
+        if self.hierarchy is not None:
+            self.hierarchy.add(labels)
 
-    def _calibrate(
-        self,
-        ranked: list[Rankings],
-        scored: Longs,
-        truth: Truth,
-        revisions: Revisions,
-        own: Records,
-    ) -> list[Rankings]:
-        policies = list(self.policies.values())
-        if not self.learning:
-            return [x.calibrate(r) for x, r in zip(policies, ranked, strict=True)]
-        numbers, corrects = revisions.numbers(self.scoreboard.scored), revisions.corrects()
-        hits, calibrated = find_hits(truth.labels, own), []
-        for model, policy in enumerate(policies):
-            scores = own["score"][:, model]
-            weights = ~truth.partial & (scores[:, 0] != UNRANKED)
-            outcomes = Outcomes(scored, numbers, corrects, scores, hits[:, model], weights)
-            calibrated.append(policy.step(ranked[model], outcomes))
-        return calibrated
+    def _candidates(self, labels: Rankings, k: int, has_threshold: bool) -> Candidates:
+        settings = self._settings
+        if settings.hierarchy and has_threshold:
+            return Candidates.with_ancestors(labels, settings.hierarchy, k + HIERARCHY_DEPTH)
+        return Candidates.flat(labels.first(k))
 
+    def unstated(self, steps: EventBatch) -> dict[int, list[str]]:
+        """Return, for each step whose verdict stops at an inner node, the nodes under that."""
+        if self.hierarchy is None:
+            return {}
+        known = sum(len(model.labels) for model in self.models.values())
+        if len(self.hierarchy) > 2 * known + _STALE_LABELS:
+            self.hierarchy = self._known_hierarchy()
+        assert self.hierarchy is not None
+        unstated = {}
+        for step, labels in enumerate(steps.labels):
+            self.hierarchy.add(labels or ())
+            if labels and (below := self.hierarchy.unstated(labels)):
+                unstated[step] = below
+        return unstated
 
-def _as_served(plan: Plan, rankings: Records) -> Records:
-    """Put what a replica published in place of the first model's ranking, for each step."""
-    for step, scoring in plan.scoring.items():
-        if scoring.served:
-            rankings[step, 0] = np.frombuffer(scoring.served, RANKED)
-    return rankings
-
-
-def _keep(plan: Plan, results: Records, published: Rankings, receipts: Records) -> None:
-    for entry, rankings in zip(plan.kept.values(), _rows(results[list(plan.kept)]), strict=True):
-        entry.rankings = rankings
-    for scoring, receipt in zip(plan.scoring.values(), _rows(receipts), strict=True):
-        scoring.entry.receipt = receipt
-    if waiting := [step for step, entry in plan.kept.items() if entry.published is None]:
-        for step, labels in zip(waiting, published.take(np.array(waiting)).labels(), strict=True):
-            plan.kept[step].published = tuple(scored.label for scored in labels)
-
-
-def _rows(table: Records) -> Iterable[bytes]:
-    """Return the bytes of each row."""
-    size = math.prod(table.shape[1:]) * table.itemsize
-    return np.frombuffer(table.tobytes(), f"V{size}").tolist()
+    def _known_hierarchy(self) -> Hierarchy | None:
+        if not self._settings.hierarchy:
+            return None
+        labels = (name for model in self.models.values() for name in model.labels.names())
+        return Hierarchy(self._settings.hierarchy, labels)

@@ -1,17 +1,48 @@
 """Open saved models as they were built, whatever the defaults have become since."""
 
+import logging
 from collections.abc import Mapping
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
-from streamxml.engine.settings import MIB, EngineSettings
+from streamxml.engine.settings import MIB, VECTORS_SUFFIX, EngineSettings
 from streamxml.errors import StateError
 from streamxml.kernels.arena import ModelTooLargeError
 from streamxml.kernels.types import Array
 from streamxml.metrics.scoreboard import with_prefix
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
+
+log = logging.getLogger(__name__)
+
+
+def fit_to_saved(wanted: EngineSettings, saved: EngineSettings) -> EngineSettings:
+    """Return the wanted settings, with each saved model using vectors or not as it did.
+
+    A published model that has no dense sources cannot grow them, so when vectors come it goes on
+    as it was, beside a challenger that has them.
+    """
+    wanted = replace(wanted, encoder=wanted.encoder or saved.encoder)
+    before = saved.models()
+    if not (wanted.encoder or any(x.vectors for x in (wanted.model, *before.values()))):
+        return wanted
+    without = {name for name, model in before.items() if not model.vectors}
+    model, *others = (
+        replace(x, vectors=x.name not in without) for x in (wanted.model, *wanted.challengers)
+    )
+    if wanted.gained_vectors:
+        model = replace(model, vectors=True)
+    elif not model.vectors:
+        others.insert(0, replace(model, vectors=True))
+        log.info(
+            "the saved %s goes on without vectors, beside a challenger that learns with them. "
+            "To publish that one, restart with --model %s",
+            *(model.name, model.name + VECTORS_SUFFIX),
+        )
+    gained = wanted.gained_vectors or saved.gained_vectors or not model.vectors
+    return replace(wanted, model=model, challengers=tuple(others), gained_vectors=gained)
 
 
 def load_models(
@@ -26,10 +57,11 @@ def load_models(
     `saved` has what the user chose then, and `built` each model's settings with defaults filled in.
     """
     chosen = saved.models()
-    if wanted.model.name not in chosen:
+    was, wish = next(iter(chosen)), next(iter(wanted.models()))
+    if wish not in chosen:
         raise StateError(
-            f"the saved model is {saved.model.name}, not {wanted.model.name}: pass --model "
-            f"{saved.model.name} --challenger {wanted.model.name}, or use another --state"
+            f"the saved model is {was}, not {wish}: pass --model {was} --challenger "
+            f"{wanted.model.name}, or use another --state"
         )
     try:
         return {
@@ -56,4 +88,4 @@ def _with_old_defaults(
     if wanted.sources != chosen.sources:
         return wanted
     defaults = {key: value for key, value in built.options.items() if key not in chosen.options}
-    return msgspec.structs.replace(wanted, sources=built.sources, options=defaults | wanted.options)
+    return replace(wanted, sources=built.sources, options=defaults | wanted.options)

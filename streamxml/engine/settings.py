@@ -4,6 +4,7 @@ import math
 from collections import Counter
 
 import msgspec
+from msgspec.structs import replace
 
 from streamxml.errors import SettingsError
 from streamxml.metrics.settings import MetricSettings
@@ -14,6 +15,10 @@ MIN_MODEL_MEMORY = 4 * MIB
 HOLD_SHARE = 8
 METRICS_SHARE = 16
 MAX_METRICS_MEMORY = 32 * MIB
+SUGGESTIONS = 5
+VECTORS_SUFFIX = "+vectors"
+HIERARCHY_DEPTH = 10
+"""A node's score is summed from this many of the best labels."""
 
 
 class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -21,11 +26,24 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The published model. Its own `memory` is replaced by a share of the whole budget."""
     challengers: tuple[ModelSettings, ...] = ()
     """Models that learn and are scored beside it, and are not published."""
+    encoder: str | None = None
+    """A pretrained encoder, by name or folder, which gives each text a vector."""
+    gained_vectors: bool = False
+    """Whether the state began without vectors. Models that use them then end in `+vectors`."""
     memory: int = 1024 * MIB
     """Bytes for the models, the held items and the metrics together."""
     top_k: int = 5
     threshold: float = 0.0
     """Labels that score less are not published."""
+    precision: float | None = None
+    """In place of a fixed threshold: publish all that can be published with this share right."""
+    suggestions: bool = False
+    hierarchy: str | None = None
+    """What separates the levels of a label's path."""
+    review_budget: float = 0.0
+    """The share of unlabelled items that may go to a person because the model is unsure."""
+    audit: float = 0.0
+    """The share of the others that goes to a person at random."""
     hold_seconds: float = 7 * 86_400.0
     """How long, in event time, an item and its feedback wait for each other."""
     hold_memory: int | None = None
@@ -45,6 +63,15 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError(f"top_k must be from 1 to {MAX_TOP_K}, not {self.top_k}")
         if not 0 <= self.threshold <= 1:
             raise SettingsError(f"threshold must be from 0 to 1, not {self.threshold}")
+        if self.precision is not None and not 0 < self.precision < 1:
+            raise SettingsError(f"precision must be between 0 and 1, not {self.precision}")
+        if self.precision and self.threshold:
+            raise SettingsError("give either a precision or a threshold: the one sets the other")
+        if self.hierarchy is not None and not self.hierarchy.strip("\0"):
+            raise SettingsError("the hierarchy's separator is empty")
+        for share in "review_budget", "audit":
+            if not 0 <= getattr(self, share) <= 1:
+                raise SettingsError(f"{share} must be from 0 to 1, not {getattr(self, share)}")
         if not 0 < self.hold_seconds < math.inf:
             raise SettingsError(f"hold_seconds must be above 0, not {self.hold_seconds}")
         if self.hold_memory is not None and self.hold_memory < 0:
@@ -64,6 +91,20 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
             )
 
     @property
+    def reviews(self) -> bool:
+        return bool(self.review_budget or self.audit)
+
+    def depth(self, k: int) -> int:
+        """Return how many labels a model ranks, for predictions of at most k."""
+        if self.hierarchy:
+            return max(k, HIERARCHY_DEPTH)
+        return max(k, SUGGESTIONS) if self.suggestions or self.reviews else k
+
+    def width(self, k: int) -> int:
+        """Return how many candidates a threshold chooses among."""
+        return k + HIERARCHY_DEPTH if self.hierarchy and (self.threshold or self.precision) else k
+
+    @property
     def hold_budget(self) -> int:
         return self.memory // HOLD_SHARE if self.hold_memory is None else self.hold_memory
 
@@ -76,11 +117,16 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
         spare = self.memory - self.hold_budget - self.metrics_budget
         return spare // (1 + len(self.challengers))
 
+    def with_vectors(self) -> "EngineSettings":
+        """Return these settings with the dense sources added to every model."""
+        model, *others = (replace(x, vectors=True) for x in (self.model, *self.challengers))
+        return replace(self, model=model, challengers=tuple(others))
+
     def memory_for(self, model_bytes: int) -> int:
         """Return the least `memory`, in whole MiB, that leaves each model this many bytes."""
         memory = math.ceil(model_bytes * (1 + len(self.challengers)) / MIB) * MIB
         memory = max(memory, self.memory // MIB * MIB + MIB)
-        while msgspec.structs.replace(self, memory=memory).model_budget < model_bytes:
+        while replace(self, memory=memory).model_budget < model_bytes:
             memory += MIB
         return memory
 
@@ -92,7 +138,8 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
         seen: Counter[str] = Counter()
         named = {}
         for model in (self.model, *self.challengers):
-            seen[model.name] += 1
-            name = model.name if seen[model.name] == 1 else f"{model.name}-{seen[model.name]}"
-            named[name] = msgspec.structs.replace(model, memory=self.model_budget)
+            kind = model.name + VECTORS_SUFFIX * (model.vectors and self.gained_vectors)
+            seen[kind] += 1
+            name = kind if seen[kind] == 1 else f"{kind}-{seen[kind]}"
+            named[name] = replace(model, memory=self.model_budget)
         return named

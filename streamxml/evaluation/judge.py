@@ -6,27 +6,30 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from streamxml.decisions.evidence import find_hits
+from streamxml.decisions.candidates import CANDIDATE, Candidates
 from streamxml.engine.engine import Engine
-from streamxml.engine.rankings import stack
+from streamxml.engine.settings import HIERARCHY_DEPTH
 from streamxml.evaluation.repeats import Repeats
 from streamxml.evaluation.trade_off import TradeOff
 from streamxml.events.event import Event, EventBatch
 from streamxml.events.predictions import PredictionBatch
-from streamxml.kernels.types import Records
-from streamxml.metrics.batch import RANKED
+from streamxml.kernels.types import Records, record
+from streamxml.metrics.batch import RANKED, UNRANKED
 from streamxml.metrics.scoreboard import Scoreboard
+from streamxml.metrics.scoring import grade
 from streamxml.metrics.settings import LabelCounts
 
 BATCH = 1024
 MAX_WAITING = 200_000
 """Items that wait for a file's own feedback. Beyond that, the oldest is judged as it stands."""
 
+WITHOUT_REPEATS = "without repeats"
+"""Is scored like a model: the published one, on the items that were not already learned."""
+
 
 class _Answered(NamedTuple):
     item: Event
-    rankings: bytes
-    """What each model published, and then the first one's ranking before any threshold."""
+    result: bytes
     is_repeat: bool
 
 
@@ -35,24 +38,25 @@ class Judge:
 
     def __init__(self, engine: Engine, repeats: Repeats, frozen: LabelCounts | None = None) -> None:
         self._engine, self._repeats, self._learning = engine, repeats, frozen is None
-        settings = engine.settings
+        settings, k = engine.settings, engine.settings.top_k
         metrics = replace(settings.metrics, label_counts=frozen or settings.metrics.label_counts)
         models = list(settings.models())
-        self.all_items = Scoreboard(metrics, models, settings.metrics_budget)
-        self.new_items = Scoreboard(metrics, models, settings.metrics_budget)
-        """Leaves out the items whose content was already learned."""
-        self.trade_off = TradeOff()
-        self._shape = len(models) + 1, settings.top_k
+        self.scoreboard = Scoreboard(metrics, [*models, WITHOUT_REPEATS], settings.metrics_budget)
+        self.trade_off = TradeOff(k)
+        self._width = k + HIERARCHY_DEPTH if settings.hierarchy else k
+        self._result = record(
+            published=(RANKED, (len(models), k)), candidates=(CANDIDATE, (self._width,))
+        )
         self._waiting: OrderedDict[str, _Answered] = OrderedDict()
         self._ready: list[_Answered] = []
 
     def see(self, rows: EventBatch, predictions: PredictionBatch) -> None:
         """Take a file's rows, and the predictions that were made for them."""
-        rankings = dict(zip(predictions.rows, _rankings(predictions), strict=True))
+        results = dict(zip(predictions.rows, self._results(predictions), strict=True))
         for at, row in enumerate(rows):
-            if row.has_content and at in rankings:
+            if row.has_content and at in results:
                 is_repeat = self._repeats.see(row, self._learning)
-                answered = _Answered(row, rankings[at].tobytes(), is_repeat)
+                answered = _Answered(row, results[at], is_repeat)
                 self._ready += [answered] if row.labels is not None else self._hold(answered)
             elif row.labels is not None and (held := self._waiting.get(str(row.id))):
                 held.item.labels, held.item.partial = row.labels, row.partial
@@ -71,16 +75,27 @@ class Judge:
         scored, truth = self._engine.truth(EventBatch.of(x.item for x in items))
         if not len(scored):
             return
-        packed = b"".join(x.rankings for x in items)
-        rankings = np.frombuffer(packed, RANKED).reshape(-1, *self._shape)[scored]
-        published, candidates = rankings[:, :-1].copy(), rankings[:, -1:].copy()
-        self.all_items.score(truth, published)
-        is_new = ~np.array([x.is_repeat for x in items])[scored]
-        labels = truth.labels.select(is_new, np.ones(len(truth.labels.keys), np.bool_))
-        new_truth = truth._replace(labels=labels, partial=truth.partial[is_new])
-        self.new_items.score(new_truth, published[is_new])
-        right = find_hits(truth.labels, candidates)[:, 0]
-        self.trade_off.add(candidates["score"][:, 0], candidates["key"][:, 0] != 0, right)
+        results = np.frombuffer(b"".join(x.result for x in items), self._result)[scored]
+        published, candidates = results["published"], results["candidates"]
+        without_repeats = published[:, :1].copy()
+        without_repeats["score"][np.array([x.is_repeat for x in items])[scored]] = UNRANKED
+        self.scoreboard.score(truth, np.concatenate([published, without_repeats], axis=1))
+        self.trade_off.add(candidates, grade(truth, candidates["key"][:, np.newaxis])[:, 0])
+
+    def _results(self, predictions: PredictionBatch) -> list[bytes]:
+        """Return, for each item, what every model published and what a threshold could choose."""
+        settings, labels = self._engine.settings, predictions.candidates
+        assert labels is not None
+        if not predictions:
+            return []
+        if settings.hierarchy:
+            candidates = Candidates.with_ancestors(labels, settings.hierarchy, self._width)
+        else:
+            candidates = Candidates.flat(labels.first(self._width))
+        results: Records = np.zeros(len(predictions), self._result)
+        results["published"] = predictions.compared
+        candidates.copy_to(results["candidates"])
+        return [result.tobytes() for result in results]
 
     def _hold(self, answered: _Answered) -> list[_Answered]:
         """Keep an item for its feedback, and return any that it displaces."""
@@ -88,14 +103,8 @@ class Judge:
             return []
         id = str(answered.item.id)
         displaced = [self._waiting.pop(id)] if id in self._waiting else []
-        self._waiting[id] = answered._replace(item=replace(answered.item, text="", features=None))
+        without_content = Event(text="", known=answered.item.known)
+        self._waiting[id] = answered._replace(item=without_content)
         if len(self._waiting) > MAX_WAITING:
             displaced.append(self._waiting.popitem(last=False)[1])
         return displaced
-
-
-def _rankings(predictions: PredictionBatch) -> Records:
-    """Return rankings of shape [predictions, models + 1, k]."""
-    assert predictions.compared is not None and predictions.candidates is not None
-    candidates = predictions.candidates.above(0)  # Rounded, as they would be published.
-    return np.concatenate([predictions.compared, stack([candidates])], axis=1)

@@ -1,5 +1,6 @@
 """Put a file's events through the engine, and gather the results."""
 
+import shlex
 import time
 from collections.abc import Iterable
 from typing import Any
@@ -13,7 +14,7 @@ from streamxml.engine.settings import EngineSettings
 from streamxml.evaluation import cautions
 from streamxml.evaluation.census import Census
 from streamxml.evaluation.curve import Curves
-from streamxml.evaluation.judge import Judge
+from streamxml.evaluation.judge import WITHOUT_REPEATS, Judge
 from streamxml.evaluation.repeats import Repeats
 from streamxml.evaluation.settings import Arrival
 from streamxml.evaluation.simulation import Simulation
@@ -112,7 +113,7 @@ class Evaluation:
         if not self.is_simulated:
             return self.engine.scoreboard
         self._judge.catch_up()
-        return self._judge.all_items
+        return self._judge.scoreboard
 
     def _totals(self) -> dict[str, Quality]:
         return {name: self._scoreboard.total(name) for name in self.engine.settings.models()}
@@ -139,13 +140,15 @@ class Evaluation:
 
     def choices(self) -> list[tuple[float, OperatingPoint]]:
         """Return each target precision that can be reached, with its widest point."""
-        points = ((target, self._judge.trade_off.widest(target)) for target in TARGETS)
+        targets = sorted(filter(None, {*TARGETS, self.engine.settings.precision}))
+        points = ((target, self._judge.trade_off.widest(target)) for target in targets)
         return [(target, point) for target, point in points if point]
 
     def flags(self, point: OperatingPoint) -> str:
         """Return the flags that give this point."""
-        top_k = self.engine.settings.top_k
-        return f"--threshold {point.threshold:g} --top-k {top_k}"
+        settings = self.engine.settings
+        hierarchy = f" --hierarchy {shlex.quote(settings.hierarchy)}" if settings.hierarchy else ""
+        return f"--threshold {point.threshold:g} --top-k {settings.top_k}{hierarchy}"
 
     def row_counts(self) -> dict[str, int]:
         """Return how many of the scored file's rows call for care, for each reason that has any."""
@@ -158,24 +161,26 @@ class Evaluation:
         return {reason: count for reason, count in reasons.items() if count}
 
     def _counts(self) -> dict[str, int]:
-        file, judge = self._files[-1], self._judge
+        file, judged = self._files[-1], self._judge.scoreboard
         return {
             "rows": file.rows,
             "unlabelled": min(file.unlabelled, max(file.items - self._scoreboard.scored, 0)),
             "empty_labels": file.empty,
-            "already_learned": judge.all_items.scored - judge.new_items.scored,
+            "already_learned": judged.scored - judged.total(WITHOUT_REPEATS).events,
         }
 
     @property
     def warnings(self) -> list[str]:
         """Why the figures may mislead."""
         report, train, scored = self.engine.report(), self._files[0], self._files[-1]
-        model, judge = report.published.name, self._judge
+        model, judged = report.published.name, self._judge.scoreboard
         found = [
-            *cautions.of_repeats(judge.all_items.total(model), judge.new_items.total(model)),
+            *cautions.of_repeats(judged.total(model), judged.total(WITHOUT_REPEATS)),
             *cautions.of_order(train, self.is_holdout),
             *cautions.of_unscored(scored, self._counts()["unlabelled"], self.is_holdout),
         ]
+        if report.abstaining:
+            found.append(f"Training ended with nothing being published: {report.abstaining}.")
         if self.is_holdout:
             found += cautions.of_new_labels(train, scored)
         if not (self._arrival.never_labelled or self._arrival.mistakes_only):
@@ -200,9 +205,11 @@ class Evaluation:
             "labels": published.labels,
             **self._counts(),
             "labels_never_learned": len(cautions.never_learned(train, scored)),
-            "threshold": self.engine.settings.threshold,
+            "threshold": report.threshold,
+            "target_precision": report.target_precision,
+            "depths": msgspec.to_builtins(report.depths),
             "metrics": published.total.figures,
-            "metrics_without_repeats": self._judge.new_items.total(published.name).figures,
+            "metrics_without_repeats": self._judge.scoreboard.total(WITHOUT_REPEATS).figures,
             "daemon_metrics": self.engine.scoreboard.total(published.name).figures,
             "calibration": msgspec.to_builtins(published.total.calibration),
             "challengers": {model.name: model.total.figures for model in report.models[1:]},

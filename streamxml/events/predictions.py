@@ -7,7 +7,7 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 
-from streamxml.kernels.types import Array, Keys, Longs, Records
+from streamxml.kernels.types import Array, Flags, Keys, Longs, Records
 
 SCORE_DECIMALS = 6
 
@@ -26,7 +26,7 @@ class ScoredLabel(msgspec.Struct, gc=False, omit_defaults=True):
     because: list[Reason] | None = None
 
 
-class Prediction(msgspec.Struct, gc=False):
+class Prediction(msgspec.Struct, gc=False, omit_defaults=True):
     """The labels for one item, best first. It encodes to the published JSON."""
 
     id: str | int | None
@@ -34,6 +34,22 @@ class Prediction(msgspec.Struct, gc=False):
     model: str
     model_version: int
     """The number of events learned before this prediction."""
+    source: str
+    suggestions: list[ScoredLabel] | None = None
+    """With `--suggestions`, the best labels that fell short of the threshold."""
+
+
+class Review(msgspec.Struct, gc=False):
+    """An item that is worth a person's label. It encodes to the JSON on the review topic."""
+
+    id: str | int | None
+    text: str | None
+    features: dict[str, float] | None
+    predictions: list[ScoredLabel]
+    suggestions: list[ScoredLabel]
+    reason: str
+    """`uncertain`, or `audit` for one that was drawn at random."""
+    model_version: int
     source: str
 
 
@@ -83,15 +99,22 @@ class Rankings(NamedTuple):
             b"".join(part.spelled for part in parts),
         )
 
+    def first(self, k: int) -> "Rankings":
+        columns = self.scores[:, :k], self.keys[:, :k], self.places[:, :k]
+        return Rankings(np.minimum(self.counts, k), *columns, self.spelled)
+
+    def keep(self, wanted: Flags) -> "Rankings":
+        """Return the flagged labels alone, in their order."""
+        stays = wanted & (self.keys != 0)
+        order = np.argsort(~stays, axis=1, kind="stable")
+        order += np.arange(0, stays.size, stays.shape[1])[:, np.newaxis]
+        kept = (self.scores * stays).take(order), (self.keys * stays).take(order)
+        return Rankings(stays.sum(axis=1), *kept, self.places.take(order), self.spelled)
+
     def above(self, threshold: float) -> "Rankings":
         """Return the labels that reach the threshold, with their scores rounded for publishing."""
         scores = self.scores.astype(np.float64).round(SCORE_DECIMALS)
-        # With the tail dial a ranking is not in order of score, so what stays is no prefix.
-        stays = (scores >= threshold) & (self.keys != 0)
-        order = np.argsort(~stays, axis=1, kind="stable")
-        order += np.arange(0, stays.size, stays.shape[1])[:, np.newaxis]
-        kept = (scores * stays).take(order), (self.keys * stays).take(order)
-        return Rankings(stays.sum(axis=1), *kept, self.places.take(order), self.spelled)
+        return self._replace(scores=scores).keep(scores >= threshold)
 
 
 class PredictionBatch(msgspec.Struct, frozen=True):
@@ -109,7 +132,10 @@ class PredictionBatch(msgspec.Struct, frozen=True):
     compared: Records | None = None
     """[predictions, models, k]: what each model published or would have, as hashes and scores."""
     candidates: Rankings | None = None
-    """The published model's rankings before the threshold, with their scores not yet rounded."""
+    """The best labels, whether or not they reach the threshold."""
+    suggestions: Rankings | None = None
+    reviews: Sequence[tuple[int, Review]] = ()
+    """Each with the row of its item, in order. A learner behind replicas has these too."""
 
     def __len__(self) -> int:
         return len(self.rows)

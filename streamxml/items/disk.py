@@ -41,11 +41,16 @@ class DiskEntries:
     def prefetch(self, ids: Iterable[str]) -> None:
         """Read these ids' entries. Only then can `take` and `has` find them."""
         if self._stored:
-            self._verify()
-            ids = [id for id in ids if id not in self._changed and id not in self._fetched]
-            for id, value in zip(ids, self._database.get(list(map(_key, ids))), strict=True):
-                if value is not None:
-                    self._fetched[id] = decode_entry(value)
+            wanted = [id for id in ids if id not in self._changed and id not in self._fetched]
+            self._fetched |= self.read(wanted)
+
+    def read(self, ids: list[str]) -> dict[str, Entry]:
+        """Return the entries that the database has for these ids."""
+        if not self._stored:
+            return {}
+        self._verify()
+        pairs = zip(ids, self._database.get(list(map(_key, ids))), strict=True)
+        return {id: decode_entry(value) for id, value in pairs if value is not None}
 
     def has(self, ids: set[str]) -> set[str]:
         return self._fetched.keys() & ids
@@ -101,10 +106,8 @@ class DiskEntries:
     def entries(self) -> Iterable[tuple[str, Entry]]:
         """Yield every entry, a stage at a time and oldest first."""
         for number in (number for pages in self._pages for number in pages):
-            ids = self._read_page(number)
-            for id, value in zip(ids, self._database.get(list(map(_key, ids))), strict=True):
-                if value is not None and (entry := decode_entry(value)).page == number:
-                    yield id, entry
+            entries = self.read(self._read_page(number))
+            yield from ((id, entry) for id, entry in entries.items() if entry.page == number)
 
     def _verify(self) -> None:
         """Make sure, once, that a restored table of pages has come with its database."""

@@ -65,7 +65,7 @@ class Verdict(msgspec.Struct, gc=False, array_like=True, omit_defaults=True):
 
 
 class Entry(msgspec.Struct, gc=False, array_like=True):
-    """None in `receipt` or `published` stands for a result of steps that have not run yet."""
+    """None in `weight`, `receipt` or `published` stands for the result of a step yet to run."""
 
     ts: float | None = None
     """The item's event time."""
@@ -78,7 +78,11 @@ class Entry(msgspec.Struct, gc=False, array_like=True):
     sent: bytes = b""
     """Under `--upsert`, the verdict that the item's own record last held."""
     rankings: bytes = b""
-    """What each model ranked for it, and what of that was or would have been published."""
+    """What each model published for it, or would have."""
+    candidates: bytes = b""
+    """What each model chose that from."""
+    weight: float | None = 1.0
+    """How much its verdict counts as evidence of precision."""
     served: bytes = b""
     """What a replica published for it."""
     scored: bool = False

@@ -34,7 +34,8 @@ def _entry(held: _Held) -> Entry:
         content=held.content,
         verdict=held.feedback[-1] if held.content and held.feedback else b"",
         early=() if held.content else held.feedback,
-        rankings=held.rankings * 2,  # What was published is all that is known of what was ranked.
+        rankings=held.rankings,
+        weight=0.0,  # Its candidates are not known.
         served=held.served,
         scored=held.scored,
         touched=held.touched,

@@ -73,6 +73,11 @@ class ItemStore:
         self.disk.prefetch(ids - held)
         return held | self.disk.has(ids)
 
+    def peek(self, ids: set[str]) -> dict[str, Entry]:
+        """Return these ids' entries, between batches, and leave them where they are."""
+        found = {id: recent[id] for recent in self._recent for id in recent.keys() & ids}
+        return found | self.disk.read(sorted(ids - found.keys()))
+
     def take(self, id: str) -> Entry | None:
         """Remove an entry. To change one, take it and put it back."""
         for recent in self._recent:

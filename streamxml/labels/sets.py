@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.kernels.hashing import end_of_string, hash_bytes, pack_strings
+from streamxml.kernels.hashing import as_bytes, end_of_string, hash_bytes, pack_strings
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.types import Bytes, Flags, Keys, Longs, i64, u64
 
@@ -36,6 +36,12 @@ class LabelSets(NamedTuple):
         before = np.concatenate([[0], kept.cumsum()])
         starts = before[self.starts[np.append(events, True)]]
         return LabelSets(self.keys[kept], starts, self.names, self.name_starts[kept])
+
+
+NO_SETS = LabelSets(
+    np.empty(0, np.uint64), np.zeros(1, np.int64), as_bytes(""), np.empty(0, np.int64)
+)
+"""Stands for an empty set for each of any number of events, in `has_label`."""
 
 
 def hash_labels(labels: Sequence[Collection[str]]) -> LabelSets:
@@ -87,3 +93,8 @@ def find_label(sets: LabelSets, event: int, key: int) -> int:
         if sets.keys[at] == key:
             return at
     return NOT_FOUND
+
+
+@routine
+def has_label(sets: LabelSets, event: int, key: int) -> bool:
+    return len(sets.keys) > 0 and find_label(sets, event, key) != NOT_FOUND

@@ -8,7 +8,11 @@ from msgspec.structs import replace
 from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
 from streamxml.kernels.hashing import label_keys
+from streamxml.labels.hierarchy import ancestors
 from streamxml.labels.registry import LabelRegistry
+
+_MAX_MOVES = 16
+"""Bounds the renames of nodes above it that a label follows."""
 
 
 @dataclass
@@ -22,7 +26,14 @@ class _Names:
 class Taxonomy:
     """The outcome of the label commands, by name. It keeps each model's registry in step."""
 
-    def __init__(self, retired: Iterable[str] = (), aliases: Mapping[str, str] = {}) -> None:
+    def __init__(
+        self,
+        retired: Iterable[str] = (),
+        aliases: Mapping[str, str] = {},
+        separator: str | None = None,
+    ) -> None:
+        self.separator = separator
+        """Of a hierarchy, in which a new label shares the fate of the nodes above it."""
         self.retired = set(retired)
         self._names: dict[str, _Names] = {}
         """By each present and former name of the labels that were renamed or merged."""
@@ -34,7 +45,17 @@ class Taxonomy:
         return bool(self.retired or self._names)
 
     def present_name(self, label: str) -> str:
-        return self._names[label].present if label in self._names else label
+        for _ in range(_MAX_MOVES):
+            path = ancestors(label, self.separator) if self.separator else []
+            node = next((name for name in (label, *path[::-1]) if name in self._names), None)
+            if node is None or self._names[node].present == node:
+                break
+            label = self._names[node].present + label.removeprefix(node)
+        return label
+
+    def is_retired(self, label: str) -> bool:
+        path = ancestors(label, self.separator) if self.separator else []
+        return not self.retired.isdisjoint([label, *path])
 
     def aliases(self) -> dict[str, str]:
         """Return the present name for each former one."""
@@ -54,7 +75,8 @@ class Taxonomy:
 
     def move(self, old: str, new: str, rename: bool, registries: Collection[LabelRegistry]) -> str:
         """Rename or merge the label whose present name is `old`. Return its name afterwards."""
-        if rename and new != old == self.present_name(new):  # An earlier rename is undone.
+        undoes = rename and new != old and new in self._names and self._names[new].present == old
+        if undoes:
             self._names.pop(new).former.remove(new)
         new = self.present_name(new)
         if new == old:
@@ -85,7 +107,7 @@ class Taxonomy:
 
     def current(self, labels: Iterable[str]) -> list[str]:
         """Return these labels by their present names, less the retired ones."""
-        return [label for label in map(self.present_name, labels) if label not in self.retired]
+        return [label for label in map(self.present_name, labels) if not self.is_retired(label)]
 
     def translate(self, events: EventBatch) -> EventBatch:
         """Return the events with every list of labels made current."""
@@ -99,6 +121,8 @@ class Taxonomy:
 
     def key_changes(self) -> dict[int, int]:
         """Return what `current` does to names, for their hashes: a retired label's becomes 0."""
+        if not self:
+            return {}
         if self._key_changes is None:
             aliases = self.aliases()
             moved = {old: new for old, new in aliases.items() if new not in self.retired}

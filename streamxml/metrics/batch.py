@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamxml.kernels.types import Flags, Longs, Records, record
-from streamxml.labels.sets import LabelSets, hash_labels
+from streamxml.labels.sets import NO_SETS, LabelSets, hash_labels
 from streamxml.metrics.quality import BANDS, DEPTH
 
 RANKED = np.dtype([("key", "<u8"), ("score", "<f4")])
@@ -13,6 +13,9 @@ RANKED = np.dtype([("key", "<u8"), ("score", "<f4")])
 
 UNRANKED = -1.0
 """The first score of a model that never saw the item, and so is not scored on it."""
+
+WRONG, RIGHT, UNKNOWN = range(3)
+"""The grades of a predicted label."""
 
 RECEIPT = record(
     number=np.int64,  # the item's place among all that were scored, from 1
@@ -22,11 +25,13 @@ RECEIPT = record(
     heaviest=(np.float32, DEPTH),  # the true labels' largest inverse propensities, falling
     true=(np.uint16, len(BANDS)),
     in_tail=(np.uint8, DEPTH),
+    grades=(np.int8, DEPTH),
     published=np.uint8,
+    unknown=np.uint8,
     correct=np.uint8,
     partial=np.bool_,
     ranked=np.bool_,
-    unused=(np.uint8, 7),  # NumPy does not copy padding, which would leave stray bytes
+    unused=np.uint8,  # NumPy does not copy padding, which would leave stray bytes
 )
 """All that one model's ranking of one event adds to the sums, so that it can be taken back."""
 
@@ -35,6 +40,10 @@ class Truth(NamedTuple):
     labels: LabelSets
     partial: Flags
     """By event: whether other labels may be true as well."""
+    ancestors: LabelSets = NO_SETS
+    """In a hierarchy, the nodes above the labels. They are right, though no P@k counts them."""
+    unstated: LabelSets = NO_SETS
+    """The nodes under a label that is no leaf, which are neither right nor wrong."""
 
 
 class Revisions(NamedTuple):

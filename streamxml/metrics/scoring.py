@@ -3,14 +3,35 @@
 import numpy as np
 
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.types import Array, Record, Records, i64
-from streamxml.labels.sets import NOT_FOUND, find_label
+from streamxml.kernels.types import Array, Keys, Record, Records, i64
+from streamxml.labels.sets import NOT_FOUND, find_label, has_label
 from streamxml.metrics import quality as q
-from streamxml.metrics.batch import RECEIPT, UNRANKED, Truth
+from streamxml.metrics.batch import RECEIPT, RIGHT, UNKNOWN, UNRANKED, WRONG, Truth
 from streamxml.metrics.propensities import Weights
 
 _DISCOUNTS = 1 / np.log2(np.arange(q.DEPTH) + 2)
 _KS = np.array(q.KS)
+
+
+def grade(truth: Truth, keys: Keys) -> Array:
+    """Return the grade of each predicted label, given their hashes of shape [events, models, n]."""
+    grades = np.empty(keys.shape, np.int8)
+    _grade_all(truth, np.ascontiguousarray(keys), grades)
+    return grades
+
+
+@kernel
+def _grade_all(truth: Truth, keys: Keys, grades: Array) -> None:
+    """Fill `grades` from `keys`. Both are [events, models, n]."""
+    for event, model, rank in np.ndindex(keys.shape):
+        grades[event, model, rank] = _grade(truth, event, keys[event, model, rank])
+
+
+@routine
+def _grade(truth: Truth, event: int, key: int) -> int:
+    if has_label(truth.labels, event, key) or has_label(truth.ancestors, event, key):
+        return RIGHT
+    return UNKNOWN if has_label(truth.unstated, event, key) else WRONG
 
 
 def judge(truth: Truth, weights: Weights, rankings: Records) -> Records:
@@ -32,9 +53,12 @@ def _judge(truth: Truth, weights: Weights, rankings: Records, receipts: Records)
                 if ranking[rank].key == 0:
                     break
                 at = find_label(truth.labels, event, ranking[rank].key)
+                outcome = _grade(truth, event, ranking[rank].key)
                 receipt.published += 1
-                receipt.correct += at != NOT_FOUND
+                receipt.correct += outcome == RIGHT
+                receipt.unknown += outcome == UNKNOWN
                 if rank < q.DEPTH:
+                    receipt.grades[rank] = outcome
                     receipt.scores[rank] = ranking[rank].score
                     receipt.hit_weights[rank] = 0 if at == NOT_FOUND else weights.true[at]
                     receipt.in_tail[rank] = weights.ranked_tail[event, model, rank]
@@ -63,21 +87,22 @@ def add_receipt(sums: Array, receipt: Record) -> None:
 def _add_decisions(sums: Array, receipt: Record) -> None:
     """Add what does not depend on the order: coverage, precision, bands and calibration."""
     sums[q.ANSWERED] += receipt.published > 0
-    sums[q.PUBLISHED] += receipt.published
+    sums[q.PUBLISHED] += receipt.published - receipt.unknown
     sums[q.CORRECT] += receipt.correct
     for band in range(len(receipt.true)):
         sums[q.BAND_TRUE + band] += receipt.true[band]
     for rank in range(min(receipt.published, q.DEPTH)):
         band, hit = i64(receipt.in_tail[rank]), receipt.hit_weights[rank] > 0
-        sums[q.BAND_PREDICTED + band] += 1
+        right, wrong = receipt.grades[rank] == RIGHT, receipt.grades[rank] == WRONG
+        sums[q.BAND_PREDICTED + band] += hit or wrong
         sums[q.BAND_HITS + band] += hit
         # Under `partial` a label that is not confirmed may still be right.
-        if not receipt.partial:
+        if (right or wrong) and not receipt.partial:
             score = receipt.scores[rank]
             where = max(min(i64(score * q.BINS), q.BINS - 1), 0)
             sums[q.BIN_COUNT + where] += 1
             sums[q.BIN_SCORE + where] += score
-            sums[q.BIN_HITS + where] += hit
+            sums[q.BIN_HITS + where] += right
 
 
 @routine

@@ -2,6 +2,7 @@ import errno
 import json
 import lzma
 import math
+import shlex
 from collections import Counter
 from itertools import islice
 
@@ -112,6 +113,31 @@ def test_the_flags_of_a_point_give_that_point(tmp_path):
     assert (again["coverage"], again["precision"]) == (choice["coverage"], choice["precision"])
     lower = [x for x in result["trade_off"] if x["threshold"] < choice["threshold"]]
     assert lower[0]["coverage"] > 0.99 and all(x["precision"] < 0.8 for x in lower)
+
+
+def test_a_target_precision_is_held_or_the_reason_is_given(tmp_path):
+    rows = first_rows("clinc150/train.jsonl.xz", 2000)
+    result = evaluate(write_events(tmp_path / "rows", rows), "--top-k", 1, "--precision", 0.85)
+    assert result["metrics"]["precision"] == pytest.approx(0.87, abs=0.04)
+    assert 0 < result["threshold"] < 1 and 0.85 in [x["target"] for x in result["choices"]]
+    early = evaluate(write_events(tmp_path / "few", rows[:40]), "--precision", 0.85)
+    assert early["threshold"] is None and "too few" in early["warnings"][0]
+
+
+def test_a_point_in_a_hierarchy_counts_inner_nodes(tmp_path):
+    rows = first_rows("clinc150/train.jsonl.xz", 1500)
+    domains = json.loads(data_path("clinc150/domains.json").read_text())
+    path_of = {leaf: f"{domain} > {leaf}" for domain in domains for leaf in domains[domain]}
+    rows = [row | {"labels": [path_of[row["labels"][0]]]} for row in rows]
+    file = write_events(tmp_path / "rows", rows)
+    flat, choice = (
+        evaluate(file, "--top-k", 1, *flags)["choices"][1] for flags in ([], ["--hierarchy", " > "])
+    )
+    again = evaluate(file, *shlex.split(choice["flags"]))
+    assert again["metrics"]["coverage"] == pytest.approx(choice["coverage"], abs=0.002)
+    assert again["metrics"]["precision"] == pytest.approx(choice["precision"], abs=0.002)
+    assert choice["coverage"] > flat["coverage"]
+    assert [depth["depth"] for depth in again["depths"]] == [1, 2]
 
 
 def test_a_files_own_feedback_counts_in_the_trade_off_by_its_latest_verdict(tmp_path):

@@ -68,6 +68,13 @@ def test_inspect_accounts_for_held_items_and_for_those_that_were_lost(tmp_path):
     assert all(words in shown for words in ("waiting 2000", "expired 1", "of 8,192.0 MiB"))
 
 
+def test_inspect_gives_the_threshold_that_holds_a_precision(tmp_path):
+    Store(tmp_path).save(trained(precision=0.9, top_k=1, hierarchy=">"))
+    found = facts(tmp_path)
+    assert 0 < found["decisions"]["threshold"] < 1 and found["depths"][0]["precision"] > 0.9
+    assert "By depth" in streamxml("inspect", "--state", tmp_path)
+
+
 def test_inspect_says_what_to_fix_next(state):
     assert facts(state)["confused_labels"][0]["true"] == AWKWARD
     assert "Most confused labels" in streamxml("inspect", "--state", state)

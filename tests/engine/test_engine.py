@@ -68,6 +68,13 @@ def mixed_stream(rng, replicas):
     return inputs
 
 
+DECISIONS = [
+    {"precision": 0.3, "review_budget": 0.2, "audit": 0.1, "suggestions": True},
+    {"threshold": 0.05, "hierarchy": "e"},
+    {},
+]
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_batch_sizes_and_restarts_change_nothing(seed):
     rng = random.Random(seed)
@@ -79,7 +86,7 @@ def test_batch_sizes_and_restarts_change_nothing(seed):
         upsert=seed % 4 == 3,
         confirm_after=[None, 10.0][seed > 3],
         replicas=seed % 3 == 2,
-        threshold=0.05 * (seed % 2),
+        **DECISIONS[seed % 3],
         metrics=MetricSettings(window=200, horizon=150),
     )
     inputs = mixed_stream(rng, chosen.replicas)
@@ -214,7 +221,11 @@ def test_another_model_or_a_damaged_state_is_refused_by_name():
     with pytest.raises(StateError, match="the saved model is sparse-index, not popularity"):
         restarted(engine, settings("popularity"))
     meta, arrays = engine.state()
-    for name in {*meta, "held"} - {"empty_labels"}:  # Release 0.1.0 did not count that.
+    for name in {*meta, "held"} - {
+        "empty_labels",
+        "encoder",
+        "reviews",
+    }:  # Release 0.1.0 lacks those.
         with pytest.raises(StateError, match=name):
             Engine.from_state(*({k: v for k, v in d.items() if k != name} for d in (meta, arrays)))
 

@@ -14,7 +14,7 @@ from streamxml.cli.options.engine import engine_options
 from streamxml.cli.options.mapping import mapping_options
 from streamxml.cli.options.types import DURATION, INPUT_FILE, PAIR, SIZE
 from streamxml.cli.reading import Refusals, read_input
-from streamxml.cli.tables import share, show, show_advice
+from streamxml.cli.tables import share, show, show_advice, show_depths
 from streamxml.cli.terminal import printable
 from streamxml.cli.warm_up import share_compiling
 from streamxml.codecs.settings import FieldMapping
@@ -169,8 +169,10 @@ def _print(evaluation: "Evaluation") -> None:
         "Coverage against precision",
         ["to reach", "coverage", "precision", "flags"],
         (
-            [f"{target:.0%}", share(at.coverage), share(at.precision), evaluation.flags(at)]
+            [f"{100 * target:g}%", share(at.coverage), share(at.precision), evaluation.flags(at)]
             for target, at in evaluation.choices()
         ),
     )
-    show_advice(evaluation.advice().as_json())
+    summary = evaluation.summary()
+    show_depths(summary["depths"])
+    show_advice(summary)

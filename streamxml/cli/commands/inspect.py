@@ -9,7 +9,7 @@ from typing import Any
 import click
 import msgspec
 
-from streamxml.cli.tables import share, show, show_advice, show_labels
+from streamxml.cli.tables import share, show, show_advice, show_depths, show_labels
 from streamxml.metrics.advice import best_and_worst, label_as_json
 
 LOSSES = {
@@ -76,6 +76,13 @@ def _gather(state: Path, number: int | None, shown: int) -> dict[str, Any]:
         "held_by_state": report.held_by_state,
         "held_disk_bytes": report.held_disk_bytes,
         "joins": report.joins,
+        "decisions": {
+            "threshold": report.threshold,
+            "abstaining": report.abstaining,
+            "estimated_precision": report.estimated_precision,
+            "reviews": report.reviews if engine.settings.reviews else None,
+        },
+        "depths": msgspec.to_builtins(report.depths),
         "settings": settings,
         "offsets": {name: at.offset for name, at in snapshot.checkpoint.positions.items()},
         "memory": parts | {part: n for part, n in report.memory.items() if part != "models"},
@@ -98,6 +105,8 @@ def _moment(seconds: float) -> str:
 def _print(facts: dict[str, Any]) -> None:
     show("State", [], ((n, facts[n]) for n in ("snapshot", "model", "learned", "labels", "held")))
     show("Settings", [], _flatten(facts["settings"]))
+    show("Decisions", [], _flatten(facts["decisions"]))
+    show_depths(facts["depths"])
     show("Offsets", [], facts["offsets"].items())
     disk = f"{_size(facts['held_disk_bytes'])} of {_size(facts['settings']['hold_disk'])}"
     show("Held items", [], [*facts["held_by_state"].items(), ("on disk", disk)])

@@ -7,7 +7,7 @@ import click
 import msgspec
 
 from streamxml.cli.options.types import DURATION, PAIR, SIZE, defaulted, option_group, stacked
-from streamxml.engine.settings import EngineSettings
+from streamxml.engine.settings import VECTORS_SUFFIX, EngineSettings
 from streamxml.errors import SettingsError
 from streamxml.learners.registry import MODELS
 from streamxml.metrics.settings import LabelCounts, MetricSettings
@@ -17,9 +17,20 @@ _DEFAULT = EngineSettings()
 _MODEL_NAME = click.Choice(list(MODELS))
 
 
+class _PublishedName(click.Choice):
+    """A model's name, or that of the challenger which a state gained with its vectors."""
+
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> str:
+        name = value.removesuffix(VECTORS_SUFFIX)
+        return super().convert(name, param, ctx) + value.removeprefix(name)
+
+
 def _model(model: str, source: tuple[str, ...], set: Any, **fields: Any) -> ModelSettings:
     options = {key: _scalar(text) for key, text in set}
-    return ModelSettings(model, sources=source or None, options=options, **fields)
+    name = model.removesuffix(VECTORS_SUFFIX)
+    return ModelSettings(
+        name, vectors=name != model, sources=source or None, options=options, **fields
+    )
 
 
 def _scalar(text: str) -> Any:
@@ -42,14 +53,21 @@ def _engine(
 ) -> EngineSettings:
     others = tuple(ModelSettings(name, seed=model.seed, tail=model.tail) for name in challenger)
     return EngineSettings(
-        model=model, challengers=others, hold_seconds=hold_time, metrics=metrics, **fields
+        model=model,
+        gained_vectors=model.vectors,
+        challengers=others,
+        hold_seconds=hold_time,
+        metrics=metrics,
+        **fields,
     )
 
 
 _model_options = option_group(
     "model",
     _model,
-    defaulted("--model", _DEFAULT.model.name, "The model to publish.", type=_MODEL_NAME),
+    defaulted(
+        "--model", _DEFAULT.model.name, "The model to publish.", type=_PublishedName(list(MODELS))
+    ),
     click.option(
         "--source",
         metavar="NAME",
@@ -93,9 +111,25 @@ _own_options = option_group(
         multiple=True,
         help="A model to score beside the published one.",
     ),
+    click.option(
+        "--encoder",
+        metavar="NAME",
+        help="A pretrained text encoder: minilm, static, a Hugging Face repository or a folder.",
+    ),
     defaulted("--memory", "1GiB", "The budget for models, held items and metrics.", type=SIZE),
     defaulted("--top-k", _DEFAULT.top_k, "The most labels in a prediction."),
     defaulted("--threshold", _DEFAULT.threshold, "Leave out labels that score less."),
+    click.option(
+        "--precision",
+        type=float,
+        help="In place of --threshold: publish all that can be published with this share right.",
+    ),
+    click.option("--suggestions", is_flag=True, help="Add the best labels that fell short."),
+    click.option(
+        "--hierarchy",
+        metavar="SEPARATOR",
+        help="Labels are paths: answer with the deepest nodes that reach the threshold.",
+    ),
     defaulted("--hold-time", "7d", "How long an item waits for feedback.", type=DURATION),
     click.option("--hold-memory", type=SIZE, help="The part of --memory for held items."),
     defaulted("--hold-disk", "8GiB", "The disk for held items that outgrow it.", type=SIZE),
