@@ -18,7 +18,7 @@ from benchmarks.report import publish
 from streamxml.state.remote import Remote
 from tests.broker import HOST, free_port, until
 
-SIZES_MIB = (1024,)
+SIZES_MIB = (128, 256)
 
 
 def peak_mib() -> float:
@@ -30,22 +30,20 @@ def is_listening(port: int) -> bool:
         return probe.connect_ex((HOST, port)) == 0
 
 
-def round_trip(remote: Remote, folder: Path, size_mib: int) -> tuple[float, float]:
-    """Return the process's peak memory after sending a file, and after fetching it."""
+def round_trip(remote: Remote, folder: Path, size_mib: int) -> None:
     block = os.urandom(1 << 20)
     with (folder / "sent").open("wb") as file:
         file.writelines([block] * size_mib)
     remote.upload(folder / "sent", "file")
-    after_sending = peak_mib()
     remote.download("file", folder / "fetched")
     assert filecmp.cmp(folder / "sent", folder / "fetched", shallow=False)
-    return after_sending, peak_mib()
 
 
 def main() -> None:
     os.environ |= {"AWS_DEFAULT_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
     port, rows = free_port(), []
     options = {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://{HOST}:{port}"}
+    options["config_kwargs"] = {"read_timeout": 300}  # The server is slow to join the parts.
     command = [sys.executable, "-m", "moto.server", "--host", HOST, "--port", str(port)]
     with (
         subprocess.Popen(command, stderr=subprocess.DEVNULL) as server,
@@ -58,11 +56,11 @@ def main() -> None:
             round_trip(remote, Path(folder), 1)
             before = peak_mib()
             for size in SIZES_MIB:
-                peaks = round_trip(remote, Path(folder), size)
-                rows.append([f"{size:,}", *(f"{peak - before:.0f}" for peak in peaks)])
+                round_trip(remote, Path(folder), size)
+                rows.append([f"{size:,}", f"{peak_mib() - before:.0f}"])
         finally:
             server.terminate()
-    publish("transfers", ["File, MiB", "More memory after sending, MiB", "And fetching"], rows)
+    publish("transfers", ["File, MiB", "Rise in peak memory, MiB"], rows)
 
 
 if __name__ == "__main__":
