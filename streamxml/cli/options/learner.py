@@ -32,9 +32,11 @@ def _topics_or_files(stream: dict[str, Any], files: Files, **topics: Any) -> Top
         return files
     if files.output or files.dead_letter_file:
         raise SettingsError("--output and --dead-letter-file go with --input, not --topic")
-    if topics["replicated"] and not click.get_current_context().params["state"]:
+    options = click.get_current_context().params
+    if topics["replicated"] and not options["state"]:
         raise SettingsError("--replicated needs --state, since replicas serve its snapshots")
     given = {name: value for name, value in topics.items() if value}
+    given["snapshot_interval"] = options["snapshot_interval"]
     return TopicSettings(**stream, **given, skip_gaps=files.skip_gaps)
 
 
