@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import msgspec
 from rich import box
@@ -18,7 +18,7 @@ from streamxml.events.predictions import Prediction
 from streamxml.metrics.quality import KS
 from streamxml.service.http.html import percent
 from streamxml.service.service import Service
-from streamxml.transport.base import RecordBatch, Transport
+from streamxml.transport.base import RecordBatch
 
 FIGURES = [f"{measure}@{k}" for measure in ("P", "PSP") for k in KS]
 SAMPLES = 5
@@ -94,20 +94,6 @@ class Screen:
         self._live.stop()
         if error_type is None and self._progress:
             self._console.print(self._picture())
-
-
-class Watched:
-    """A transport whose predictions the screen sees too."""
-
-    def __init__(self, transport: Transport, screen: Screen) -> None:
-        self._transport, self._screen = transport, screen
-
-    def publish(self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]) -> None:
-        self._transport.publish(batch, rows, values)
-        self._screen.sample(batch, rows, values)
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
 
 
 def _marked(event: Event, prediction: Prediction) -> Text:

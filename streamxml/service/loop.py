@@ -7,6 +7,7 @@ that has seen more than is known to be committed is thrown away.
 import logging
 import threading
 import time
+from collections.abc import Callable, Sequence
 from contextlib import closing, suppress
 
 from streamxml.codecs.registry import RegistryUnavailable
@@ -22,6 +23,8 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 BACKOFF_SECONDS = 1.0
+
+Observer = Callable[[RecordBatch, Sequence[int], Sequence[bytes]], None]
 
 
 class _Abandoned(Exception):
@@ -39,6 +42,8 @@ class Loop:
         self._keeper = keeper
         self._guard = RefusalGuard(max_refused)
         self._losses = LossLog()
+        self.on_published: Observer | None = None
+        """Is shown what the transport was given to publish."""
 
     def run(self, stop: threading.Event | None = None) -> None:
         """Go on until the input ends or `stop` is set, and then commit and save."""
@@ -121,6 +126,8 @@ class Loop:
         self._guard.count(batch, refusals)
         if predictions:
             self._transport.publish(batch, rows, predictions)
+            if self.on_published:
+                self.on_published(batch, rows, predictions)
         for row, reason in refusals.items():
             self._transport.reject(batch.records[row], reason)
         stats.records += len(batch.records)

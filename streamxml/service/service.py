@@ -8,6 +8,7 @@ from streamxml.service.stats import Stats
 
 if TYPE_CHECKING:  # Importing the engine is slow, and probes are answered meanwhile.
     from streamxml.service.task import Task
+    from streamxml.transport.kafka.inbox import Inbox
 
 
 class NotReady(StreamxmlError):
@@ -20,7 +21,7 @@ class Service:
         """`learner` or `replica`."""
         self.health = Health(stall_seconds)
         self.stats = Stats()
-        self.inbox = None
+        self.inbox: Inbox | None = None
         """Takes the events of `POST /v1/events`. None on files."""
         self.task: Task | None = None
         """None while a model is loading. Each load replaces it, so read it once for each use."""

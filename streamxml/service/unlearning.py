@@ -139,7 +139,9 @@ class Unlearner:
 
     def _search(self, exclusion: Exclusion, base: Snapshot | None) -> _Found:
         """Read each input to its very end, beyond the newest snapshot, for what is excluded."""
-        count, ids, firsts, ends = 0, set(), {}, {}
+        count, ids = 0, set[str]()
+        firsts: dict[str, int] = {}
+        ends: dict[str, int] = {}
         with self._archive.cursor(_start(base)) as cursor:
             for name in self._archive.inputs:
                 mapping = self._archive.mapping(name)

@@ -117,7 +117,7 @@ class _FileCursor:
 
     def read_to(self, end: float) -> Iterator[RecordBatch]:
         while max(self._position, self._start) < end:
-            if not (records := self._unread or next(self._batches, None)):
+            if not (records := self._unread or next(self._batches, [])):
                 return
             is_skipped = self._position < self._start
             count = int(min(len(records), (self._start if is_skipped else end) - self._position))

@@ -3,9 +3,11 @@
 import itertools
 import os
 import shutil
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from pathlib import Path
+from urllib.error import URLError
+from urllib.request import Request, urlopen
 
 import fsspec
 import msgspec
@@ -213,3 +215,21 @@ def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_
     )
     assert 0 < hits < 5000
     assert loop.service.task.report().models[0].total.figures["P@1"] == pytest.approx(hits / 5000)
+
+
+@pytest.mark.parametrize("command", ["run", "serve"])
+def test_both_commands_put_posted_events_on_their_topic(broker, tmp_path, command):
+    teach(Store(tmp_path), Engine(SMALL))
+    topic, address = broker.topic(), f"{HOST}:{free_port()}"
+    flags = ["--topic", topic, "--state", tmp_path, "--bootstrap-servers", broker.address]
+    flags += SMALL_FLAGS if command == "run" else []
+
+    def post():
+        body = b'{"id": "posted", "text": "word1"}'
+        request = Request(f"http://{address}/v1/events", body, {"Content-Type": "application/json"})
+        with suppress(URLError), urlopen(request, timeout=30) as response:
+            return response.status
+
+    with spawned(command, *flags, "--metrics-addr", address):
+        assert until(post) == 202
+        assert until(lambda: broker.predictions(topic))[0]["id"] == "posted"

@@ -7,7 +7,7 @@ import threading
 import uuid
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, ThreadPoolExecutor, wait
-from contextlib import nullcontext
+from contextlib import ExitStack, closing, nullcontext
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -33,6 +33,7 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 
 if TYPE_CHECKING:
     from streamxml.service.service import Service
+    from streamxml.transport.kafka.inbox import Inbox
     from streamxml.transport.kafka.producer import Sender
 
 log = logging.getLogger(__name__)
@@ -129,19 +130,21 @@ def _learn(
     stop: threading.Event,
 ) -> None:
     """Run the learner, and any sender, in threads while this one draws the screen."""
-    from streamxml.cli.demo_screen import Screen, Watched
+    from streamxml.cli.demo_screen import Screen
     from streamxml.service.learning import learning_loop
 
     done = threading.Event()
-    with Screen(service) as screen, ThreadPoolExecutor() as threads:
+    with ExitStack() as stack, Screen(service) as screen, ThreadPoolExecutor() as threads:
         try:
             jobs = []
             if cluster is None:
                 transport = _in_process(stream)
             else:
-                transport, sender = _through_kafka(cluster)
+                transport, sender, inbox = _through_kafka(cluster)
+                service.inbox = stack.enter_context(closing(inbox))
                 jobs.append(threads.submit(_send, stream, sender, service, done))
-            learner = learning_loop(Watched(transport, screen), settings, service=service)
+            learner = learning_loop(transport, settings, service=service)
+            learner.on_published = screen.sample
             jobs.append(threads.submit(learner.run, done))
             while not stop.is_set() and not wait(jobs, REFRESH_SECONDS, FIRST_COMPLETED).done:
                 screen.refresh()
@@ -159,8 +162,9 @@ def _in_process(stream: Iterable[list[Event]]) -> Transport:
     return StreamTransport("demo", records, sink=lambda predictions: None)
 
 
-def _through_kafka(cluster: KafkaSettings) -> tuple[Transport, "Sender"]:
+def _through_kafka(cluster: KafkaSettings) -> tuple[Transport, "Sender", "Inbox"]:
     from streamxml.transport.kafka.connection import connect
+    from streamxml.transport.kafka.inbox import Inbox
     from streamxml.transport.kafka.log import KafkaTransport
     from streamxml.transport.kafka.producer import Sender
 
@@ -168,7 +172,7 @@ def _through_kafka(cluster: KafkaSettings) -> tuple[Transport, "Sender"]:
     topics = TopicSettings(topics=(topic,))
     sender = Sender(cluster, topic)
     click.echo(f"Events go to the topic {topic} and predictions to {topics.output_topic}")
-    return KafkaTransport(partial(connect, cluster), topics), sender
+    return KafkaTransport(partial(connect, cluster), topics), sender, Inbox(cluster, topics)
 
 
 def _send(

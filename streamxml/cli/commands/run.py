@@ -57,14 +57,15 @@ def command(
 
         inputs, output, dead_letter_file, skip_gaps = stream
         transport = FileTransport(inputs, output or "-", dead_letter_file, mapping, skip_gaps)
-        origin = Origin(files=transport.names)
+        origin, inbox = Origin(files=transport.names), None
     else:
         from streamxml.transport.kafka.connection import connect
+        from streamxml.transport.kafka.inbox import Inbox
         from streamxml.transport.kafka.log import KafkaTransport
 
         transport = KafkaTransport(partial(connect, kafka), stream)
         kinds = {topic: kind.name for topic, kind in transport.kinds.items()}
-        origin = Origin(kafka.bootstrap_servers, stream.group, kinds)
+        origin, inbox = Origin(kafka.bootstrap_servers, stream.group, kinds), Inbox(kafka, stream)
         settings = replace(settings, replicas=stream.replicated)
         if not keeping.state:
             log.warning("without --state, the model is rebuilt from the topic at every start")
@@ -72,7 +73,7 @@ def command(
     keeping = replace(keeping, origin=origin)
     with fence(keeping.fence_file):
         share_compiling(settings.model)
-        with running("learner", stall_timeout, http) as (service, stop):
+        with running("learner", stall_timeout, http, inbox) as (service, stop):
             learning_loop(transport, settings, mapping, keeping, service).run(stop)
     if service.task:
         losses.log_totals(service.task)

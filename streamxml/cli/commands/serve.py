@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from msgspec.structs import replace
 
 from streamxml.cli.options.daemon import running, stall_option, storage_options, stream_options
 from streamxml.cli.options.http import http_options
@@ -69,10 +70,12 @@ def command(
     from streamxml.transport.base import Transport
     from streamxml.transport.kafka.connection import connect
     from streamxml.transport.kafka.group import GroupTransport
+    from streamxml.transport.kafka.inbox import Inbox
 
     cache = cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "streamxml")
     transport = GroupTransport(partial(connect, kafka), topics) if topics else Transport()
-    with running("replica", stall_timeout, http) as (service, stop):
+    inbox = Inbox(kafka, replace(topics, replicated=True)) if topics else None
+    with running("replica", stall_timeout, http, inbox) as (service, stop):
         remote = Remote(state, storage_options)
         follower = Follower(service, remote, cache.expanduser(), mapping, refresh_interval)
         Loop(service, transport, follower).run(stop)

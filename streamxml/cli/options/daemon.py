@@ -3,7 +3,7 @@
 import re
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -15,6 +15,7 @@ from streamxml.transport.kafka.settings import GUARANTEES
 
 if TYPE_CHECKING:
     from streamxml.service.service import Service
+    from streamxml.transport.kafka.inbox import Inbox
 
 
 def _stall_timeout(stall_timeout: float) -> float:
@@ -78,7 +79,7 @@ stall_option = option_group(
 
 @contextmanager
 def running(
-    role: str, stall_timeout: float, http: HttpSettings | None
+    role: str, stall_timeout: float, http: HttpSettings | None, inbox: "Inbox | None"
 ) -> Iterator[tuple["Service", threading.Event]]:
     """Set up signals, the watchdog and HTTP. Yields the service and the event that stops it."""
     from streamxml.service import process
@@ -88,6 +89,8 @@ def running(
     with ExitStack() as stack:
         stop = stack.enter_context(process.stop_on_signal())
         stack.enter_context(process.watchdog(service.health))
+        if inbox:
+            service.inbox = stack.enter_context(closing(inbox))
         if http:
             from streamxml.service.http.server import Server
 
