@@ -1,5 +1,7 @@
 """Signs that an input is not read as its owner meant. Each names what settles it."""
 
+import re
+import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from contextlib import suppress
@@ -17,6 +19,7 @@ from streamxml.events.event import Event
 FEWEST_TO_JUDGE = 20
 PROSE_WORDS = 3
 """A field with this many words in most records, and few repeats, is text."""
+_DECIMAL_CATEGORY = re.compile(r".+=-?\d+[.,]\d+")
 
 
 @dataclass
@@ -34,6 +37,7 @@ def find(sample: Sample) -> Iterator[str]:
     yield from _lacks(sample)
     yield from _text_left_out(sample)
     yield from _repeated_items(sample)
+    yield from _numbers_in_strings(sample)
     lists = [event.labels for event in sample.events if event.labels]
     counts = Counter(name for names in lists for name in names)
     yield from _odd_labels(lists, counts)
@@ -49,6 +53,8 @@ def _lacks(sample: Sample) -> Iterator[str]:
 
     if not any(event.has_content for event in sample.events):
         yield lack("text or features (see --text-field)")
+    elif all(event.text == "" for event in sample.events):
+        yield lack("a word of text (see --text-field)")
     elif sample.expect_labels:
         yield lack("labels (see --labels-field, which is repeated for columns of 0 and 1)")
     named = [path for path in sample.mapping.paths if path not in sample.mapping.label_fields]
@@ -100,8 +106,18 @@ def _repeated_items(sample: Sample) -> Iterator[str]:
         )
 
 
+def _numbers_in_strings(sample: Sample) -> Iterator[str]:
+    names = {name for event in sample.events for name in event.features or ()}
+    decimals = sorted(filter(_DECIMAL_CATEGORY.fullmatch, names))
+    if len(decimals) > max(len(sample.events) / 2, 1):
+        yield (
+            f"numbers in strings are read as categories: {shown(decimals[0])}. "
+            "Write them without quotes"
+        )
+
+
 def _odd_labels(lists: list[list[str]], counts: Counter[str]) -> Iterator[str]:
-    if set(counts) <= {"0", "1"} and any(len(names) > len(set(names)) for names in lists):
+    if set(counts) <= {"0", "1"} and min(map(len, lists), default=0) > 1:
         yield (
             f"the labels look like indicators, but are read as the names '0' and '1': "
             f"{shown(lists[0])}. Give names, or a --labels-field for each column of 0 and 1"
@@ -113,10 +129,10 @@ def _odd_labels(lists: list[list[str]], counts: Counter[str]) -> Iterator[str]:
         )
     spellings = defaultdict(list)
     for name in counts:
-        spellings[name.casefold()].append(name)
+        spellings[unicodedata.normalize("NFKC", name).casefold().strip().rstrip(".")].append(name)
     if variants := [names for names in spellings.values() if len(names) > 1]:
         yield (
-            f"some labels differ only in case, and stay apart: {fields.listed(variants[0])}. "
+            f"some labels differ only in case or the like: {fields.listed(variants[0])}. "
             "`streamxml labels rename` merges them"
         )
 

@@ -1,12 +1,12 @@
 """Find fields by dotted path, and recognise the obvious names."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
 from itertools import islice
 from typing import Any
 
-from streamxml.codecs.values import shown
 from streamxml.errors import InputError
 
 TEXT_NAMES = (
@@ -20,10 +20,13 @@ LABEL_NAMES = ("labels", "label", "tags", "tag", "categories", "category")
 ID_NAMES = ("id",)
 TIME_NAMES = ("ts", "timestamp", "createdat", "creationdate", "created", "datetime", "date")
 FIELDS_LISTED = 30
+NAME_SHOWN = 50
 
 
 def fold(name: str) -> str:
     """Make `Created At`, `created_at` and `createdAt` one name."""
+    if not name.isascii():
+        name = unicodedata.normalize("NFKC", name)
     return name.replace("_", "").replace(" ", "").replace("-", "").strip("\ufeff\t\r\xa0").lower()
 
 
@@ -109,7 +112,7 @@ def leaf_paths(record: dict[str, Any]) -> Iterator[str]:
 
 
 def listed(names: Iterable[str]) -> str:
-    first = [shown(name) for name in islice(names, FIELDS_LISTED + 1)]
+    first = [repr(name[:NAME_SHOWN]) for name in islice(names, FIELDS_LISTED + 1)]
     if len(first) > FIELDS_LISTED:
         first[-1] = "..."
     return ", ".join(first) or "none"

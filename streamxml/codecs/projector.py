@@ -327,10 +327,11 @@ class _Group:
                 self._doubt_null_text(at)
                 continue
             names = fields.listed(fields.leaf_paths(self._documents[at]))
+            is_change = debezium.is_change(self._documents[at])
+            flags = "--envelope" if is_change else "--text-field and --feature-field"
             self.faults.setdefault(
                 row,
-                f"the record has no text or features{lack}. Its fields are {names}: "
-                "see --text-field and --feature-field",
+                f"the record has no text or features{lack}. Its fields are {names}: see {flags}",
             )
 
     def _doubt_null_text(self, at: int) -> None:

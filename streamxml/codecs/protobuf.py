@@ -21,7 +21,7 @@ from streamxml.codecs.values import scaled_decimal, shown
 from streamxml.errors import InputError
 from streamxml.events.limits import MAX_NESTING
 
-_ROOT = "streamxml-root.proto"
+ROOT = "streamxml-root.proto"
 # A schema may import these without a reference, as it may Google's own.
 _CONFLUENT_FILES = {
     "confluent/type/decimal.proto": """syntax = "proto3"; package confluent.type;
@@ -40,13 +40,15 @@ _CONFLUENT_FILES = {
 def decoder(source: str, references: dict[str, str]) -> Callable[[bytes], Any]:
     """Return the decoder of a schema, given the source of each file that it imports."""
     pool = descriptor_pool.DescriptorPool()
-    files = {file.name: file for file in _compile(_CONFLUENT_FILES | references | {_ROOT: source})}
+    files = {
+        file.name: file for file in compile_files(_CONFLUENT_FILES | references | {ROOT: source})
+    }
     for file in files.values():
         pool.Add(file)
     classes: dict[tuple[int, ...], Any] = {}
 
     def message_class(indexes: tuple[int, ...]) -> Any:
-        names, messages = [files[_ROOT].package], files[_ROOT].message_type
+        names, messages = [files[ROOT].package], files[ROOT].message_type
         for index in indexes:
             names.append(messages[index].name)
             messages = messages[index].nested_type
@@ -68,7 +70,7 @@ def decoder(source: str, references: dict[str, str]) -> Callable[[bytes], Any]:
     return decode
 
 
-def _compile(sources: dict[str, str]) -> Iterator[FileDescriptorProto]:
+def compile_files(sources: dict[str, str]) -> Iterator[FileDescriptorProto]:
     """Yield the root and all that it imports, each after its own imports."""
     with tempfile.TemporaryDirectory() as name:
         folder, compiled = Path(name).resolve(), FileDescriptorSet()
@@ -85,7 +87,7 @@ def _compile(sources: dict[str, str]) -> Iterator[FileDescriptorProto]:
         (folder / "in").write_bytes(compiled.SerializeToString())
         command = [sys.executable, "-m", "grpc_tools.protoc", "--include_imports"]
         command += ["-Isources", f"-Igoogle/type={Path(date_pb2.__file__).parent}"]
-        command += ["--descriptor_set_in=in", "--descriptor_set_out=out", _ROOT]
+        command += ["--descriptor_set_in=in", "--descriptor_set_out=out", ROOT]
         done = subprocess.run(command, cwd=folder, capture_output=True, text=True)
         if done.returncode:
             raise InputError(done.stderr.strip())

@@ -189,6 +189,8 @@ def _detect(head: bytes, mapping: FieldMapping) -> str | None:
         return "json"
     if _JSON_LINE.match(head):
         return "jsonl"
+    if _JSON_DOCUMENT.match(head.partition(b"\n")[2]) and head.startswith((b"`", b"/", b"#")):
+        return "json"  # Under a code fence or a comment, which its reader will point out.
     if arff.START.match(head):
         return "arff"
     if not sample:

@@ -124,6 +124,10 @@ def test_a_task_without_annotations_is_unlabelled():
         ("title,notes,tags\na,the lamp is broken,x\nb,my desk is late,y\n", "'notes'"),
         ("text,label\n" + "".join(f"a,q{n}\n" for n in range(30)), "nearly every label is unique"),
         ("text,label\na,x\nb,y\nc,x/y\n", "--label-separator '/'"),
+        ('{"text": "a", "labels": ["x", " x"]}', "differ only in case or the like"),
+        ('{"features": {"a": "1.5", "b": "2.5"}, "labels": []}', "numbers in strings"),
+        ("text,label\n,x\n", "a word of text"),
+        ('```json\n[\n{"text": "a"}]\n```\n', "line 1 is not valid JSON"),
     ],
 )
 def test_a_doubtful_reading_gets_a_warning(content, warning):
