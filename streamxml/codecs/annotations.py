@@ -17,7 +17,7 @@ PATH_JOINT = " > "
 WHOLE_NUMBER = re.compile(r"-?\d+(\.0+)?")
 _NAME_KEYS = ("name", "choices", "taxonomy")
 """Where an object keeps its labels: in most APIs, and in Label Studio."""
-_FLAGS = {"1": True, "true": True, "yes": True, "0": False, "false": False, "no": False}
+_FLAGS = dict.fromkeys(["true", "t", "yes"], True) | dict.fromkeys(["false", "f", "no"], False)
 _ODD_SPACES = re.compile("[\xa0\u2007\u202f]")
 _NUMPY_SCALAR = re.compile(r"""\bnp\.\w+\(('(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|[-\d.]+)\)""")
 _SEQUENCE = re.compile(r"""(?:array\(\[(.*)\],\s*dtype=[^()]*\)|c?\((['"].*['"]),?\))""", re.DOTALL)
@@ -91,7 +91,10 @@ def _path(field: str, nodes: list[Any]) -> str:
 def to_flag(value: Any) -> bool | None:
     """Return what an indicator says, or None if the value is not one."""
     if type(value) is str:
-        return _FLAGS.get(value.strip().lower().removesuffix(".0").removesuffix(",0"))
+        if (word := value.strip().lower()) in _FLAGS:
+            return _FLAGS[word]
+        with suppress(ValueError):
+            value = float(word.replace(",", "."))
     return bool(value) if type(value) in (bool, int, float) and value in (0, 1) else None
 
 

@@ -58,8 +58,9 @@ def infer(
     has_several = len(mapping.label_fields) > 1 or any(len(x.labels) > 1 for x in groups)
     if has_several and schema.indicators is None:
         known = [value for value in column("labels") if not annotations.is_blank(value)]
-        are_flags = None not in map(annotations.to_flag, known)
-        schema = replace(schema, indicators=are_flags if known else None)
+        # A few dirty cells are refused, and must not turn the rest into the labels `0` and `1`.
+        others = list(map(annotations.to_flag, known)).count(None)
+        schema = replace(schema, indicators=others <= len(known) / 10 if known else None)
     if mapping.vector and schema.vector_length is None:
         schema = replace(schema, vector_length=vectors.first_length(column("vector")))
     if is_sample and not schema.legacy:

@@ -34,14 +34,14 @@ def separator_of(cells: Iterable[str]) -> str | None:
 
 
 def split(
-    cell: str, given: str | None, inferred: str | None, missing: frozenset[str] = MISSING
+    cell: str, given: str | None, inferred: str | None, label_words: Sequence[str] = ()
 ) -> list[str] | None:
     """Return the labels in a string, or None if it says that they are not known.
 
     An input has one separator, so that `Cooking, French` stays whole where `|` separates.
     """
     cell = cell.strip()
-    if cell in missing:
+    if cell in MISSING and cell not in label_words:
         return None
     labels = None if given else _enclosed(cell)
     if labels is None:

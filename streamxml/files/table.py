@@ -1,5 +1,6 @@
 """What CSV files and workbooks share: finding the header, and telling data from other rows."""
 
+from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -46,14 +47,19 @@ def find_header(rows: dict[str, list[list[str]]], mapping: FieldMapping) -> Head
 
 
 def _numbers(rows: dict[str, list[list[str]]]) -> Header:
-    """Name the columns 1, 2, 3, under the delimiter that most often gives the first row's width."""
+    """Name the columns 1, 2, 3, under the delimiter that most often gives one width."""
+
+    def usual_width(delimiter: str) -> tuple[int, int]:
+        widths = Counter(len(cells) for cells in rows[delimiter] if any(cells))
+        return max(widths.items(), key=lambda pair: pair[::-1], default=(0, 0))
 
     def fit(delimiter: str) -> tuple[bool, int, bool]:
-        widths = [len(cells) for cells in rows[delimiter] if any(cells)] or [1]
-        return widths[0] > 1, widths.count(widths[0]), delimiter == "\t"
+        width, count = usual_width(delimiter)
+        return width > 1, count, delimiter == "\t"
 
     delimiter = max(rows, key=fit)
-    width = len(next(filter(any, rows[delimiter]), []))
+    # A workbook's rows end at their last filled cell.
+    width = usual_width(delimiter)[0] if delimiter else max(map(len, rows[""]), default=0)
     return Header(0, delimiter, [str(number + 1) for number in range(width)], width)
 
 

@@ -91,6 +91,13 @@ def test_indicator_columns():
     assert labels_in(line, "--labels-field", "is.a", "--labels-field", "is.b") == [["b"]]
 
 
+def test_a_dirty_cell_among_indicators_costs_only_its_row():
+    table = "text,a,b\n" + "x,1E+00,f\n" * 9 + "y,about 1,0\n"
+    _, events, said = preview(table, "--labels-field", "a", "--labels-field", "b")
+    assert [event["labels"] for event in events] == [["a"]] * 9
+    assert "'a' is 'about 1'" in said
+
+
 def test_numbered_columns_of_integer_labels_are_not_indicators():
     assert labels_in("text,tag1,tag2\nx,1,0\ny,7,\n") == [["1", "0"], ["7"]]
 
