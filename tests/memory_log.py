@@ -147,7 +147,13 @@ class MemoryClient:
         self._require_epoch()
         self._transaction = _Transaction()
 
-    def send(self, topic: str, partition: int | None, messages: Iterable[Message]) -> None:
+    def send(
+        self,
+        topic: str,
+        partition: int | None,
+        messages: Iterable[Message],
+        timestamp: float | None = None,
+    ) -> None:
         self._unflushed += [(f"{topic}/{partition or 0}", message) for message in messages]
 
     def flush(self) -> None:

@@ -3,6 +3,7 @@
 import json
 import os
 import time
+from contextlib import closing
 
 import msgspec
 import pytest
@@ -299,3 +300,12 @@ def test_a_blank_start_warns_though_the_records_have_expired(broker, kafka, capl
     deletion.result(60)
     assert drain(kafka, topic).stats.replayed == 0
     assert "has offsets but there is no saved state" in caplog.text
+
+
+def test_a_record_can_keep_an_earlier_timestamp(broker, kafka):
+    topic, then = broker.topic(), round(time.time()) - 100.5
+    with closing(connect(kafka)) as client:
+        client.start_producer(None, 0)
+        client.send(topic, 0, [(None, b"value", None)], then)
+        client.flush()
+    assert [record.timestamp for record in broker.read(topic)] == [then]

@@ -75,8 +75,8 @@ def rehearse(client: Client, settings: TopicSettings) -> Iterator[Finding]:
     if not inputs or any(_internal_topics(client, settings)):
         return
     try:
-        client.try_group(settings.group, next(iter(inputs)))
         has_run = bool(client.commits(settings.group, partitions_of(inputs)))
+        client.try_group(settings.group, next(iter(inputs)))
         if settings.transactional and has_run:
             yield (
                 f"Write on the transactional id {settings.group} was not tried: the group has "

@@ -120,7 +120,14 @@ class Client(Protocol):
 
     def begin(self) -> None: ...
 
-    def send(self, topic: str, partition: int | None, messages: Iterable[Message]) -> None: ...
+    def send(
+        self,
+        topic: str,
+        partition: int | None,
+        messages: Iterable[Message],
+        timestamp: float | None = None,
+    ) -> None:
+        """Without a `timestamp`, in seconds since the epoch, records bear the present time."""
 
     def flush(self) -> None:
         """Wait until all that was sent is stored, and raise if any of it was not."""

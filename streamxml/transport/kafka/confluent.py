@@ -4,6 +4,7 @@ import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from concurrent.futures import Future
 from contextlib import suppress
+from functools import partial
 from itertools import groupby
 from typing import Any
 
@@ -33,6 +34,7 @@ log = logging.getLogger(__name__)
 log.setLevel(logging.CRITICAL)  # librdkafka's own lines; what matters reaches us as an exception
 
 CALLBACK_SECONDS = 0.05
+FIRST_TRY_SECONDS = 1
 PREFETCH_KIB = 4096
 PREFETCH_BACKOFF_MS = 25
 FETCH_BYTES = 1 << 15
@@ -203,7 +205,7 @@ class ConfluentClient:
             fixed = {"group.id": group, "isolation.level": "read_uncommitted"}
             self._observers[group] = self._build(ck.Consumer, {}, client.READ_COMMITTED | fixed)
         observer = self._observers[group]
-        # It is told here, and only here, that it may not look for the coordinator.
+        # A poll is the only place where it says that it may not look for the coordinator.
         if (message := observer.poll(0)) is not None:
             raise KafkaException(message.error())
         return observer
@@ -211,7 +213,9 @@ class ConfluentClient:
     @repeatable
     def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
         wanted = list(map(_partition, partitions))
-        found = self._observer(group).committed(wanted, self.settings.timeout)
+        # Without the right to the group this waits in silence, so the first try is short.
+        seconds = self.settings.timeout if group in self._observers else FIRST_TRY_SECONDS
+        found = self._observer(group).committed(wanted, seconds)
         _require_success(found)
         return {_name(p): Commit(p.offset, _owner(p)) for p in found if p.offset >= 0}
 
@@ -334,9 +338,17 @@ class ConfluentClient:
         self._producer.begin_transaction()
 
     @translated
-    def send(self, topic: str, partition: int | None, messages: Iterable[Message]) -> None:
+    def send(
+        self,
+        topic: str,
+        partition: int | None,
+        messages: Iterable[Message],
+        timestamp: float | None = None,
+    ) -> None:
         self.uses.topics.add((topic, "Write"))
         produce = self._producer.produce
+        if timestamp is not None:
+            produce = partial(produce, timestamp=round(timestamp * 1000))
         number = -1 if partition is None else partition
         for key, value, headers in messages:
             try:

@@ -299,14 +299,21 @@ class KafkaPythonClient:
         self._producer.begin_transaction()
 
     @translated
-    def send(self, topic: str, partition: int | None, messages: Iterable[Message]) -> None:
+    def send(
+        self,
+        topic: str,
+        partition: int | None,
+        messages: Iterable[Message],
+        timestamp: float | None = None,
+    ) -> None:
         self._enrol_again()
         self.uses.topics.add((topic, "Write"))
         send, sent = self._producer.send, self._sent[topic]
+        ms = None if timestamp is None else round(timestamp * 1000)
         for key, value, headers in messages:
             # This client cannot send a null header value, so it becomes an empty one.
             headers = [(name, data or b"") for name, data in headers] if headers else None
-            sent.append(send(topic, value, key, headers, partition))
+            sent.append(send(topic, value, key, headers, partition, ms))
 
     @translated
     def flush(self) -> None:
