@@ -19,7 +19,7 @@ from streamxml.api.matrices import (
     to_matrix,
 )
 from streamxml.codecs.schema import Schema, from_state
-from streamxml.codecs.settings import FieldMapping
+from streamxml.codecs.settings import NO_FLAGS, FieldMapping
 from streamxml.engine.engine import Engine
 from streamxml.engine.quantities import parse_size
 from streamxml.engine.settings import MIB, EngineSettings
@@ -49,6 +49,11 @@ class Classifier:
         tail: From 0 to 1, how far the ranking favours rare labels.
         seed: For the model's random choices.
         options: The model's own settings, as `--set` takes them.
+        top_k: The most labels in the predictions that are scored, and held to `precision`.
+        precision: In place of `threshold`: predict all that can be with this share right.
+        hierarchy: What separates the levels of a label's path.
+        encoder: `minilm`, `static`, a Hugging Face repository or a folder.
+        vectors: Whether events bring their own embedding, as `vector`.
     """
 
     def __init__(
@@ -60,11 +65,24 @@ class Classifier:
         tail: float = 0.0,
         seed: int = 0,
         options: Mapping[str, Any] | None = None,
+        top_k: int = 5,
+        precision: float | None = None,
+        hierarchy: str | None = None,
+        encoder: str | None = None,
+        vectors: bool = False,
     ) -> None:
-        settings = ModelSettings(name=model, tail=tail, seed=seed, options=dict(options or {}))
-        self._engine = Engine(
-            EngineSettings(model=settings, memory=parse_size(memory), threshold=threshold)
+        settings = EngineSettings(
+            model=ModelSettings(
+                model, seed=seed, tail=tail, options=dict(options or {}), vectors=vectors
+            ),
+            memory=parse_size(memory),
+            top_k=top_k,
+            threshold=threshold,
+            precision=precision,
+            hierarchy=hierarchy,
+            encoder=encoder,
         )
+        self._engine = Engine(settings)
         self._schema = Schema()
         self._checkpoint = Checkpoint()
 
@@ -72,6 +90,11 @@ class Classifier:
     def learned(self) -> int:
         """The number of events learned."""
         return self._engine.learned
+
+    @property
+    def threshold(self) -> float | None:
+        """The threshold in force, or None while `precision` lets nothing be predicted."""
+        return self._engine.report().threshold
 
     def learn(self, event: Mapping[str, Any], *, label_separator: str | None = None) -> None:
         """Score and then learn an event that has content and `labels`."""
@@ -100,7 +123,7 @@ class Classifier:
 
     def _learn(self, events: Any, mapping: FieldMapping) -> None:
         done = 0
-        for batch in to_batches(events, mapping, self._schema, to_learn=True):
+        for batch in self._read(events, mapping, to_learn=True):
             verdicts = zip(batch.labels, batch.rejected, strict=True)
             is_labelled = [labels is not None or bool(rejected) for labels, rejected in verdicts]
             count = len(batch) if all(is_labelled) else is_labelled.index(False)
@@ -113,8 +136,15 @@ class Classifier:
         self, event: str | Mapping[str, Any], k: int = 5, *, explain: bool = False
     ) -> list[ScoredLabel]:
         """Return the best k labels for text or an event. This never changes the model."""
-        [events] = to_batches([event], schema=self._schema)
-        return self._engine.predict(events, k=checked_k(k), explain=explain).labels()[0]
+        [events] = self._read([event], NO_FLAGS)
+        return self._engine.predict(events, k=self._limit(k), explain=explain).labels()[0]
+
+    def suggest(self, event: str | Mapping[str, Any], k: int = 5) -> list[ScoredLabel]:
+        """Return those of the best k labels that `predict` leaves out, for a person to judge."""
+        [events] = self._read([event], NO_FLAGS)
+        [best] = self._engine.predict(events, k=checked_k(k), threshold=0).labels()
+        predicted = {scored.label for scored in self.predict(event, k)}
+        return [scored for scored in best if scored.label not in predicted]
 
     def predict_many(
         self, events: Any, k: int = 5, *, text_fields: Fields = (), feature_fields: Fields = ()
@@ -125,12 +155,25 @@ class Classifier:
         the best label, and `labels` and `scores` for all k.
         """
         mapping = FieldMapping(text=_paths(text_fields), features=_paths(feature_fields))
-        rankings = list(self._rank(to_batches(events, mapping, self._schema), k))
+        rankings = list(self._rank(self._read(events, mapping), k))
         return predictions_frame(rankings, events) if is_frame_or_series(events) else rankings
 
     def _rank(self, batches: Iterable[EventBatch], k: int) -> Iterator[list[ScoredLabel]]:
         for batch in batches:
-            yield from self._engine.predict(batch, k=checked_k(k)).labels()
+            yield from self._engine.predict(batch, k=self._limit(k)).labels()
+
+    def _limit(self, k: int) -> int:
+        """A precision is held for predictions of `top_k` labels, and longer ones would miss it."""
+        settings = self._engine.settings
+        return min(checked_k(k), settings.top_k) if settings.precision else checked_k(k)
+
+    def _read(
+        self, events: Any, mapping: FieldMapping, to_learn: bool = False
+    ) -> Iterator[EventBatch]:
+        settings = self._engine.settings
+        if any(model.vectors for model in (settings.model, *settings.challengers)):
+            mapping = replace(mapping, vector="vector")
+        return to_batches(events, mapping, self._schema, to_learn=to_learn)
 
     def learn_matrix(self, X: Any, Y: Any, labels: Sequence[str | int] | None = None) -> None:
         """Learn the rows of X. A row of Y is above zero in the columns of its true labels.

@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from streamxml.api.frames import as_frame, rows_of
-from streamxml.codecs import convert, fields, labels
+from streamxml.codecs import convert, fields, labels, vectors
 from streamxml.codecs.documents import Documents, parse
 from streamxml.codecs.inference import infer
 from streamxml.codecs.projector import project
@@ -50,6 +50,9 @@ def to_batches(
         documents = parse(records)
         if frame is not None or len(mapping.label_fields) > 1:  # Its rows are alike, as a file's.
             schema = infer(schema, documents, mapping, Purpose.EVENTS, is_sample=not done)
+        if mapping.vector and not schema.vector_length:
+            length = vectors.first_length(_column(documents, mapping.vector))
+            schema = msgspec.structs.replace(schema, vector_length=length)
         if to_learn and not mapping.label_separator:
             _warn_of_splitting(documents, mapping, schema)
         events, faults, _ = project(documents, mapping, schema, Purpose.EVENTS)
@@ -63,6 +66,10 @@ def to_batches(
         if faults:
             place = f"row {done}: " if frame is not None else ""
             raise InputError(place + faults[min(faults)])
+
+
+def _column(documents: Documents, path: str) -> list[Any]:
+    return fields.column((row for row in documents.parsed if isinstance(row, dict)), path)
 
 
 def _check_columns(columns: tuple[str, ...], mapping: FieldMapping) -> None:

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from streamxml.api.inputs import BATCH
-from streamxml.codecs import convert
+from streamxml.codecs import convert, vectors
 from streamxml.errors import InputError
 from streamxml.events import limits
 from streamxml.events.event import EventBatch
@@ -56,6 +56,13 @@ def matrix_batches(x: sparse.csr_array) -> Iterator[EventBatch]:
             for span in spans
         ]
         yield EventBatch.from_columns(len(features), features=features)
+
+
+def vector_batches(x: sparse.csr_array) -> Iterator[EventBatch]:
+    """Yield the rows as items that have only an embedding. A row of zeros has not even that."""
+    for first in range(0, x.shape[0], BATCH):
+        rows = list(map(vectors.to_vector, x[first : first + BATCH].toarray()))
+        yield EventBatch.from_columns(len(rows), vector=rows, text=[""] * len(rows))
 
 
 def _longest_row(matrix: sparse.csr_array) -> int:

@@ -41,13 +41,16 @@ def test_the_public_names_and_signatures_are_pinned():
         if name == "__init__" or not name.startswith("_")
     }
     assert methods == {
-        "__init__": "model memory threshold tail seed options",
+        "__init__": (
+            "model memory threshold tail seed options top_k precision hierarchy encoder vectors"
+        ),
         "learn": "event label_separator",
         "learn_many": "events text_fields feature_fields labels_field label_separator",
         "predict_many": "events k text_fields feature_fields",
         "learn_matrix": "X Y labels",
         "predict": "event k explain",
         "predict_matrix": "X labels k",
+        "suggest": "event k",
         "quality": "",
         "retire": "label",
         "restore": "label",
@@ -177,6 +180,26 @@ def test_items_held_on_disk_outlast_a_load_and_a_save(tmp_path):
     engine, _ = Store(second).load()
     feed(engine, [feedback(n, "bread") for n in range(2000)])
     assert engine.report().joins["joined"] == 2000
+
+
+def test_a_precision_sets_the_threshold_and_the_rest_are_suggestions(tmp_path):
+    classifier = small(precision=0.95, top_k=1)
+    events = [{"text": e.text, "labels": e.labels} for e in labelled(600)]
+    classifier.learn_many(events[:50])
+    assert (classifier.threshold, classifier.predict("w1x2")) == (None, [])
+    assert classifier.suggest("w1x2")[0].label == "fish"
+    classifier.learn_many(events[50:])
+    classifier.save(tmp_path)
+    assert 0 < Classifier.load(tmp_path).threshold == classifier.threshold < 1
+    assert [scored.label for scored in classifier.predict("w1x2 w1x3")] == ["fish"]
+    assert "fish" not in [scored.label for scored in classifier.suggest("w1x2 w1x3")]
+
+
+def test_a_hierarchy_answers_with_the_node_that_is_sure():
+    classifier = small(hierarchy=" > ", threshold=0.8)
+    leaves = np.random.default_rng(0).choice(["Home > Kettles", "Home > Toasters"], 400)
+    classifier.learn_many({"text": "steel appliance", "labels": [leaf]} for leaf in leaves)
+    assert [scored.label for scored in classifier.predict("steel appliance")] == ["Home"]
 
 
 def test_bad_settings_are_named():

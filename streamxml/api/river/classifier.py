@@ -4,8 +4,11 @@ from collections.abc import Hashable, Iterable, Mapping
 from numbers import Number
 from typing import Any
 
+from msgspec.structs import replace
+
 from streamxml.api.inputs import checked_k, to_event
 from streamxml.api.river.base import Labels, RankingClassifier, true_labels
+from streamxml.encoders.encoder import load_encoder
 from streamxml.engine.quantities import parse_size
 from streamxml.engine.settings import MIB
 from streamxml.events.event import Event, EventBatch
@@ -37,6 +40,8 @@ class TopKClassifier(RankingClassifier):
         For the model's random choices.
     options
         The model's own settings, as `--set` takes them.
+    encoder
+        For the text: "minilm", "static", a Hugging Face repository or a folder.
 
     Examples
     --------
@@ -56,6 +61,7 @@ class TopKClassifier(RankingClassifier):
         tail: float = 0.0,
         seed: int | None = None,
         options: dict[str, Any] | None = None,
+        encoder: str | None = None,
     ) -> None:
         self.model = model
         self.k = checked_k(k)
@@ -65,8 +71,10 @@ class TopKClassifier(RankingClassifier):
         self.tail = tail
         self.seed = seed
         self.options = options
+        self.encoder = encoder
+        self._encoder = load_encoder(encoder) if encoder else None
         settings = ModelSettings(model, parse_size(memory), seed or 0, tail, options=options or {})
-        self._model = Model(settings)
+        self._model = Model(replace(settings, vectors=bool(encoder)))
         self._originals: dict[str, Hashable] = {}
         """The labels that are not strings, by the names that the model knows them by."""
 
@@ -76,7 +84,10 @@ class TopKClassifier(RankingClassifier):
         self._originals.update((str(label), label) for label in labels if type(label) is not str)
 
     def _step(self, event: Event, k: int) -> Rankings:
-        return self._model.step(tokenise(EventBatch.of([event])), k)
+        events = EventBatch.of([event])
+        if self._encoder:
+            events = self._encoder.fill(events)
+        return self._model.step(tokenise(events), k)
 
     def _rank(self, x: Any) -> Iterable[tuple[Hashable, float]]:
         [best] = self._step(self._event(x, None), self.k).above(0).labels()
@@ -91,10 +102,14 @@ class TopKClassifier(RankingClassifier):
         return to_event({"text": text, "features": features, "labels": labels})
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_model": (self._model.settings, self._model.arrays())}
+        model = self._model.settings, self._model.arrays()
+        digest = self._encoder.digest if self._encoder else None
+        return {**self.__dict__, "_model": model, "_encoder": digest}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         self.__dict__.update(state, _model=Model.from_arrays(*state["_model"]))
+        self.encoder = state.get("encoder")
+        self._encoder = load_encoder(self.encoder, state["_encoder"]) if self.encoder else None
 
     @property
     def _raw_memory_usage(self) -> int:

@@ -47,6 +47,10 @@ class TopKClassifier(ClassifierMixin, BaseEstimator):
         From 0 to 1, how far the ranking favours rare labels.
     options
         The model's own settings, as `--set` takes them.
+    encoder
+        For X's text: "minilm", "static", a Hugging Face repository or a folder.
+    vectors
+        Whether each row of X is an embedding, as opposed to features.
     shuffle
         Whether `fit` learns the rows in a random order. `partial_fit` keeps theirs.
     sparse_output
@@ -70,6 +74,8 @@ class TopKClassifier(ClassifierMixin, BaseEstimator):
         memory: int | str = "1GiB",
         tail: float = 0.0,
         options: dict[str, Any] | None = None,
+        encoder: str | None = None,
+        vectors: bool = False,
         shuffle: bool = True,
         sparse_output: bool = False,
         random_state: Any = 0,
@@ -80,6 +86,8 @@ class TopKClassifier(ClassifierMixin, BaseEstimator):
         self.memory = memory
         self.tail = tail
         self.options = options
+        self.encoder = encoder
+        self.vectors = vectors
         self.shuffle = shuffle
         self.sparse_output = sparse_output
         self.random_state = random_state
@@ -163,8 +171,16 @@ class TopKClassifier(ClassifierMixin, BaseEstimator):
         if not 0 <= self.threshold <= 1:
             raise SettingsError(f"threshold must be from 0 to 1, not {self.threshold}")
         seed = int(check_random_state(self.random_state).randint(2**31))
-        model = ModelSettings(self.model, seed=seed, tail=self.tail, options=self.options or {})
-        return EngineSettings(model=model, memory=parse_size(self.memory), top_k=checked_k(self.k))
+        options = dict(self.options or {})
+        model = ModelSettings(
+            self.model, seed=seed, tail=self.tail, options=options, vectors=self.vectors
+        )
+        return EngineSettings(
+            model=model,
+            memory=parse_size(self.memory),
+            top_k=checked_k(self.k),
+            encoder=self.encoder,
+        )
 
     def _learn(self, events: EventBatch) -> Self:
         for batch in _in_batches(events):

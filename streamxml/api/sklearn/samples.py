@@ -8,12 +8,11 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
 from streamxml.api.frames import Frame, as_frame, rows_of
 from streamxml.api.inputs import to_batch
-from streamxml.api.matrices import matrix_batches, to_matrix
+from streamxml.api.matrices import matrix_batches, to_matrix, vector_batches
 from streamxml.codecs import convert
 from streamxml.errors import InputError
 from streamxml.events.event import EventBatch
@@ -25,7 +24,7 @@ class Kind(enum.Enum):
     MATRIX = "numbers"
 
 
-def read_samples(estimator: BaseEstimator, X: Any, fitted: Kind | None) -> tuple[Kind, EventBatch]:
+def read_samples(estimator: Any, X: Any, fitted: Kind | None) -> tuple[Kind, EventBatch]:
     """Return the rows of X as items. Unless it is the first, X must be like the `fitted` one."""
     if isinstance(X, np.ndarray) and X.shape[1:] == (1,) and _has_text(X[:, 0]):
         X = X[:, 0]  # As transformers pass a column of text on.
@@ -33,6 +32,8 @@ def read_samples(estimator: BaseEstimator, X: Any, fitted: Kind | None) -> tuple
     kind = _kind_of(X, frame)
     if fitted not in (None, kind):
         raise InputError(f"the estimator was fitted on {fitted.value}, and X is {kind.value}")
+    if estimator.vectors and kind is not Kind.MATRIX:
+        raise InputError(f"with vectors=True, X must be numbers, and is {kind.value}")
     if kind is Kind.TEXTS:
         return kind, to_batch(convert.to_text("X", convert.plain(text)) or "" for text in X)
     if frame is not None and kind is Kind.FRAME:
@@ -42,6 +43,8 @@ def read_samples(estimator: BaseEstimator, X: Any, fitted: Kind | None) -> tuple
         estimator, X, reset=fitted is None, accept_sparse="csr", ensure_all_finite="allow-nan"
     )
     rows = sparse.csr_array(matrix, dtype=np.float64, copy=True)
+    if estimator.vectors:
+        return kind, EventBatch.of(chain.from_iterable(vector_batches(to_matrix("X", rows))))
     rows.data[np.isnan(rows.data)] = 0  # A missing value is a feature that the row lacks.
     return kind, EventBatch.of(chain.from_iterable(matrix_batches(to_matrix("X", rows))))
 
