@@ -64,7 +64,8 @@ class Policy:
         """Take a batch's items and verdicts in order. Return each rule, and its first step."""
         rules, taken, seen = [(0, self.rule)], 0, 0
         first_due = REFIT_EVERY - self._verdicts % REFIT_EVERY
-        for due in range(first_due, len(verdict_steps) + 1, REFIT_EVERY):
+        last_due = len(verdict_steps) if self._can_change(outcomes) else 0
+        for due in range(first_due, last_due + 1, REFIT_EVERY):
             stop = int(verdict_steps[due - 1]) + 1
             items = int(np.searchsorted(item_steps, stop))
             self.evidence.see(candidates, item_steps[seen:items])
@@ -76,6 +77,14 @@ class Policy:
         self.evidence.record(outcomes.take(slice(taken, None)))
         self._verdicts += len(verdict_steps)
         return rules
+
+    def _can_change(self, outcomes: Outcomes) -> bool:
+        """Return whether a fit could give another rule. Most streams give it no cause."""
+        evidence = self.evidence
+        uneven = evidence.is_audited or evidence.revised.any() or self.rule.knots.size
+        return bool(
+            self._target or uneven or outcomes.corrects.any() or (outcomes.weights > 1).any()
+        )
 
     def _refit(self) -> None:
         knots, threshold = calibration.fit(self.evidence), self.rule.threshold

@@ -49,6 +49,8 @@ class Joiner:
     ) -> None:
         self._settings = settings
         self._taxonomy = taxonomy
+        self._reviews = settings.reviews
+        self._holds_labelled_items = settings.replicas or settings.upsert
         self._layouts = Layouts(settings)
         self.joins = Counter(dict.fromkeys(JOIN_OUTCOMES, 0))
         self.delay_counts = [0] * (len(DELAY_BOUNDS) + 1)
@@ -142,8 +144,9 @@ class Joiner:
         return [row for row, id in enumerate(ids) if every_row or id in joining]
 
     def _pass_through(self, events: EventBatch, start: int, stop: int) -> None:
-        self.items.advance(events.ts[start:stop])
-        self.items.expire()
+        if times := [ts for ts in events.ts[start:stop] if ts is not None]:
+            self.items.advance(times)
+            self.items.expire()
         self._plan.add_items(range(start, stop))
 
     def _take(self, id: str) -> Entry:
@@ -152,10 +155,11 @@ class Joiner:
 
     def _item(self, event: Event, row: int) -> None:
         settings = self._settings
-        self.items.advance([event.ts])
-        if settings.confirm_after:
-            self._confirm(self.items.clock.elapsed - settings.confirm_after)
-        self.items.expire()
+        if event.ts is not None:
+            self.items.advance([event.ts])
+            if settings.confirm_after:
+                self._confirm(self.items.clock.elapsed - settings.confirm_after)
+            self.items.expire()
         if event.id is None:
             self._plan.add_items([row])
             return
@@ -171,10 +175,6 @@ class Joiner:
             self._plan.add_items([row])
             return
         self.items.put(id, entry)
-
-    @property
-    def _holds_labelled_items(self) -> bool:
-        return self._settings.replicas or self._settings.upsert
 
     def _new_item(self, old: Entry, event: Event, row: int, content: bytes) -> Entry:
         entry = Entry(event.ts, content, layout=self._layouts.current)
@@ -211,7 +211,7 @@ class Joiner:
         """`is_new` says that the item has no labels, and was not seen before."""
         step = self._plan.add_items([row])
         self._plan.kept[step] = entry
-        if is_new and self._settings.reviews:
+        if is_new and self._reviews:
             self._plan.reviewable.append(step)
             entry.weight = None if self._settings.audit else 1.0
         entry.confirmable = self._settings.confirm_after is not None and not entry.verdict

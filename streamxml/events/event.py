@@ -1,6 +1,7 @@
 """The event, as one row and as a batch of columns."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from operator import itemgetter
 from typing import Any, Self
 
 import msgspec
@@ -90,7 +91,9 @@ class EventBatch(msgspec.Struct, frozen=True):
         return EventBatch(*(column[start:stop] for column in astuple(self)))
 
     def take(self, rows: Sequence[int]) -> "EventBatch":
-        return EventBatch(*([column[row] for row in rows] for column in astuple(self)))
+        if len(rows) < 2:  # itemgetter gives no tuple for these.
+            return EventBatch.of(self[row] for row in rows)
+        return EventBatch(*map(itemgetter(*rows), astuple(self)))
 
     def has_content(self) -> list[bool]:
         """Return for each event whether it is an item."""

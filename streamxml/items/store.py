@@ -99,15 +99,14 @@ class ItemStore:
     def commit(self) -> None:
         self.disk.commit()
 
-    def advance(self, times: Iterable[float | None]) -> None:
+    def advance(self, times: Iterable[float]) -> None:
         """Move the clock by items' event times, in order."""
         clock = self.clock
         for ts in times:
-            if ts is not None:
-                before = clock.elapsed
-                clock.see(ts)
-                if clock.elapsed - before >= LEAP_SECONDS:
-                    self._redate(before)
+            before = clock.elapsed
+            clock.see(ts)
+            if clock.elapsed - before >= LEAP_SECONDS:
+                self._redate(before)
 
     def expire(self) -> None:
         """Drop what has waited too long."""
@@ -180,7 +179,7 @@ class ItemStore:
     def _redate(self, before: float) -> None:
         """Give their own times to the entries that came while a leap in time was unconfirmed."""
         now = self.clock.elapsed
-        for recent in self._recent:
+        for recent in filter(None, self._recent):
             doubted = takewhile(lambda entry: entry.touched == before, reversed(recent.values()))
             touched = before
             for entry in reversed(list(islice(doubted, _MAX_REDATED))):

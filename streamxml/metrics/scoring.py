@@ -23,8 +23,10 @@ def grade(truth: Truth, keys: Keys) -> Array:
 @kernel
 def _grade_all(truth: Truth, keys: Keys, grades: Array) -> None:
     """Fill `grades` from `keys`. Both are [events, models, n]."""
-    for event, model, rank in np.ndindex(keys.shape):
-        grades[event, model, rank] = _grade(truth, event, keys[event, model, rank])
+    for event in range(keys.shape[0]):
+        for model in range(keys.shape[1]):
+            for rank in range(keys.shape[2]):
+                grades[event, model, rank] = _grade(truth, event, keys[event, model, rank])
 
 
 @routine
