@@ -61,8 +61,7 @@ class BlankKeeper(Keeper):
         self._service.task = None  # Two engines at once would double the memory.
         inputs = self._transport.inputs
         mapping = self._newest_checkpoint().mapping_for(inputs, self._mapping)
-        upsert = self._engine_settings.upsert or mapping.envelope == "debezium"
-        engine, checkpoint, exclusions = self._load(replace(self._engine_settings, upsert=upsert))
+        engine, checkpoint, exclusions = self._load(_implied_by(mapping, self._engine_settings))
         # This loads the kernels, so that the first answer after `ready` is prompt.
         to_json(engine.predict(EventBatch.of([Event(text="")])))
         checkpoint = self._with_inputs(checkpoint, mapping)
@@ -162,3 +161,10 @@ class StateKeeper(BlankKeeper):
 
     def save(self, task: Task) -> None:
         self._snapshots.save(task)
+
+
+def _implied_by(mapping: FieldMapping, settings: EngineSettings) -> EngineSettings:
+    """Return the settings with what follows from how the input is read."""
+    if mapping.envelope == "debezium":
+        settings = replace(settings, upsert=True)
+    return settings.with_vectors() if mapping.vector else settings

@@ -13,8 +13,9 @@ from contextlib import closing, suppress
 from streamxml.codecs.registry import RegistryUnavailable
 from streamxml.service.committer import Committer
 from streamxml.service.keeper import Keeper
-from streamxml.service.losses import LossLog
+from streamxml.service.notices import Notices
 from streamxml.service.refusals import RefusalGuard
+from streamxml.service.reviews import encode_review
 from streamxml.service.service import Service
 from streamxml.service.task import Outcome
 from streamxml.transport.base import Interrupted, RecordBatch, Transport, Unreachable
@@ -23,6 +24,8 @@ log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
 BACKOFF_SECONDS = 1.0
+ENCODED_RECORDS = 256
+"""An encoder can take 20 ms a text, and a poll's records must fit in one transaction's time."""
 
 Observer = Callable[[RecordBatch, Sequence[int], Sequence[bytes]], None]
 
@@ -41,7 +44,7 @@ class Loop:
         self._transport = transport
         self._keeper = keeper
         self._guard = RefusalGuard(max_refused)
-        self._losses = LossLog()
+        self._notices = Notices()
         self.on_published: Observer | None = None
         """Is shown what the transport was given to publish."""
 
@@ -73,6 +76,8 @@ class Loop:
         service, transport = self.service, self._transport
         if service.task is None or service.task.is_ahead:
             self._keeper.restore()
+        if service.loaded_task().engine.settings.encoder:
+            transport.most_records = ENCODED_RECORDS
         with closing(transport):
             jumped = transport.open(service.loaded_task().checkpoint())
             service.stats.skipped = transport.skipped
@@ -117,17 +122,20 @@ class Loop:
                 self._keeper.save_if_due(service.loaded_task())
             service.stats.lag, service.stats.blocked = transport.lag(), transport.blocked()
             service.health.track(transport.awaited())
-            self._losses.look(service.loaded_task())
+            self._notices.look(service.loaded_task())
         committer.commit(service.loaded_task())
 
     def _answer(self, batch: RecordBatch, stop: threading.Event) -> None:
         health, stats = self.service.health, self.service.stats
-        refusals, rows, predictions = self._process(batch, stop)
+        refusals, rows, predictions, reviews = self._process(batch, stop)
         self._guard.count(batch, refusals)
         if predictions:
             self._transport.publish(batch, rows, predictions)
             if self.on_published:
                 self.on_published(batch, rows, predictions)
+        if reviews:
+            values = [encode_review(x, self._transport.review_limit) for x in reviews.values()]
+            self._transport.send_reviews(batch, list(reviews), values)
         for row, reason in refusals.items():
             self._transport.reject(batch.records[row], reason)
         stats.records += len(batch.records)

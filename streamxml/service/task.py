@@ -2,7 +2,7 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 import msgspec
@@ -14,7 +14,7 @@ from streamxml.engine.engine import Engine
 from streamxml.engine.report import Report
 from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
-from streamxml.events.predictions import PredictionBatch, Served
+from streamxml.events.predictions import PredictionBatch, Review, Served
 from streamxml.events.record import Record
 from streamxml.state.checkpoint import Checkpoint, Position
 from streamxml.state.exclusions import Exclusion
@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     rows: Sequence[int] = ()
     predictions: Sequence[bytes] = ()
     """The JSON that answers each of `rows`."""
+    reviews: Mapping[int, Review] = {}
 
 
 class Task:
@@ -74,8 +75,13 @@ class Task:
             refusals += reading.refusals
             if reading.accepted:
                 predictions = self._process_events(reading, batch.partition)
-                rows = _rows_of(batch, [reading.accepted[n] for n in predictions.rows])
-                return Outcome(_by_row(batch, refusals), rows, to_json(predictions))
+                polled = _rows_of(batch, reading.accepted)
+                return Outcome(
+                    refusals=_by_row(batch, refusals),
+                    rows=[polled[row] for row in predictions.rows],
+                    predictions=to_json(predictions),
+                    reviews={polled[row]: review for row, review in predictions.reviews},
+                )
         return Outcome(_by_row(batch, refusals))
 
     def _process_events(self, reading: Reading, partition: str) -> PredictionBatch:

@@ -53,7 +53,7 @@ def load_file(
     database = ItemDatabase(working_folder, saved_items)
     engine = Engine.from_state(meta, arrays, settings, frozen, database=database)
     saved = msgspec.convert(meta["settings"], EngineSettings)
-    return Loaded(engine, manifest, warn_of_changes(saved, settings or saved))
+    return Loaded(engine, manifest, warn_of_changes(saved, engine.settings if settings else saved))
 
 
 def warn_of_changes(saved: msgspec.Struct, now: msgspec.Struct) -> bool:

@@ -85,6 +85,10 @@ class Transport:
     """Whether it is a log, which keeps commits that are ahead of the last snapshot."""
     skipped = 0
     """The offsets passed over in gaps."""
+    most_records: int | None = None
+    """If set before `open`, no poll returns more records than this."""
+    review_limit: int | None = None
+    """The most bytes that a review may have, known after `open`."""
 
     def open(self, checkpoint: Checkpoint) -> bool:
         """Connect at the checkpoint. Return whether the start had to jump away from it."""
@@ -101,6 +105,11 @@ class Transport:
 
     def publish(self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]) -> None:
         """Send predictions: `values[i]` answers `batch.records[rows[i]]`."""
+
+    def send_reviews(
+        self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]
+    ) -> None:
+        """Send the items that are worth a person's label, as `publish` sends predictions."""
 
     def reject(self, record: Record, reason: str) -> None:
         """Send a record to the dead letters."""

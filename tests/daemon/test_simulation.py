@@ -27,6 +27,7 @@ DISK_STEPS = [(format, "write"), (os, "fsync"), (Path, "rename"), (Path, "unlink
 DISK_STEPS += [(OrderLog, "append")]
 START = 1_700_000_000
 MESSY = replace(daemons.SMALL, hold_memory=4096, confirm_after=40.0)
+DECIDING = replace(daemons.SMALL, precision=0.8, review_budget=0.2, audit=0.1, hold_memory=3 << 20)
 
 
 class Killed(BaseException):
@@ -133,6 +134,8 @@ def until_done(faults, job):
 
 def learn(log, state, faults, settings=daemons.SMALL, guarantee="exactly-once"):
     details = {"feedback_topics": ("feedback",), "guarantee": guarantee, "exit_at_end": True}
+    if settings.reviews:
+        details["review_topic"] = "reviews"
     arguments = log.connect, "items", state, settings, {"keep_snapshots": 2}
     until_done(faults, lambda: daemons.learner(*arguments, **details).run())
 
@@ -150,6 +153,11 @@ def outcome_of(log, state):
         "predictions": [record.value for record in log.read("items.predictions")],
         "dead letters": [(r.value, r.headers) for r in log.read("items.dead-letter")],
     }
+    if engine.settings.reviews:
+        outcome |= {
+            "reviews": [x.value for x in log.read("reviews")],
+            "threshold": report.threshold,
+        }
     engine.database.close()
     shutil.rmtree(state)
     return outcome
@@ -233,6 +241,28 @@ def test_repeated_kills_change_nothing_with_the_real_item_database(tmp_path, fau
     for seed in range(4):
         faults.arm(itertools.accumulate(random.Random(seed).choices(range(1, 60), k=12)))
         assert finish_messy(tmp_path / "state", faults) == expected, seed
+
+
+@pytest.mark.parametrize("error", [Killed, Interrupted])
+def test_a_failure_changes_no_threshold_and_no_review(tmp_path, faults, error):
+    def finish_deciding():
+        log = daemons.filled([], "feedback/0", MemoryLog(poll_records=300))
+        for start in range(0, 600, 100):
+            items = daemons.events(100, start, labelled=False)
+            daemons.filled([*items, *daemons.feedback(100, start)], "items/0", log)
+        learn(log, tmp_path / "state", faults, DECIDING)
+        return outcome_of(log, tmp_path / "state")
+
+    faults.arm((), error)
+    expected, moments = finish_deciding(), faults.now
+    assert {json.loads(review)["reason"] for review in expected["reviews"]} == {
+        "uncertain",
+        "audit",
+    }
+    assert expected["threshold"] is not None
+    for moment in range(1, moments + 1, 3):
+        faults.arm([moment], error)
+        assert finish_deciding() == expected, moment
 
 
 def test_the_order_outlives_an_attempt_to_reconnect_that_fails(tmp_path, faults, monkeypatch):

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from streamxml.engine.engine import Engine
 from streamxml.errors import StateError
 from streamxml.model.settings import ModelSettings
-from streamxml.service import losses, snapshots
+from streamxml.service import notices, snapshots
 from streamxml.service.process import fence
 from streamxml.state import background
 from streamxml.state.inspection import check_state
@@ -204,7 +204,7 @@ def test_a_learner_that_was_fenced_stays_stopped_until_its_fence_file_is_deleted
 
 
 def test_what_goes_unlearned_reaches_the_log_and_the_closing_summary(tmp_path, monkeypatch):
-    monkeypatch.setattr(losses, "FIRST_LOOK_SECONDS", 0)
+    monkeypatch.setattr(notices, "FIRST_LOOK_SECONDS", 0)
     early = [*events(3, labelled=False), *feedback(2, 50)]
     late = [*events(2, 100), *feedback(1, 100)]
     late = [*events(2000, 1000), *late]

@@ -2,6 +2,7 @@
 
 import logging
 from functools import partial
+from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -34,6 +35,7 @@ log = logging.getLogger(__name__)
 def command(
     stream: TopicSettings | Files,
     keeping: LearnerSettings,
+    duties: dict[str, Any],
     settings: EngineSettings,
     mapping: FieldMapping,
     kafka: KafkaSettings,
@@ -47,7 +49,7 @@ def command(
       streamxml run --topic tickets --state ./state
       streamxml run --input history.csv --output predictions.jsonl --state ./state
     """
-    from streamxml.service import losses
+    from streamxml.service import notices
     from streamxml.service.learning import learning_loop
     from streamxml.service.process import fence
 
@@ -55,8 +57,8 @@ def command(
     if isinstance(stream, Files):
         from streamxml.transport.files import FileTransport
 
-        inputs, output, dead_letter_file, skip_gaps = stream
-        transport = FileTransport(inputs, output or "-", dead_letter_file, mapping, skip_gaps)
+        inputs, output, dead_letters, reviews, skip_gaps = stream
+        transport = FileTransport(inputs, output or "-", dead_letters, mapping, skip_gaps, reviews)
         origin, inbox = Origin(files=transport.names), None
     else:
         from streamxml.transport.kafka.connection import connect
@@ -66,17 +68,16 @@ def command(
         transport = KafkaTransport(partial(connect, kafka), stream)
         kinds = {topic: kind.name for topic, kind in transport.kinds.items()}
         origin, inbox = Origin(kafka.bootstrap_servers, stream.group, kinds), Inbox(kafka, stream)
-        settings = replace(settings, replicas=stream.replicated)
         if not keeping.state:
             log.warning("without --state, the model is rebuilt from the topic at every start")
 
-    keeping = replace(keeping, origin=origin)
+    settings, keeping = replace(settings, **duties), replace(keeping, origin=origin)
     with fence(keeping.fence_file):
         share_compiling(settings.model)
         with running("learner", stall_timeout, http, inbox) as (service, stop):
             learning_loop(transport, settings, mapping, keeping, service).run(stop)
     if service.task:
-        losses.log_totals(service.task)
+        notices.log_totals(service.task)
     done = service.stats
     log.info(
         "read %d records, published %d predictions and refused %d",

@@ -11,6 +11,9 @@ from streamxml.errors import SettingsError
 from streamxml.service.settings import LearnerSettings
 from streamxml.transport.kafka.settings import TopicSettings
 
+REVIEW_BUDGET = 0.2
+
+_SHARE = click.FloatRange(0, 1)
 _DEFAULT = LearnerSettings()
 _OUTPUT_FILE = click.Path(dir_okay=False, allow_dash=True)
 _FOLDER = click.Path(file_okay=False, path_type=Path)
@@ -20,6 +23,7 @@ class Files(NamedTuple):
     inputs: tuple[str, ...]
     output: str | None
     dead_letter_file: str | None
+    review_file: str | None
     skip_gaps: bool
 
 
@@ -29,15 +33,29 @@ def _topics_or_files(stream: dict[str, Any], files: Files, **topics: Any) -> Top
     if files.inputs:
         if topics["feedback_topics"] or topics["replicated"]:
             raise SettingsError("--feedback-topic and --replicated go with --topic, not --input")
+        if topics["review_topic"]:
+            raise SettingsError("--review-topic goes with --topic: with --input, use --review-file")
         return files
     if files.output or files.dead_letter_file:
         raise SettingsError("--output and --dead-letter-file go with --input, not --topic")
+    if files.review_file:
+        raise SettingsError("--review-file goes with --input: with --topic, use --review-topic")
     options = click.get_current_context().params
     if topics["replicated"] and not options["state"]:
         raise SettingsError("--replicated needs --state, since replicas serve its snapshots")
     given = {name: value for name, value in topics.items() if value}
     given["snapshot_interval"] = options["snapshot_interval"]
     return TopicSettings(**stream, **given, skip_gaps=files.skip_gaps)
+
+
+def _duties(review_budget: float | None, audit: float) -> dict[str, Any]:
+    options = click.get_current_context().params
+    has_reviews = options["review_topic"] or options["review_file"]
+    if (review_budget or audit) and not has_reviews:
+        raise SettingsError("--review-budget and --audit need --review-topic or --review-file")
+    if review_budget is None:
+        review_budget = REVIEW_BUDGET if has_reviews else 0.0
+    return {"replicas": options["replicated"], "review_budget": review_budget, "audit": audit}
 
 
 _file_options = option_group(
@@ -52,6 +70,7 @@ _file_options = option_group(
     click.option(
         "--dead-letter-file", type=_OUTPUT_FILE, help="Where a file's refused records go."
     ),
+    click.option("--review-file", type=_OUTPUT_FILE, help="Where a file's items for review go."),
     click.option(
         "--skip-gaps", is_flag=True, help="Go on when the saved position no longer exists."
     ),
@@ -72,8 +91,27 @@ _topic_options = option_group(
     click.option(
         "--control-topic", help="Where label commands come from.  [default: TOPIC.control]"
     ),
+    click.option("--review-topic", help="Where the items most worth a person's label go."),
     click.option(
         "--replicated", is_flag=True, help="Publish nothing, and score what replicas serve."
+    ),
+)
+
+_review_options = option_group(
+    "duties",
+    _duties,
+    click.option(
+        "--review-budget",
+        type=_SHARE,
+        metavar="SHARE",
+        help=f"The share of items that may go to review as uncertain.  [default: {REVIEW_BUDGET}]",
+    ),
+    defaulted(
+        "--audit",
+        0.0,
+        "The share of the others that goes there at random.",
+        type=_SHARE,
+        metavar="SHARE",
     ),
 )
 
@@ -112,6 +150,12 @@ _keeping_options = option_group(
 )
 
 learner_options = stacked(
-    stream_options, _file_options, _topic_options, storage_options, _keeping_options
+    stream_options,
+    _file_options,
+    _topic_options,
+    _review_options,
+    storage_options,
+    _keeping_options,
 )
-"""Gives a command `stream`, which is TopicSettings or Files, and `keeping`, LearnerSettings."""
+"""Gives a command `stream`, which is TopicSettings or Files; `keeping`, which is LearnerSettings;
+and `duties`, which are fields of EngineSettings."""

@@ -1,4 +1,4 @@
-"""Say in the log when items or feedback go unlearned."""
+"""Say in the log when items or feedback go unlearned, or nothing is being published."""
 
 import logging
 import time
@@ -9,7 +9,7 @@ from streamxml.service.task import Task
 log = logging.getLogger(__name__)
 
 FIRST_LOOK_SECONDS = 60.0
-LONGEST_PAUSE_SECONDS = 3600.0
+LONGEST_PAUSE_SECONDS = 900.0
 
 _LOSSES = {
     "evicted": "held items or feedback evicted for lack of room (see --hold-disk)",
@@ -17,9 +17,10 @@ _LOSSES = {
     "unmatched": "feedback whose item never came",
 }
 _WAITING = "feedback still waiting for its item (one that came with labels needs --upsert)"
+_ABSTAINING = "no label is being published: %s"
 
 
-def losses(now: Report, before: Report) -> dict[str, int]:
+def _losses(now: Report, before: Report) -> dict[str, int]:
     """Return what has gone unlearned between two reports, by its description."""
     counts = {text: now.joins[name] - before.joins[name] for name, text in _LOSSES.items()}
     return {text: count for text, count in counts.items() if count > 0}
@@ -28,11 +29,13 @@ def losses(now: Report, before: Report) -> dict[str, int]:
 def log_totals(task: Task) -> None:
     """Log what went unlearned since this process started, for its closing summary."""
     report = task.report()
-    _log(losses(report, task.first_report) | {_WAITING: report.held_by_state["orphan"]}, "in all")
+    _log(_losses(report, task.first_report) | {_WAITING: report.held_by_state["orphan"]}, "in all")
+    if report.abstaining:
+        log.warning(_ABSTAINING, report.abstaining)
 
 
-class LossLog:
-    """Logs new losses, and leaves a longer pause each time that they go on."""
+class Notices:
+    """Looks at the engine now and then, with a longer pause each time that losses go on."""
 
     def __init__(self) -> None:
         self._pause = FIRST_LOOK_SECONDS
@@ -45,8 +48,13 @@ class LossLog:
         now, before = task.report(), self._before or task.first_report
         # Feedback often comes just before its item, so only what has waited a pause is news.
         waiting = min(now.held_by_state["orphan"], before.held_by_state["orphan"])
-        counts = losses(now, before) | {_WAITING: waiting}
+        counts = _losses(now, before) | {_WAITING: waiting}
         _log(counts, f"in the last {time.monotonic() - self._looked:.0f} s")
+        was_abstaining = self._before and self._before.abstaining
+        if now.abstaining and not was_abstaining:
+            log.warning(_ABSTAINING, now.abstaining)
+        elif was_abstaining and not now.abstaining:
+            log.info("labels are being published, from a score of %.3f", now.threshold)
         longer = min(2 * self._pause, LONGEST_PAUSE_SECONDS)
         self._pause = longer if any(counts.values()) else FIRST_LOOK_SECONDS
         self._looked, self._before = time.monotonic(), now
