@@ -8,9 +8,10 @@ from typing import Any
 import click
 
 from streamxml.cli import commands, config, logs
-from streamxml.errors import StreamxmlError
+from streamxml.errors import SettingsError, StreamxmlError
 
 COMMANDS = [module.name for module in pkgutil.iter_modules(commands.__path__)]
+UNIX_MODULES = ("fcntl", "resource")
 
 
 @functools.cache
@@ -34,6 +35,12 @@ class _Commands(click.Group):
         except StreamxmlError as error:
             logs.last_words(ctx, str(error), error.exit_code)
             ctx.exit(error.exit_code)
+        except ModuleNotFoundError as error:
+            if error.name not in UNIX_MODULES:
+                raise
+            reason = "streamxml runs on Linux and macOS: on Windows, use WSL or Docker"
+            logs.last_words(ctx, reason, SettingsError.exit_code)
+            ctx.exit(SettingsError.exit_code)
         except click.ClickException as error:
             if not logs.is_json(ctx):
                 raise
