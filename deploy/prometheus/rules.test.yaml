@@ -322,3 +322,72 @@ tests:
             exp_annotations:
               summary: x of a keeps losing its connection to Kafka.
               runbook: docs/runbook.md#streamxmlreconnecting
+
+  - name: precision falls below its target; one point below is noise
+    interval: 1m
+    input_series:
+      - series: 'streamxml_target_precision{job="a"}'
+        values: 0.95x60
+      - series: 'streamxml_estimated_precision{job="a"}'
+        values: 0.96x10 0.9x49
+      - series: 'streamxml_target_precision{job="near"}'
+        values: 0.95x60
+      - series: 'streamxml_estimated_precision{job="near"}'
+        values: 0.94x60
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: StreamxmlPrecisionBelowTarget
+        exp_alerts: []
+      - eval_time: 50m
+        alertname: StreamxmlPrecisionBelowTarget
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: The precision of a is over two points below its target.
+              runbook: docs/runbook.md#streamxmlprecisionbelowtarget
+
+  - name: nothing is answered while records come; an idle stream is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_abstaining{job="a"}'
+        values: 1x80
+      - series: 'streamxml_records_total{job="a"}'
+        values: 0+10x80
+      - series: 'streamxml_abstaining{job="idle"}'
+        values: 1x80
+      - series: 'streamxml_records_total{job="idle"}'
+        values: 10x80
+    alert_rule_test:
+      - eval_time: 30m
+        alertname: StreamxmlAbstaining
+        exp_alerts: []
+      - eval_time: 70m
+        alertname: StreamxmlAbstaining
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: a has answered no item for an hour, to hold its precision.
+              runbook: docs/runbook.md#streamxmlabstaining
+
+  - name: coverage falls from 90% to 40%; a stream that stays at 40% is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_published_total{job="a"}'
+        values: 0+100x281
+      - series: 'streamxml_abstentions_total{job="a"}'
+        values: 0+10x180 1860+60x100
+      - series: 'streamxml_published_total{job="low"}'
+        values: 0+100x281
+      - series: 'streamxml_abstentions_total{job="low"}'
+        values: 0+60x281
+    alert_rule_test:
+      - eval_time: 3h
+        alertname: StreamxmlCoverageDrop
+        exp_alerts: []
+      - eval_time: 4h
+        alertname: StreamxmlCoverageDrop
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: a answers over a fifth fewer of its items than the day before.
+              runbook: docs/runbook.md#streamxmlcoveragedrop

@@ -36,6 +36,11 @@ groups:
               - rate(streamxml_psprecision_at_k_retracted_denominator_total[1h])
             or rate(streamxml_psprecision_at_k_denominator_total[1h])
           ) > 0)
+      # Of all items, labelled or not. A learner with replicas publishes nothing, and is left out.
+      - record: job:streamxml_answered:ratio_rate1h
+        expr: |
+          1 - sum by (job) (rate(streamxml_abstentions_total[1h]) and streamxml_published_total > 0)
+            / (sum by (job) (rate(streamxml_published_total[1h])) > 0)
       - record: job:streamxml_records:rate5m
         expr: sum by (job) (rate(streamxml_records_total[5m]))
       - record: job:streamxml_dead_letters:ratio_rate5m
@@ -63,6 +68,40 @@ groups:
         annotations:
           summary: P@1 of {{ $labels.job }} is over a fifth below the day before.
           runbook: docs/runbook.md#streamxmlqualitydrop
+
+      - alert: StreamxmlPrecisionBelowTarget
+        expr: |
+          min by (job) (streamxml_estimated_precision)
+            < max by (job) (streamxml_target_precision) - 0.02
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: The precision of {{ $labels.job }} is over two points below its target.
+          runbook: docs/runbook.md#streamxmlprecisionbelowtarget
+
+      - alert: StreamxmlAbstaining
+        expr: |
+          max by (job) (streamxml_abstaining) == 1
+          and sum by (job) (rate(streamxml_records_total[1h])) > 0
+        for: 1h
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} has answered no item for an hour, to hold its precision."
+          runbook: docs/runbook.md#streamxmlabstaining
+
+      - alert: StreamxmlCoverageDrop
+        expr: |
+          job:streamxml_answered:ratio_rate1h
+            < 0.8 * avg_over_time(job:streamxml_answered:ratio_rate1h[1d] offset 1h)
+          and sum by (job) (increase(streamxml_published_total[1h])) > 200
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} answers over a fifth fewer of its items than the day before."
+          runbook: docs/runbook.md#streamxmlcoveragedrop
 
       - alert: StreamxmlLabelsStopped
         expr: |

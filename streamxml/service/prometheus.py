@@ -147,7 +147,9 @@ def _engine(report: Report, role: str) -> Iterator[Metric]:
     yield _gauge("model_info", meaning, ["model", "role"], published)
     yield from _models(report)
     yield _counter("events", "Inputs by kind.", ["outcome"], _rows(report.events))
+    yield _total("empty_labels", "Verdicts that no label is true.", report.empty_labels)
     yield _total("abstentions", "Predictions that held no label.", report.abstained)
+    yield from _decisions(report)
     if role == "learner":
         yield from _quality(report)
         yield from _feedback(report)
@@ -196,6 +198,22 @@ def _quality(report: Report) -> Iterator[Metric]:
     yield _gauge("propensity_parameter", "Of the propensity weights.", ["name"], parameters)
     yield _value("propensity_events", "N: the events that label counts are taken over.", events)
     yield _total("drifts", "Falls in P@1 that ADWIN found.", report.drifts)
+
+
+def _decisions(report: Report) -> Iterator[Metric]:
+    for name, meaning, value in (
+        ("threshold", "The score that a label needs to be published.", report.threshold),
+        ("target_precision", "The --precision to hold.", report.target_precision),
+        ("estimated_precision", "The precision at that threshold.", report.estimated_precision),
+    ):
+        yield _gauge(name, meaning, [], [] if value is None else [([], value)])
+    withheld = report.abstaining is not None
+    yield _value("abstaining", "1 while the evidence allows no answer at the target.", withheld)
+    reached = [([str(x.depth)], x.coverage) for x in report.depths]
+    yield _gauge("depth_coverage", "Items answered at least this deep.", ["depth"], reached)
+    right = [([str(x.depth)], x.precision) for x in report.depths if x.precision is not None]
+    yield _gauge("depth_precision", "The precision of answers at this depth.", ["depth"], right)
+    yield _counter("reviews", "Items sent to review.", ["reason"], _rows(report.reviews))
 
 
 def _feedback(report: Report) -> Iterator[Metric]:

@@ -95,7 +95,7 @@ def stack(broker, tmp_path_factory):
         "daemon": [
             *(*STREAMXML, "run", f"--topic={topic}", f"--bootstrap-servers={broker.address}"),
             *(f"--metrics-addr={daemon}", f"--state={folder / 'state'}", "--snapshot-interval=2s"),
-            *("--challenger=popularity", "--memory=64MiB"),
+            *("--challenger=popularity", "--memory=64MiB", "--precision=0.8"),
         ],
         "prometheus": [
             *("prometheus", f"--config.file={folder / 'prometheus.yaml'}"),

@@ -54,9 +54,9 @@ def inbox_of(service, kafka, topic, **topics):
 
 
 @contextmanager
-def daemon(kafka, topic, settings=SMALL, **topics):
+def daemon(kafka, topic, settings=SMALL, token=None, **topics):
     loop = learner(kafka, topic, settings=settings, **topics)
-    server = Server(HttpSettings.parse("127.0.0.1:0"), loop.service)
+    server = Server(HttpSettings.parse("127.0.0.1:0", token), loop.service)
     with running(loop), inbox_of(loop.service, kafka, topic, **topics), server:
         until(lambda: loop.service.task and not loop.service.health.waiting)
         yield server, loop.service

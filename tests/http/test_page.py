@@ -3,6 +3,7 @@
 They are in one module so as to share the browser.
 """
 
+import json
 import re
 import signal
 import subprocess
@@ -11,14 +12,17 @@ import time
 from contextlib import contextmanager, suppress
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
+from streamxml.codecs.reader import Reader
 from streamxml.engine.engine import Engine
 from streamxml.events.event import Event
 from streamxml.service import health
+from streamxml.service.task import Task
 from tests.broker import HOST, free_port, until
 from tests.cli.commands import streamxml
-from tests.daemons import SMALL_FLAGS, events, spawned, write_lines
+from tests.daemons import SMALL, SMALL_FLAGS, events, spawned, write_lines
 from tests.engine.helpers import feed, feedback
 from tests.http.browser import WIDTHS, assert_fits, chromium, pages_of, proxy
 from tests.http.client import Address, call, daemon
@@ -221,6 +225,98 @@ def test_on_kafka_behind_a_proxy_with_lag_and_then_an_outage(pages, broker, monk
         server.close()
         for page in pages:
             expect_not_answering(page)
+
+
+@contextmanager
+def reviewing(broker, token=None):
+    """Yield a daemon that sends every item to review, and a function that returns its feedback."""
+    topic, verdicts = broker.topic(), broker.topic()
+    settings = replace(SMALL, top_k=1, precision=0.9, review_budget=1.0)
+    topics = {"feedback_topics": (verdicts,), "review_topic": f"{topic}.review"}
+    broker.send(topic, events(400))
+    with daemon(broker.settings(), topic, settings, token, **topics) as (server, service):
+        until(lambda: service.task.report().learned == 400)
+        yield server, service, topic, lambda: [json.loads(x.value) for x in broker.read(verdicts)]
+
+
+def test_a_person_reviews_by_keyboard_and_by_button(page, broker, hostile_label):
+    with reviewing(broker, "s3cret") as (server, service, topic, verdicts):
+        large = 2**60 + 1
+        texts = {"e": "word5", "d": "word4", "c": "word3", "b": "word2"}
+        texts[large] = f"word1 {hostile_label} {STEERING}"
+        broker.send(topic, [{"id": id, "text": text} for id, text in texts.items()])
+        until(lambda: service.task.report().held == len(texts))
+        assert [call(server, path)[0] for path in ("/v1/review", "/advice.html")] == [401, 401]
+
+        page.goto(server.url)
+        cards, keys = page.locator("#review li"), page.keyboard
+        expect(page.locator("#review .notice")).to_contain_text("Enter the token")
+        assert "word" not in page.locator("#review").inner_text()
+        page.get_by_label("Token").fill("s3cret")
+        keys.press("Enter")
+        expect(cards).to_have_count(5)
+        expect(cards.first).to_contain_text(f"{hostile_label} {SPELLED_OUT}")
+        assert page.locator("#review img").count() == 0
+        assert_fits(page)
+
+        cards.first.focus()
+        keys.press("a")
+        expect(cards).to_have_count(4)
+        keys.type("jc")
+        keys.type("a new, rare label\n\n")
+        expect(cards).to_have_count(3)
+        keys.type("kr")
+        expect(cards).to_have_count(2)
+        keys.type("1a")
+        expect(page.locator("#review [role=status]")).to_contain_text("Tick or type a label")
+        keys.type("12\n")
+        expect(cards).to_have_count(1)
+        cards.get_by_role("button", name="Accept").click()
+        expect(page.locator("#review .notice")).to_have_text("Nothing waits for review.")
+
+        accepted, changed, rejected, widened, clicked = verdicts()
+        assert accepted == {"id": str(large), "labels": ["label1"]}
+        assert changed == {"id": "c", "labels": ["a new, rare label"]}
+        assert (rejected["id"], rejected["rejected"][0], len(rejected)) == ("b", "label2", 2)
+        assert (widened["id"], widened["labels"][0], len(widened["labels"])) == ("d", "label4", 2)
+        assert clicked == {"id": "e", "labels": ["label5"]}
+        expect(tile(page, "joined")).to_have_text("5")
+        expect(tile(page, "target")).to_have_text("90.0%")
+        legend = card(page, "Precision and coverage").locator(".legend span")
+        expect(legend).to_have_text(["precision", "coverage", "threshold", "target"])
+
+
+def test_no_verdict_is_lost_unseen_or_sent_by_another_site(pages, broker, serve):
+    with reviewing(broker) as (server, _, topic, verdicts):
+        broker.send(topic, [{"id": "a", "text": "word1"}])
+        for page in pages:
+            page.goto(serve().url + "/healthz")
+            form = f"<form method=post enctype=text/plain action={server.url}/v1/events>"
+            field = """<input name='{"id": "a", "labels": ["x"], "rest": "' value='"}'>"""
+            page.set_content(f"{form}{field}<button>Go</button></form>")
+            page.get_by_role("button").click()
+            expect(page.locator("body")).to_contain_text("another site's page")
+
+            page.goto(server.url)
+            expect(page.locator("#review li")).to_have_count(1)
+        server.close()
+        for page in pages:
+            page.get_by_role("button", name="Accept").click()
+            expect(page.locator("#review [role=status]")).to_contain_text("Not sent")
+            expect(page.locator("#review li")).to_have_count(1)
+        assert verdicts() == []
+
+
+def test_the_page_says_what_to_fix_and_why_it_abstains(page, serve, service, hostile_label):
+    teach(service, *[Event(text="woof", labels=["dog"])] * 10)
+    page.goto(serve().url)
+    expect(page.locator("#review")).to_be_hidden()
+    page.get_by_text("What to fix next").click()
+    expect(card(page, "The most confused labels")).to_contain_text(hostile_label)
+    assert page.locator("#advice img").count() == 0
+    service.task = Task(Engine(replace(SMALL, precision=0.99)), Reader())
+    expect(page.locator(".warning")).to_contain_text("No item is answered for now")
+    assert_fits(page)
 
 
 def report_of(folder, items, *flags):

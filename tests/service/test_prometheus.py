@@ -122,6 +122,18 @@ def test_counters_stand_still_while_a_replay_catches_up():
     assert metrics.get_sample_value("streamxml_scored_events_total", MODEL) == 51
 
 
+def test_a_target_precision_is_exported_with_its_threshold_and_depths():
+    engine = Engine(settings(precision=0.9, top_k=1, hierarchy="/"))
+    value = metrics_of(engine).get_sample_value
+    assert (value("streamxml_abstaining"), value("streamxml_threshold")) == (1, None)
+    feed(engine, [replace(x, labels=[f"food/{x.labels[0]}"]) for x in labelled(400)])
+    report = engine.report()
+    assert (value("streamxml_abstaining"), value("streamxml_target_precision")) == (0, 0.9)
+    assert value("streamxml_threshold") == report.threshold
+    assert value("streamxml_estimated_precision") == report.estimated_precision
+    assert value("streamxml_depth_precision", {"depth": "2"}) == report.depths[1].precision
+
+
 def test_open_transactions_are_added_up_over_the_partitions():
     service = Service()
     value = registry(service).get_sample_value

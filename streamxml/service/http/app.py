@@ -4,11 +4,14 @@ Probes are answered on the event loop. Whatever waits for the engine runs in a t
 sees to that for the endpoints that are plain functions.
 """
 
+import asyncio
+from collections.abc import Callable
 from http import HTTPStatus
 from typing import Any
 
 from prometheus_client.exposition import choose_encoder
 from starlette.applications import Starlette
+from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
@@ -17,8 +20,8 @@ from starlette.staticfiles import StaticFiles
 
 from streamxml.errors import InputError
 from streamxml.service import prometheus
-from streamxml.service.http import openapi
-from streamxml.service.http.access import Access, same_origin_only
+from streamxml.service.http import openapi, review
+from streamxml.service.http.access import Access, Endpoint, same_origin_only
 from streamxml.service.http.events import Receiver
 from streamxml.service.http.page import Page
 from streamxml.service.http.predict import Predictor
@@ -41,9 +44,19 @@ def create_app(service: Service, page: Page, token: str | None, local: bool) -> 
         encode, media_type = choose_encoder(request.headers.get("Accept", ""))
         return Response(encode(registry), media_type=media_type)
 
+    def behind_token(view: Callable[[Service], Response]) -> Endpoint:
+        turn = asyncio.Lock()  # However many ask, they take one thread.
+
+        async def endpoint(_: Request) -> Response:
+            async with turn:
+                return await run_in_threadpool(view, service)
+
+        return access.guard(endpoint)
+
     routes = [
         Route("/", lambda _: HTMLResponse(page.render("page.html"))),
         Route("/figures.html", lambda _: HTMLResponse(page.render("figures.html"))),
+        Route("/advice.html", behind_token(review.advice)),
         Mount("/assets", StaticFiles(packages=[(__package__, "assets")])),
         Route("/healthz", live),
         Route("/readyz", ready),
@@ -51,6 +64,7 @@ def create_app(service: Service, page: Page, token: str | None, local: bool) -> 
         Route("/v1/openapi.json", lambda _: JSONResponse(openapi.describe())),
         Route("/v1/predict", access.guard(Predictor(service).answer), methods=["POST"]),
         Route("/v1/events", access.guard(receive), methods=["POST"]),
+        Route("/v1/review", behind_token(review.review_list)),
     ]
     errors = HTTPException, InputError, NotReady, ClientDisconnect
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _refuse))

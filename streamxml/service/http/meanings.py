@@ -2,7 +2,7 @@
 
 MEANINGS = {
     "P@1": "How often the best guess was right.",
-    "P@5": "The share of the five best guesses that was right. One true label allows 20% at most.",
+    "P@5": "How many of the top five were right: at most 20% with one label.",
     "PSP@5": "Like P@5, but rare labels count for more, and 100% is the best possible.",
     "P@k": "The share of the k best guesses that was right.",
     "nDCG@k": "Like P@k, but higher places count for more, and 100% is a perfect ranking.",
@@ -14,6 +14,7 @@ MEANINGS = {
     "tail precision": "Likewise for the rare labels, which make up the other half of all uses.",
     "tail recall": "How often a rare label was in the top five when it was true.",
     "threshold": "The score that a label needs to be given.",
+    "target": "The precision that the threshold is moved to hold.",
     "coverage": "The share of items that got at least one label.",
     "precision": "The share of the labels given that was right.",
     "recall": "How often the label was given when it was true.",

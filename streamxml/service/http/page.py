@@ -23,6 +23,7 @@ class Sample(NamedTuple):
     records: int
     lag: int
     quality: dict[str, float]
+    decisions: dict[str, float]
 
 
 class Page:
@@ -36,9 +37,9 @@ class Page:
     def sample(self) -> None:
         """Add the present to the curves."""
         stats, report = self._service.stats, self._report()
-        quality = _quality(report) if report else {}
+        figures = (_quality(report), _decisions(report)) if report else ({}, {})
         lag = sum(stats.lag.values())
-        self._history.append(Sample(time.monotonic(), stats.records, lag, quality))
+        self._history.append(Sample(time.monotonic(), stats.records, lag, *figures))
 
     def render(self, template: str) -> str:
         """Fill the whole page, or the part of it that is refreshed."""
@@ -49,10 +50,12 @@ class Page:
             (b.time, (b.records - a.records) / (b.time - a.time)) for a, b in pairwise(history)
         ]
         report = self._report()
+        task = service.task
         is_scored = report is not None and service.role == "learner"
         return render(
             template,
             asks_token=self._asks_token,
+            has_review=bool(task and task.engine.settings.reviews and service.inbox and is_scored),
             role=service.role,
             fault=service.health.why_not_ready() or "",
             report=report,
@@ -68,14 +71,19 @@ class Page:
     def _tiles(self, report: Report, rate: float) -> dict[str, str]:
         stats, figures = self._service.stats, report.published.window.figures
         quality = HEADLINE if self._service.role == "learner" else ()
-        return {name: percent(figures.get(name)) for name in quality} | {
-            "events a second": f"{rate:,.0f}",
-            "learned": f"{report.learned:,}",
-            "labels": f"{report.published.labels:,}",
-            "lag": f"{sum(stats.lag.values()):,}",
-            "dead letters": f"{stats.dead_letters:,}",
-            "memory": f"{sum(report.memory.values()) / 2**20:,.0f} MiB",
-        }
+        tiles = {name: percent(figures.get(name)) for name in quality}
+        return (
+            tiles
+            | _decision_tiles(report)
+            | {
+                "events a second": f"{rate:,.0f}",
+                "learned": f"{report.learned:,}",
+                "labels": f"{report.published.labels:,}",
+                "lag": f"{sum(stats.lag.values()):,}",
+                "dead letters": f"{stats.dead_letters:,}",
+                "memory": f"{sum(report.memory.values()) / 2**20:,.0f} MiB",
+            }
+        )
 
     def _charts(self, history: list[Sample], rates: Points) -> list[Chart]:
         age = -history[0].time if history else 0
@@ -92,7 +100,13 @@ class Page:
         quality = _curves([(sample.time, sample.quality) for sample in history])
         caption = "Each prediction is scored before its labels are learned."
         blank = "No labelled event has been scored yet."
-        return [Chart("Quality", caption, quality, span, SHARES, blank), *charts]
+        decisions = _curves([(sample.time, sample.decisions) for sample in history])
+        trade_off = "A higher threshold answers fewer items, and more of them rightly."
+        return [
+            Chart("Quality", caption, quality, span, SHARES, blank),
+            Chart("Precision and coverage", trade_off, decisions, span, SHARES, blank),
+            *charts,
+        ]
 
 
 def _quality(report: Report) -> dict[str, float]:
@@ -104,6 +118,28 @@ def _quality(report: Report) -> dict[str, float]:
     return quality
 
 
+def _decisions(report: Report) -> dict[str, float]:
+    """Under a target, the estimate is the precision: the items that are labelled may be biased."""
+    figures, has_target = report.published.window.figures, report.target_precision is not None
+    decisions = {
+        "precision": report.estimated_precision if has_target else figures.get("precision"),
+        "coverage": figures.get("coverage"),
+        "threshold": report.threshold,
+        "target": report.target_precision,
+    }
+    return {name: value for name, value in decisions.items() if value is not None}
+
+
+def _decision_tiles(report: Report) -> dict[str, str]:
+    """Return nothing when every item is answered, whatever its score."""
+    if report.threshold == 0 and report.target_precision is None:
+        return {}
+    decisions = _decisions(report)
+    tiles = {name: percent(decisions.get(name)) for name in ("precision", "coverage")}
+    tiles["threshold"] = "–" if report.threshold is None else f"{report.threshold:.3f}"
+    return tiles | ({"target": percent(decisions["target"])} if "target" in decisions else {})
+
+
 def _feedback(report: Report) -> dict[str, str]:
     """Return nothing for a stream whose events all come with their labels."""
     counts = {"waiting": report.held_by_state["waiting"]}
@@ -112,7 +148,8 @@ def _feedback(report: Report) -> dict[str, str]:
 
 
 def _curves(moments: list[tuple[float, dict[str, float]]]) -> dict[str, Points]:
-    names = dict.fromkeys(name for _, figures in moments for name in figures)
+    """The lines are in the latest moment's order, whichever figure happened to appear first."""
+    names = dict.fromkeys(name for _, figures in reversed(moments) for name in figures)
     return {name: [(when, x[name]) for when, x in moments if name in x] for name in names}
 
 

@@ -43,4 +43,18 @@ export function giveUp() {
   outage = new AbortController();
 }
 
+/** Call `load` now and then while a <details> is open, and whenever a token is entered. */
+export function whileOpen(details, intervalMs, load) {
+  let isLoading = false;
+  async function loadOnce() {
+    if (isLoading || !details.open || details.hidden) return;
+    isLoading = true;
+    await load().finally(() => (isLoading = false));
+  }
+  details.addEventListener("toggle", loadOnce);
+  login.addEventListener("submit", loadOnce);
+  setInterval(loadOnce, intervalMs);
+  loadOnce();
+}
+
 login.addEventListener("submit", (event) => event.preventDefault());

@@ -35,6 +35,7 @@ async function refresh() {
   if (figures) {
     lastAnswer = new Date();
     byId("login").hidden = !("asksToken" in figures.dataset);
+    byId("review").hidden = !("hasReview" in figures.dataset);
     const isHeld = update(byId("figures"), figures);
     showState(figures.dataset.fault, isHeld ? "The figures that you have selected are paused." : "");
   } else {
