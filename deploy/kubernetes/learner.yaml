@@ -69,7 +69,7 @@ spec:
         accessModes: [ReadWriteOnce]
         resources:
           requests:
-            storage: 20Gi
+            storage: 30Gi
 ---
 apiVersion: v1
 kind: Service

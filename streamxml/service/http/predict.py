@@ -7,7 +7,6 @@ from http import HTTPStatus
 from typing import Annotated
 
 from msgspec import Meta, Struct
-from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import Response
@@ -47,9 +46,9 @@ class Predictor:
             job = _Job(self._steps(body, query))
             while len(job.answers) < len(body.records):
                 async with self._turn:
-                    if await request.is_disconnected():
+                    if job.answers and await request.is_disconnected():
                         raise ClientDisconnect
-                    await run_in_threadpool(job.take_turn)
+                    await asyncio.to_thread(job.take_turn)
         return body.respond(job.answers)
 
     def _steps(self, body: Body, query: PredictQuery) -> Iterator[list[bytes]]:
