@@ -61,14 +61,15 @@ class Folder:
         path = self.path(number)
         return Snapshot(number, path, format.size_of(path), format.read_manifest(path))
 
-    def snapshots(self) -> list[Snapshot]:
+    def snapshots(self, *, warn: bool = True) -> list[Snapshot]:
         """Return the snapshots whose manifest can be read, oldest first."""
         found = []
         for number in self.numbers():
             try:
                 found.append(self.snapshot(number))
             except StateError as error:
-                log.warning("%s", error)
+                if warn:
+                    log.warning("%s", error)
         return found
 
     def whole_snapshots(self) -> list[Snapshot]:

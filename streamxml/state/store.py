@@ -24,7 +24,8 @@ from streamxml.state.retention import Retention
 log = logging.getLogger(__name__)
 
 REWRITE = "rewrite.json"
-WORKING_ITEMS = "items"
+WORKING_ITEMS = "working.items"
+"""It is deleted at each start, so it must not have a name that a user's own folder might."""
 
 
 class _Rewrite(msgspec.Struct):
@@ -209,7 +210,8 @@ class Store(Folder):
 
     def _new_manifest(self, number: int, checkpoint: Checkpoint) -> format.Manifest:
         """Describe a snapshot that is about to be written, as the successor of the newest."""
-        now, earlier = time.time(), self.snapshots()
+        # This may run in a forked child, where logging could wait for another thread's lock.
+        now, earlier = time.time(), self.snapshots(warn=False)
         before = earlier[-1].manifest if earlier else format.Manifest(now, checkpoint)
         earlier_items = item_files.folder_of(earlier[-1].path) if earlier else self.directory
         items = item_files.folder_of(self.path(number))

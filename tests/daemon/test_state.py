@@ -176,6 +176,13 @@ def test_items_on_disk_go_when_their_snapshot_does(state):
     assert sorted(map(int, folders)) == Store(state).numbers()
 
 
+def test_a_users_own_folders_in_the_state_are_left_alone(state):
+    for name in ("items", "my.items"):
+        (state / name).mkdir(parents=True)
+    drain(filled(events(200, labelled=False)).connect, "t", state, SPILLING)
+    assert (state / "items").exists() and (state / "my.items").exists()
+
+
 def test_checking_a_state_changes_nothing(tmp_path, state):
     assert check_state(state, SMALL) == []
     log = filled(events(10))
