@@ -76,9 +76,10 @@ class Task:
             if reading.accepted:
                 predictions = self._process_events(reading, batch.partition)
                 polled = _rows_of(batch, reading.accepted)
+                is_whole = len(predictions) == len(polled)
                 return Outcome(
                     refusals=_by_row(batch, refusals),
-                    rows=[polled[row] for row in predictions.rows],
+                    rows=polled if is_whole else [polled[row] for row in predictions.rows],
                     predictions=to_json(predictions),
                     reviews={polled[row]: review for row, review in predictions.reviews},
                 )
@@ -156,6 +157,8 @@ class Task:
 def _without_long_keys(records: list[Record]) -> tuple[list[Record], list[Refusal]]:
     reason = f"the key is longer than the limit of {MAX_KEY_BYTES:,} bytes"
     refusals = [(x, reason) for x in records if x.key and len(x.key) > MAX_KEY_BYTES]
+    if not refusals:
+        return records, refusals
     return [x for x in records if not x.key or len(x.key) <= MAX_KEY_BYTES], refusals
 
 
@@ -181,5 +184,7 @@ def _rows_of(batch: RecordBatch, records: Sequence[Record]) -> Sequence[int]:
 
 
 def _by_row(batch: RecordBatch, refusals: list[Refusal]) -> dict[int, str]:
+    if not refusals:
+        return {}
     reasons = {id(record): reason for record, reason in refusals}
     return {row: reasons[id(x)] for row, x in enumerate(batch.records) if id(x) in reasons}

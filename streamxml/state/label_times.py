@@ -31,6 +31,8 @@ class LabelTimes:
         self._times = array("d")
 
     def add(self, events: EventBatch) -> None:
+        if events.ts.count(None) == len(events):
+            return
         self._times.fromlist([time for time in times_of_labels(events) if time is not None])
         if len(self._times) > BUFFERED_TIMES:
             self._merge()
@@ -43,7 +45,7 @@ class LabelTimes:
     def _merge(self) -> None:
         times = np.array(self._times)
         spans = np.vstack([np.reshape(self._spans, (-1, 2)), np.column_stack([times, times])])
-        spans = spans[np.argsort(spans[:, 0])]
+        spans = spans[np.argsort(spans[:, 0], kind="stable")]
         firsts, reach = spans[:, 0], np.maximum.accumulate(spans[:, 1])
         gaps = firsts[1:] - reach[:-1]
         widest = np.sort(np.argsort(gaps)[::-1][: MAX_SPANS - 1])
