@@ -10,6 +10,7 @@ from tests.broker import HOST, free_port
 
 USER = "learner"
 PASSWORD = "correct-horse-battery"
+EXTENSIONS = {"logicalCluster": "lkc-1", "identityPoolId": "pool-1"}
 MODULES = "org.apache.kafka.common.security"
 
 
@@ -19,6 +20,10 @@ def oauth_token():
     parts = [{"alg": "none"}, {"sub": USER, "iat": now - 5, "exp": now + 3600}]
     encoded = (base64.urlsafe_b64encode(json.dumps(part).encode()).decode() for part in parts)
     return "".join(part.rstrip("=") + "." for part in encoded), now + 3600
+
+
+def oauth_token_with_extensions():
+    return *oauth_token(), USER, dict(EXTENSIONS)
 
 
 class Security:

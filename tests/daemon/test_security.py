@@ -6,11 +6,12 @@ from confluent_kafka import admin as ck
 
 from streamxml.cli import main
 from streamxml.errors import SettingsError
+from streamxml.transport.base import BrokerError
 from streamxml.transport.kafka.connection import connect
 from streamxml.transport.kafka.settings import KafkaSettings
 from tests.broker import HOST, free_port, until
 from tests.daemons import SMALL_FLAGS, events
-from tests.security import PASSWORD, USER
+from tests.security import EXTENSIONS, PASSWORD, USER
 
 SCRAM = {"SCRAM-SHA-256": "SCRAM_SHA_256", "SCRAM-SHA-512": "SCRAM_SHA_512"}
 
@@ -83,6 +84,21 @@ def test_each_way_of_failing_to_connect_has_its_own_message(kafka, security):
         assert result.exit_code == 5, result.output
         assert [other for other in results if other in result.output] == [message]
         assert PASSWORD not in result.output
+
+
+def test_oauth_extensions_reach_the_broker(broker, kafka, security, monkeypatch):
+    login = {
+        "security_protocol": "SASL_SSL",
+        "sasl_mechanism": "OAUTHBEARER",
+        "ssl_ca": security.ca,
+    }
+    login |= {"oauth_hook": "tests.security:oauth_token_with_extensions"}
+    login |= {"bootstrap_servers": security.address("SASL_SSL")}
+    connect(broker.settings(kafka.client, **login)).close()
+    # Names are letters alone, so this one fails the login if it is passed on at all.
+    monkeypatch.setitem(EXTENSIONS, "not-a-name", "1")
+    with pytest.raises((BrokerError, SettingsError)):
+        connect(broker.settings(kafka.client, timeout=2, **login))
 
 
 def test_client_options_reach_the_library(broker, kafka):

@@ -1,10 +1,21 @@
-"""How the learner's transport works through a backlog, on the in-memory log."""
+"""How the learner's transport works through a backlog."""
+
+import json
+import time
+
+import msgspec
+from confluent_kafka import Producer
 
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.transport.base import Kind
-from streamxml.transport.kafka import log as kafka
+from streamxml.transport.kafka import log as learners
 from streamxml.transport.kafka import reader
+from streamxml.transport.kafka.connection import connect
+from streamxml.transport.kafka.group import GroupTransport
+from streamxml.transport.kafka.log import KafkaTransport
 from streamxml.transport.kafka.settings import TopicSettings
+from tests.broker import until
+from tests.daemons import SMALL, drain, events, feedback
 from tests.memory_log import MemoryLog
 
 
@@ -28,14 +39,73 @@ def test_a_backlog_is_merged_by_record_time_in_bounded_memory(monkeypatch):
 
 
 def test_commits_are_further_apart_only_while_there_is_a_backlog(monkeypatch):
-    monkeypatch.setattr(kafka, "BACKLOG_OFFSETS", 5)
+    monkeypatch.setattr(learners, "BACKLOG_OFFSETS", 5)
     log = MemoryLog()
     log.create("t")
     for _ in range(10):
         log.append("t/0", b"x")
-    transport = kafka.KafkaTransport(log.connect, TopicSettings(topics=("t",)))
+    transport = KafkaTransport(log.connect, TopicSettings(topics=("t",)))
     transport.open(Checkpoint())
-    assert transport.commit_interval() == kafka.BACKLOG_COMMIT_SECONDS
+    assert transport.commit_interval() == learners.BACKLOG_COMMIT_SECONDS
     while any(transport.lag().values()):
         transport.poll(0)
-    assert transport.commit_interval() == kafka.COMMIT_SECONDS["exactly-once"]
+    assert transport.commit_interval() == learners.COMMIT_SECONDS["exactly-once"]
+
+
+def test_a_partition_that_is_held_back_is_not_awaited():
+    log = MemoryLog(poll_records=10)
+    for second in range(100):
+        log.append("old/0", b"x", timestamp=1 + second)
+    for _ in range(50):
+        log.append("new/0", b"x", timestamp=1e9)
+    merged = reader.Reader(log.connect(), "group", {"old": Kind.EVENTS, "new": Kind.EVENTS})
+    merged.add({"old/0": 0, "new/0": 0})
+    merged.note_ends({"old/0": 100, "new/0": 50})
+    assert merged.awaited() == ["old/0", "new/0"]
+    while merged.positions()["old/0"] < 90:
+        merged.poll(0)
+    assert (merged.lag()["new/0"], merged.awaited()) == (50, ["old/0"])
+
+
+def test_replicas_predictions_for_old_items_are_all_scored(broker, kafka, tmp_path, monkeypatch):
+    """The items span 60 days and are held for seven. Their predictions were all made today."""
+    monkeypatch.setattr(reader, "PATIENCE_SECONDS", 60)  # A busy machine is slow to fetch.
+    count, topic = 4000, broker.topic(2, config={"retention.ms": "-1"})
+    broker.topic(2, f"{topic}.predictions")
+    producer, began = Producer({"bootstrap.servers": broker.address}), time.time() - 60 * 86_400
+    items = zip(events(count, labelled=False), feedback(count), strict=True)
+    for number, (item, verdict) in enumerate(items):
+        partition, ms = number % 2, int(began + number * 60 * 86_400 / count) * 1000
+        for event in (item, verdict):
+            producer.produce(topic, json.dumps(event), partition=partition, timestamp=ms)
+        served = {"id": item["id"], "source": f"{topic}/{partition}/{number - partition}"}
+        served["predictions"] = [{"label": verdict["labels"][0], "score": 1}]
+        producer.produce(f"{topic}.predictions", json.dumps(served), partition=partition)
+    assert producer.flush(60) == 0
+    settings = msgspec.structs.replace(SMALL, replicas=True)
+    service = drain(kafka, topic, tmp_path, settings, replicated=True)
+    total = service.task.report().models[0].total
+    assert (total.events, total.figures["P@1"]) == (count, 1)
+
+
+def test_sparse_items_do_not_expire_before_their_feedback_topic_is_read():
+    log = MemoryLog()
+    for name, records in [("t", events(100, labelled=False)), ("labels", feedback(100))]:
+        log.create(name)
+        for day, record in enumerate(records, 1):
+            log.append(f"{name}/0", json.dumps(record).encode(), timestamp=day * 86_400.0)
+    assert drain(log.connect, "t", feedback_topics=("labels",)).task.engine.learned == 100
+
+
+def test_no_poll_hands_out_more_than_it_is_allowed(broker, kafka):
+    topic = broker.topic(2)
+    broker.send(topic, events(700), "confluent")
+    for kind in (KafkaTransport, GroupTransport):
+        transport, counts = kind(lambda: connect(kafka), TopicSettings(topics=(topic,))), []
+        transport.most_records = 256
+        transport.open(Checkpoint())
+        while sum(counts) < 700:
+            batches = until(lambda transport=transport: transport.poll(0.1))
+            counts.append(sum(len(batch.records) for batch in batches))
+        transport.close()
+        assert max(counts) <= 256 and sum(counts) == 700

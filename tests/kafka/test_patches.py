@@ -54,6 +54,12 @@ def test_all_positions_at_once_are_those_of_the_public_call(offline):
         assert found == {partition: consumer.position(partition) for partition in starts} == starts
 
 
+def test_a_member_that_has_yet_to_join_is_about_to(offline):
+    consumer = KafkaConsumer("t", group_id="group", **offline)
+    assert patches.will_rejoin(consumer)
+    consumer.close(autocommit=False, timeout_ms=100)
+
+
 def test_a_constructor_that_fails_leaves_no_thread(offline):
     before = set(threading.enumerate())
     with pytest.raises(errors.KafkaTimeoutError):

@@ -107,8 +107,8 @@ class Client(Protocol):
 
     def resume(self, partitions: Collection[str]) -> None: ...
 
-    def poll(self, timeout: float) -> list[RecordBatch]:
-        """Return committed records as soon as there are any."""
+    def poll(self, timeout: float, most: int = POLL_RECORDS) -> list[RecordBatch]:
+        """Return up to `most` committed records, as soon as there are any."""
 
     def positions(self) -> dict[str, int]:
         """Return where reading stands, which may be past markers and aborted records."""

@@ -274,7 +274,7 @@ class ConfluentClient:
         self._consumer.resume([_partition(name) for name in partitions])
 
     @translated
-    def poll(self, timeout: float) -> list[RecordBatch]:
+    def poll(self, timeout: float, most: int = client.POLL_RECORDS) -> list[RecordBatch]:
         if self._producer is not None:
             self._producer.poll(0)  # An idle producer must still renew its token.
         # `consume` alone would wait for a full batch.
@@ -284,8 +284,8 @@ class ConfluentClient:
         # The group generation under which records were read fences their commit.
         self._membership, self._revoked = self._consumer.consumer_group_metadata(), False
         messages, size = [first], len(first)
-        while len(messages) < client.POLL_RECORDS and size < client.POLL_BYTES:
-            if not (chunk := self._consumer.consume(client.CHUNK_RECORDS, 0)):
+        while (room := most - len(messages)) and size < client.POLL_BYTES:
+            if not (chunk := self._consumer.consume(min(room, client.CHUNK_RECORDS), 0)):
                 break
             messages += chunk
             size += sum(map(len, chunk))

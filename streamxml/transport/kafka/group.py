@@ -7,7 +7,7 @@ from collections.abc import Callable
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.transport.base import RecordBatch
 from streamxml.transport.kafka.checks import replica_rights
-from streamxml.transport.kafka.client import Client, Mark, partitions_of
+from streamxml.transport.kafka.client import POLL_RECORDS, Client, Mark, partitions_of
 from streamxml.transport.kafka.connection import await_topics
 from streamxml.transport.kafka.publisher import SURVEY_SECONDS, Publisher
 from streamxml.transport.kafka.settings import TopicSettings
@@ -48,7 +48,7 @@ class GroupTransport(Publisher):
             self._lag = {name: max(end - positions[name], 0) for name, end in ends.items()}
             if self._settings.exit_at_end and self._group_has_finished():
                 return None
-        batches = self._client.poll(timeout) or [
+        batches = self._client.poll(timeout, self.most_records or POLL_RECORDS) or [
             RecordBatch(name, [], position)
             for name, position in self._client.positions().items()
             if position > self._committed.get(name, 0)

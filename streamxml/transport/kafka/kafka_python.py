@@ -71,6 +71,7 @@ class KafkaPythonClient:
         self._timeout_ms = int(settings.timeout * 1000)
         self._consumer: Any = None
         self._producer: Any = None
+        self._is_member = False
         self._membership: Any = None
         self._sent: dict[str, list[Any]] = defaultdict(list)
         """By topic, the futures of the records since the last flush."""
@@ -229,6 +230,7 @@ class KafkaPythonClient:
         self.uses.topics |= {(topic, "Read") for topic in topics}
         if self._group_protocol != "classic":
             log.warning("kafka-python joins with the classic protocol, which any group accepts")
+        self._is_member = True
         self._consumer.subscribe(list(topics))
 
     def pause(self, partitions: Collection[str]) -> None:
@@ -238,34 +240,40 @@ class KafkaPythonClient:
         self._consumer.resume(*map(_partition, partitions))
 
     @translated
-    def poll(self, timeout: float) -> list[RecordBatch]:
+    def poll(self, timeout: float, most: int = client.POLL_RECORDS) -> list[RecordBatch]:
         batches: dict[str, RecordBatch] = {}
         count = size = 0
-        while count < client.POLL_RECORDS and size < client.POLL_BYTES:
-            chunk = self._poll_chunk(0 if batches else timeout)
+        while count < most and size < client.POLL_BYTES:
+            wanted = min(most - count, client.CHUNK_RECORDS)
+            chunk = self._poll_chunk(0 if batches else timeout, wanted)
+            if batches or chunk:
+                self._require_partitions(same_generation=bool(batches))
             for name, records in chunk.items():
                 batch = batches.setdefault(name, RecordBatch(name, [], 0))
                 batch.records += records
                 batch.end = records[-1].offset + 1
                 size += sum([len(record.value) for record in records if record.value])
-            count += (taken := sum(map(len, chunk.values())))
-            # The next poll of a group's member could hand these partitions to another.
-            if taken < client.CHUNK_RECORDS or not isinstance(self._membership, str):
+            taken = sum(map(len, chunk.values()))
+            count += taken
+            if taken < wanted or (self._is_member and patches.will_rejoin(self._consumer)):
                 break
-        if batches and not self._holds_partitions():
-            raise Interrupted("the consumer group has moved on")
         return list(batches.values())
 
-    def _poll_chunk(self, timeout: float) -> dict[str, list[Record]]:
+    def _poll_chunk(self, timeout: float, most: int) -> dict[str, list[Record]]:
         try:
-            found = self._consumer.poll(timeout * 1000, client.CHUNK_RECORDS)
+            found = self._consumer.poll(timeout * 1000, most)
         except errors.UnsupportedCodecError as error:
             raise BrokerError(f"kafka-python cannot read a batch: {error}") from error
         return {_name(p): _records(_name(p), messages) for p, messages in found.items()}
 
+    def _require_partitions(self, same_generation: bool) -> None:
+        earlier = self._membership
+        if not self._holds_partitions() or (same_generation and self._membership != earlier):
+            raise Interrupted("the consumer group has moved on")
+
     def _holds_partitions(self) -> bool:
         """Note the group generation under which records were read: it fences their commit."""
-        if isinstance(self._membership, str):
+        if not self._is_member:
             return True
         self._membership = member = self._consumer.group_metadata()
         return member.generation_id > 0 and member.state == MemberState.STABLE

@@ -63,6 +63,11 @@ def positions(consumer: Any) -> dict[Any, Any]:
     return consumer._subscription.all_consumed_offsets()
 
 
+def will_rejoin(consumer: Any) -> bool:
+    """Return whether a group's member may lose its partitions in its next poll."""
+    return consumer._coordinator.need_rejoin()
+
+
 def error_code(error: Exception) -> int | None:
     """Return a broker's error code. Transactions wrap some in a general error, as text."""
     found = re.search(r"\[Error (\d+)\]", " ".join(map(str, [error, *error.args])))

@@ -13,7 +13,7 @@ from streamxml.events.record import Record
 from streamxml.state.checkpoint import Checkpoint, Position
 from streamxml.transport.base import Fenced, Gap, Interrupted, Kind, RecordBatch
 from streamxml.transport.kafka.checks import learner_rights
-from streamxml.transport.kafka.client import Client, Mark, partitions_of, split
+from streamxml.transport.kafka.client import POLL_RECORDS, Client, Mark, partitions_of, split
 from streamxml.transport.kafka.connection import KEEP_FOR_EVER, await_topics, ensure_topic
 from streamxml.transport.kafka.messages import dead_letter, value_room
 from streamxml.transport.kafka.publisher import SURVEY_SECONDS, Publisher
@@ -120,7 +120,7 @@ class KafkaTransport(Publisher):
         # With nothing uncommitted, a survey that fails costs no reload of the model.
         if positions == self._committed and time.monotonic() - self._surveyed > SURVEY_SECONDS:
             self._survey()
-        return self._reader.poll(timeout)
+        return self._reader.poll(timeout, self.most_records or POLL_RECORDS)
 
     def _survey(self) -> None:
         overwritten = self._require_ownership()

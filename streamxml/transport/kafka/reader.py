@@ -18,19 +18,13 @@ SKEW_SECONDS = 60.0
 """How far in record time a partition may run ahead of one that has a backlog."""
 PATIENCE_SECONDS = 5.0
 """How long the others wait for a partition that has a backlog and delivers nothing."""
+SPAN_SECONDS = 3600.0
+"""The most record time in one batch, so that items do not expire while their feedback waits."""
 FETCH_SECONDS = 0.1
 
 
 class _Prediction(msgspec.Struct):
     source: str
-
-
-def _source(prediction: Record) -> tuple[str, int]:
-    """Return the partition and offset that a prediction answers, or no partition."""
-    try:
-        return split(msgspec.json.decode(prediction.value or b"", type=_Prediction).source)
-    except (ValueError, RecursionError):
-        return "", 0
 
 
 class _Lane:
@@ -44,6 +38,25 @@ class _Lane:
         self.end = start
         self.clock = 0.0  # the timestamp of the last record fetched
         self.awaited_since: float | None = None
+
+    def take(self, count: int) -> RecordBatch:
+        """Hand out the next batch, or its first `count` records."""
+        batch = self.queue[0]
+        return self.take_before(
+            batch.records[count].offset if count < len(batch.records) else batch.end
+        )
+
+    def take_before(self, end: int) -> RecordBatch:
+        """Hand out the next batch, or what it has before an offset."""
+        batch = self.queue.popleft()
+        if batch.end > end:
+            cut = bisect_left(batch.records, end, key=attrgetter("offset"))
+            self.queue.appendleft(
+                RecordBatch(batch.partition, batch.records[cut:], batch.end, self.kind)
+            )
+            batch = RecordBatch(batch.partition, batch.records[:cut], end, self.kind)
+        self.position = batch.end
+        return batch
 
     def is_awaited(self) -> bool:
         return self.fetched < self.end and not self.queue
@@ -72,11 +85,13 @@ class Reader:
         self._kinds = kinds
         self._lanes: dict[str, _Lane] = {}
         self._paused: set[str] = set()
+        self._merges = False
 
     def add(self, starts: Mapping[str, int]) -> None:
         self._client.assign(self._group, starts)
         for name, start in starts.items():
             self._lanes[name] = _Lane(self._kinds[split(name)[0]], start)
+        self._merges = sum(lane.kind is not Kind.CONTROL for lane in self._lanes.values()) > 1
 
     def positions(self) -> dict[str, int]:
         return {name: lane.position for name, lane in self._lanes.items()}
@@ -93,11 +108,11 @@ class Reader:
             self._lanes[name].end = end
         self._pass_markers()
 
-    def poll(self, timeout: float) -> list[RecordBatch]:
-        if batches := self._release():
+    def poll(self, timeout: float, most: int = POLL_RECORDS) -> list[RecordBatch]:
+        if batches := self._release(most):
             return batches
         self._fetch(timeout)
-        return self._release()
+        return self._release(most)
 
     def read_to(self, partition: str, end: int) -> Iterator[RecordBatch]:
         """Yield one partition's records up to `end`. While waiting, yield empty batches."""
@@ -108,25 +123,20 @@ class Reader:
             if not lane.queue:
                 yield RecordBatch(partition, [], lane.position, lane.kind)
                 continue
-            batch = lane.queue[0]
-            if batch.end > end:
-                cut = bisect_left(batch.records, end, key=attrgetter("offset"))
-                lane.queue.appendleft(RecordBatch(partition, batch.records[:cut], end, lane.kind))
-                del batch.records[:cut]
-            yield self._take(lane)
+            yield lane.take_before(end)
 
-    def _release(self) -> list[RecordBatch]:
+    def _release(self, most: int) -> list[RecordBatch]:
         """Hand out batches, earliest first, while no awaited partition may have earlier ones."""
         ready = [lane for lane in self._lanes.values() if lane.queue]
         awaited = [lane for lane in self._lanes.values() if lane.is_awaited()]
         horizon = min((lane.horizon() for lane in awaited), default=math.inf)
         batches: list[RecordBatch] = []
         count = 0
-        while ready and count < POLL_RECORDS:
+        while ready and count < most:
             lane = min(ready, key=self._due)
             if self._due(lane) > horizon:
                 break
-            batches.append(self._take(lane))
+            batches.append(lane.take(min(self._due_together(lane), most - count)))
             count += len(batches[-1].records)
             if not lane.queue:
                 ready.remove(lane)
@@ -143,17 +153,28 @@ class Reader:
         records = lane.queue[0].records
         if lane.kind is Kind.CONTROL or not records:
             return -math.inf
-        if lane.kind is Kind.SERVED:
-            partition, offset = _source(records[0])
-            items = self._lanes.get(partition)
-            if items is None or offset < items.position:
-                return -math.inf
+        if lane.kind is Kind.SERVED and self._item_was_read(records[0]):
+            return -math.inf
         return records[0].timestamp or 0.0
 
-    def _take(self, lane: _Lane) -> RecordBatch:
-        batch = lane.queue.popleft()
-        lane.position = batch.end
-        return batch
+    def _due_together(self, lane: _Lane) -> int:
+        """Return how many records of a lane's next batch may go before other lanes get a turn."""
+        records = lane.queue[0].records
+        if not records or lane.kind is Kind.CONTROL or not self._merges:
+            return len(records)
+        if lane.kind is Kind.SERVED and self._item_was_read(records[0]):
+            return bisect_left(records, True, 1, key=lambda x: not self._item_was_read(x))
+        limit = (records[0].timestamp or 0.0) + SPAN_SECONDS
+        return bisect_left(records, True, 1, key=lambda x: (x.timestamp or 0.0) > limit)
+
+    def _item_was_read(self, prediction: Record) -> bool:
+        """One that answers no item of these partitions has nothing to wait for."""
+        try:
+            source = msgspec.json.decode(prediction.value or b"", type=_Prediction).source
+            partition, offset = split(source)
+        except (ValueError, RecursionError):
+            return True
+        return partition not in self._lanes or offset < self._lanes[partition].position
 
     def _fetch(self, timeout: float) -> None:
         self._regulate()
