@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import closing
+from typing import Any
 
 import click
 from msgspec.structs import replace
@@ -28,6 +29,7 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 @stall_option
 def command(
     stream: TopicSettings | Files,
+    duties: dict[str, Any],
     keeping: LearnerSettings,
     settings: EngineSettings,
     kafka: KafkaSettings,
@@ -44,10 +46,8 @@ def command(
     """
     checks = {}
     if isinstance(stream, TopicSettings):
-        settings = replace(settings, replicas=stream.replicated)
-        stream = replace(stream, snapshot_interval=keeping.snapshot_interval)
         checks["cluster"] = _cluster(kafka, stream)
-    checks["state"] = _state(keeping, settings)
+    checks["state"] = _state(keeping, replace(settings, **duties))
     errors = []
     for subject, check in checks.items():
         findings = _collected(check)
