@@ -87,7 +87,7 @@ def _parse_framed(value: bytes, header: bytes | None, registry: Registry | None)
 
 def _unwrap(document: Any, mapping: FieldMapping, doubts: list[str]) -> Parsed | None:
     if type(document) is not dict:
-        return document  # type: ignore[no-any-return]
+        return document
     try:
         inner = document
         if connect.is_wrapped(document) or list(document) == ["payload"]:

@@ -2,6 +2,7 @@
 
 import logging
 import re
+from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
@@ -132,7 +133,7 @@ def describe(documents: Documents, mapping: FieldMapping, schema: Schema) -> dic
     used = {path for layout in layouts for path in layout.paths}
     leaves = (fields.leaf_paths(x) for x in documents.parsed if type(x) is dict)
     folded = tuple(f"{fields.fold(path)}." for path in used)
-    parts = {
+    parts: dict[str, Sequence[str | None]] = {
         "Text": [path for layout in layouts for path in layout.text],
         "Features": [path for layout in layouts for path in layout.features],
         "Vector": [layout.vector for layout in layouts],

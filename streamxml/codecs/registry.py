@@ -6,6 +6,7 @@ one and the schema's GUID in a header instead. In Protobuf, the message's indexe
 
 import functools
 import uuid
+from base64 import b64encode
 from collections.abc import Callable
 from typing import Any
 from urllib.parse import quote
@@ -68,13 +69,15 @@ class Registry:
         headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
         if mapping.registry_token:
             headers["Authorization"] = f"Bearer {mapping.registry_token}"
-        login = mapping.registry_login
+        elif mapping.registry_login:
+            login = b64encode(mapping.registry_login.encode()).decode()
+            headers["Authorization"] = f"Basic {login}"
+        cert, key = mapping.registry_cert, mapping.registry_key
         self._request = functools.partial(
             requests.get,
             headers=headers,
-            auth=tuple(part.encode() for part in login.split(":", 1)) if login else None,
             verify=mapping.registry_ca or True,
-            cert=mapping.registry_cert and (mapping.registry_cert, mapping.registry_key),
+            cert=(cert, key) if cert and key else cert,
             timeout=TIMEOUT_SECONDS,
         )
 

@@ -106,7 +106,7 @@ def layout_of(
     """Return how to read a record with these fields, or raise InputError if that is in doubt."""
     named = set(map(fields.fold, mapping.paths))
     free = [name for name in names if fields.fold(name) not in named]
-    own_labels = ("labels",) if "labels" in names else ()
+    own_labels: tuple[str, ...] = ("labels",) if "labels" in names else ()
     if purpose is Purpose.QUESTIONS:
         labels = () if mapping.labels else own_labels
     else:

@@ -22,9 +22,8 @@ def to_vector(value: Any, length: int | None = None) -> bytes | None:
         return None
     with np.errstate(over="ignore"):
         try:
-            packed = value if type(value) is bytes else _unpacked(value)
-            is_packed = type(packed) is bytes
-            numbers = np.frombuffer(packed, "<f4") if is_packed else np.array(packed, "<f4")
+            raw = value if type(value) is bytes else _unpacked(value)
+            numbers = np.frombuffer(raw, "<f4") if isinstance(raw, bytes) else np.array(raw, "<f4")
         except (ValueError, OverflowError):
             raise InputError(
                 f"a vector is a list of numbers or base64 of float32, not {shown(value)}"

@@ -103,9 +103,12 @@ def _read_rows(
     deque(islice(lines, header.line), maxlen=0)
     lines.end_row()
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
-        lines, delimiter=header.delimiter, skipinitialspace=True, strict=True, quoting=quoting
+        lines,
+        delimiter=header.delimiter,
+        skipinitialspace=True,
+        strict=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
     rows: Rows = []
     while True:

@@ -115,7 +115,7 @@ def _recode_as_detected(chunks: Iterator[bytes]) -> Iterator[bytes]:
         if chunk.isascii() and not may_be_wide:
             yield chunk
             continue
-        rest = chain([chunk], chunks)
+        rest: Iterator[bytes] = chain([chunk], chunks)
         if (may_be_wide or not _is_mostly_utf8(chunk)) and (encoding := _detect(chunk)):
             log.info("reading the file as %s (--encoding changes that)", encoding)
             rest = _recode(rest, encoding)

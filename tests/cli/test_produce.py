@@ -24,3 +24,9 @@ def test_a_new_topic_gets_its_partitions(broker):
     records = broker.read("catalogue")
     assert len({record.key for record in records}) == len(records) == 300
     assert len({record.source.split("/")[1] for record in records}) == 3
+
+
+def test_a_deletion_becomes_a_tombstone(broker):
+    topic, change = broker.topic(), '{"op": "d", "before": {"id": 7}, "after": null}'
+    produce(broker, topic, "-", "--envelope", "debezium", input=change)
+    assert [(record.key, record.value) for record in broker.read(topic)] == [(b"7", None)]

@@ -68,7 +68,8 @@ def command(
         try:
             for batch in feed.pace(chain(first, batches), events, rate, threading.Event()):
                 for event in batch:
-                    sender.send(*feed.to_record(event))
+                    value, key = feed.to_record(event)
+                    sender.send(None if event.tombstone else value, key)
                 sent += len(batch)
         except InputError:
             sender.flush()
