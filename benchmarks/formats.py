@@ -110,7 +110,7 @@ def read_alone(name: str, path: str, url: str) -> None:
     )
     batches: Iterator[list[Record]] = read_records(path, mapping)
     if url:
-        values = (bytes.fromhex(line) for line in Path(path).open())
+        values = (bytes.fromhex(line) for line in Path(path).open())  # noqa: SIM115
         records = (Record(0, "", value) for value in values)
         batches = iter(lambda: list(islice(records, 1000)), [])
     reader = Reader(mapping)

@@ -55,7 +55,8 @@ class StreamTransport(Transport):
     def _steps(self) -> Iterator[Step]:
         for lines in filter(None, self._batches):
             records = [Record(line, f"{self._name}:{line}", value) for line, value in lines]
-            yield _batch(self._name, records), {}
+            for part in _cut([records], self.most_records):
+                yield _batch(self._name, part), {}
 
     def _read_ahead(self) -> None:
         try:
@@ -141,12 +142,12 @@ class FileTransport(StreamTransport):
             name, regular = display_name(path), key in self.names
             saved = self._saved.get(key) if regular else None
             try:
-                batches = read_after(path, name, self._mapping, saved)
+                batches = read_after(path, name, self._mapping, saved, self.most_records)
             except Gap as gap:
                 if not self._skip_gaps:
                     raise Gap(f"{gap}. To read it as a new file, pass --skip-gaps") from None
                 log.warning("%s; reading it as a new file", gap)
-                batches = read_after(path, name, self._mapping, None)
+                batches = read_after(path, name, self._mapping, None, self.most_records)
             for records, position in batches:
                 yield _batch(name, records), {key: position} if regular else {}
 
@@ -217,9 +218,13 @@ class _Output:
 
 
 def read_after(
-    path: str, name: str, mapping: FieldMapping | None, saved: Position | None
+    path: str,
+    name: str,
+    mapping: FieldMapping | None,
+    saved: Position | None,
+    most: int | None = None,
 ) -> Iterator[tuple[list[Record], Position]]:
-    """Return the records after `saved`, each batch with the position after it.
+    """Return the records after `saved` in batches of up to `most`, each with the position after it.
 
     Raises Gap if the file no longer starts with the records that `saved` covers.
     """
@@ -238,13 +243,19 @@ def read_after(
             )
         log.info("%s: going on after the %d records already read", path, saved.offset)
         batches = chain([rest], batches)
-    return _with_positions(batches, position)
+    return _with_positions(_cut(batches, most), position)
+
+
+def _cut(batches: Iterable[list[Record]], most: int | None) -> Iterator[list[Record]]:
+    for records in filter(None, batches):
+        size = most or len(records)
+        yield from (records[start : start + size] for start in range(0, len(records), size))
 
 
 def _with_positions(
     batches: Iterable[list[Record]], position: Position
 ) -> Iterator[tuple[list[Record], Position]]:
-    for records in filter(None, batches):
+    for records in batches:
         position = _after(position, [record.value for record in records])
         yield records, position
 

@@ -29,3 +29,12 @@ def test_only_what_was_appended_is_read_and_a_wrong_checksum_is_noticed(case, tm
 
     with pytest.raises(Gap):
         read_after(str(path), "items", mapping, Position(saved.offset + 1, saved.identity))
+
+
+def test_a_cut_batch_has_the_position_to_resume_from(tmp_path):
+    path = tmp_path / "items"
+    path.write_text("text,labels\n" + "a,x\n" * 5)
+    parts = list(read_after(str(path), "items", None, None, most=2))
+    assert [len(records) for records, _ in parts] == [2, 2, 1]
+    [(rest, _)] = read_after(str(path), "items", None, parts[0][1])
+    assert [record.source for record in rest] == ["items:4", "items:5", "items:6"]
