@@ -34,6 +34,12 @@ class Documents:
             else:
                 self.tombstones.append(row)
 
+    def of_rows(self, rows: Sequence[int]) -> tuple[Sequence[Record], Sequence[Any]]:
+        """Return the records and the mappings of some rows, which are in order."""
+        if len(rows) == len(self.records):
+            return self.records, self.parsed
+        return [self.records[row] for row in rows], [self.parsed[row] for row in rows]
+
     def halves(self) -> tuple["Documents", "Documents"]:
         middle = len(self.records) // 2
         return (
@@ -45,7 +51,9 @@ class Documents:
 def parse(records: Sequence[Record], mapping: FieldMapping = NO_FLAGS) -> Documents:
     """Parse records, and take them out of Connect's wrapper and Debezium's envelope."""
     registry = registry_of(mapping)
-    documents = Documents(records, [_parse(record, registry) for record in records])
+    # A record that its file has parsed is left out as None, so the batch is not all JSON.
+    parsed = json.parse_all([x.value if x.parsed is None else None for x in records])
+    documents = Documents(records, parsed or [_parse(record, registry) for record in records])
     may_wrap = any("payload" in names or "op" in names for names in documents.rows_by_names)
     if not (mapping.envelope or may_wrap):
         return documents

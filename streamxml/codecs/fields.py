@@ -3,8 +3,9 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import islice
+from operator import itemgetter
 from typing import Any
 
 from streamxml.errors import InputError
@@ -76,8 +77,11 @@ def numbered_labels(names: Collection[str], first: str | None) -> list[str]:
     return []
 
 
-def column(documents: Iterable[dict[str, Any]], path: str) -> list[Any]:
-    return [fields[path] if path in fields else lookup(fields, path) for fields in documents]
+def column(documents: Sequence[dict[str, Any]], path: str) -> list[Any]:
+    try:
+        return list(map(itemgetter(path), documents))
+    except KeyError:
+        return [lookup(fields, path) for fields in documents]
 
 
 def lookup(record: Any, path: str) -> Any:

@@ -46,13 +46,14 @@ class Group:
         self.rows = rows
         self.faults: dict[int, str] = {}
         self.doubts: list[str] = []
-        self.records = [documents.records[row] for row in rows]
-        self.documents = [documents.parsed[row] for row in rows]
+        self.records, self.documents = documents.of_rows(rows)
+        self.absent: Column = [None] * len(rows)
+        """The column of any field that the layout lacks."""
         self.layout, self.mapping, self.schema = layout, mapping, schema
 
     def values(self, path: str | None) -> Column:
         if path is None:
-            return [None] * len(self.rows)
+            return self.absent
         column = fields.column(self.documents, path)
         return self.each(_tidy_cell, column) if self.schema.table else column
 
@@ -69,9 +70,12 @@ class Group:
 
     def converted(self, column: Column, ready: Any, function: Callable[[Any], Any]) -> Column:
         """Return the column if it has the type `ready`, and else convert each value."""
+        if column is self.absent:
+            return column
         try:
             checked: Column = msgspec.convert(column, ready)
-            if ready not in (LABELS, FEATURES) or "\0" not in all_names(checked):
+            has_names = ready is LABELS or ready is FEATURES
+            if not has_names or "\0" not in all_names(checked):
                 return checked
         except msgspec.ValidationError:
             pass

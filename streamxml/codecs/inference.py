@@ -40,7 +40,7 @@ def infer(
         for layout, rows in groups.items():
             paths = getattr(layout, part) or ()
             for path in [paths] if isinstance(paths, str) else paths:
-                found += fields.column(map(documents.parsed.__getitem__, rows), path)
+                found += fields.column(documents.of_rows(rows)[1], path)
         return found
 
     def strings(part: str) -> list[str]:

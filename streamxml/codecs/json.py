@@ -2,6 +2,7 @@
 
 import codecs
 import re
+from collections.abc import Sequence
 from typing import Any
 
 import msgspec
@@ -13,7 +14,22 @@ from streamxml.events import limits
 AVRO_CONTAINER = b"Obj\x01"
 _TOO_DEEP = f"the record is nested deeper than the limit of {limits.MAX_NESTING}"
 _LONE_SURROGATE = re.compile(rb"\\ud[89ab][0-9a-f]{2}(?!\\ud[c-f])", re.IGNORECASE)
+_ONLY_OPEN = bytes.maketrans(b"{", b"["), bytes(set(range(1, 256)) - set(b"[{"))
+"""Translates JSON to its opening brackets. It keeps the NUL that parts one value from the next."""
+_MANY_OPEN = b"[" * (limits.MAX_NESTING + 1)
 _decode = msgspec.json.Decoder().decode
+_decode_object = msgspec.json.Decoder(dict).decode
+
+
+def parse_all(values: Sequence[Any]) -> list[Any] | None:
+    """Return the fields of every value, or None if any may need `parse` to say what is wrong."""
+    try:
+        joined = b"\0".join(values)
+        if len(joined) > limits.MAX_RECORD_BYTES or _MANY_OPEN in joined.translate(*_ONLY_OPEN):
+            return None
+        return list(map(_decode_object, values))
+    except (TypeError, msgspec.DecodeError, UnicodeDecodeError):  # The first is for a tombstone.
+        return None
 
 
 def parse(value: bytes) -> dict[str, Any]:

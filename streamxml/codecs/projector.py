@@ -1,8 +1,10 @@
 """Make events of parsed records, a column at a time. Nothing is remembered between calls."""
 
 from collections.abc import Callable, Sequence
-from datetime import datetime
+from datetime import UTC, datetime, timedelta
 from functools import partial
+from itertools import repeat
+from operator import sub
 from typing import Any, NamedTuple
 
 import msgspec
@@ -16,6 +18,8 @@ from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
 from streamxml.events.event import EventBatch
 from streamxml.events.record import Record
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 class Projection(NamedTuple):
@@ -34,9 +38,10 @@ def project(
     groups, faults = rows_by_layout(documents, mapping, schema, purpose)
     columns = msgspec.structs.asdict(EventBatch.from_columns(size))
     for layout, rows in groups.items():
-        group = Group(documents, sorted(rows), layout, mapping, schema)
+        group = Group(documents, rows, layout, mapping, schema)
         for name, column in _columns(group, purpose).items():
-            _scatter(column, group.rows, columns[name])
+            if column is not group.absent:
+                _scatter(column, group.rows, columns[name])
         faults |= group.faults
         doubts += group.doubts
     for row in documents.tombstones:
@@ -56,7 +61,7 @@ def project(
 def _deleted_id(documents: Documents, row: int, mapping: FieldMapping, schema: Schema) -> Any:
     """Only a deleted row's key columns are sure to be there, so the key is the surer id."""
     before = documents.parsed[row]
-    id = convert.to_id(convert.plain(fields.lookup(before, mapping.id or "id")))
+    id = convert.to_id(convert.plain(fields.lookup(dict(before or {}), mapping.id or "id")))
     if documents.records[row].key and not (mapping.id and id):
         return key_id(documents.records[row], mapping, schema.legacy)
     if id is None and before is not None:
@@ -86,9 +91,9 @@ def _columns(group: Group, purpose: Purpose) -> dict[str, Column]:
             columns[name] = _OPTIONAL[name](group, name)
     if group.layout.labels in (("label",), ("accept",)) and not group.schema.legacy:
         label_columns.apply_answers(group, columns)
-    if None in columns["text"]:
+    if None in columns["text"] and None in columns["features"]:
         _check_feedback(group, columns, purpose)
-        _doubt_features_alone(group)
+    _doubt_features_alone(group)
     if None in columns["id"]:
         columns["id"] = group.each(partial(_default_id, group), columns["id"], group.records)
     if None in columns["ts"]:
@@ -166,11 +171,16 @@ def _partial(group: Group, name: str) -> Column:
 
 def _times(group: Group) -> Column:
     column = group.values(group.layout.time)
-    if group.schema.table and group.layout.time:
+    if column is group.absent:
+        return column
+    if group.schema.table:
         return group.each(partial(_time_in_cell, group), column)
     to_time = partial(convert.to_time, date_order=group.mapping.date_order)
     times = group.converted(column, TIMES, to_time)
-    return [values.datetime_seconds(x) if type(x) is datetime else x for x in times]
+    try:
+        return list(map(timedelta.total_seconds, map(sub, times, repeat(_EPOCH))))
+    except TypeError:  # Not all are dates with a zone.
+        return [values.datetime_seconds(x) if type(x) is datetime else x for x in times]
 
 
 def _time_in_cell(group: Group, cell: str | None) -> float | None:
@@ -190,6 +200,10 @@ def _time_in_cell(group: Group, cell: str | None) -> float | None:
 
 def _check_feedback(group: Group, columns: dict[str, Column], purpose: Purpose) -> None:
     """A record without content must have labels, and an id to join them by."""
+    are_whole = None not in columns["labels"] and None not in columns["id"]
+    if are_whole and not group.layout.text and purpose is not Purpose.QUESTIONS:
+        return
+    columns["labels"] = list(columns["labels"])
     for at, row in enumerate(group.rows):
         if any(columns[part][at] is not None for part in ("text", "features", "vector")):
             continue

@@ -96,7 +96,7 @@ def rows_by_layout(
             groups[find(names, mapping, schema, purpose)] += rows
         except InputError as error:
             faults |= dict.fromkeys(rows, str(error))
-    return groups, faults
+    return {layout: sorted(rows) for layout, rows in groups.items()}, faults
 
 
 @functools.lru_cache(maxsize=256)

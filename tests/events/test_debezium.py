@@ -138,3 +138,10 @@ def test_a_state_of_the_first_release_keeps_its_ids_and_its_spellings_of_labels(
     event = {"text": "a", "labels": ["cafe\u0301"]}
     assert read(event, "q1", saved) == Event('"q1"', "a", labels=["cafe\u0301"])
     assert read(event, "q1") == Event("q1", "a", labels=["caf\xe9"])
+
+
+def test_a_delete_without_a_key_takes_the_rows_id():
+    change = {"op": "d", "before": {"sku": 7}, "after": None}
+    assert read(change, envelope="debezium", id="sku") == Event(7, tombstone=True)
+    assert read({"payload": change}, id="payload.after.sku") == Event(7, tombstone=True)
+    assert "--id-field" in read(change, envelope="debezium")

@@ -268,7 +268,7 @@ def test_questions_come_in_the_streams_names_or_ours_and_change_nothing():
     reader = Reader(PLANS)
     asked = [{"subject": "a"}, {"text": "b", "tags": [], "tag": 1}, {"id": 1, "labels": ["x"]}]
     events, _, [(_, reason)] = reader.read_questions(to_records(asked))
-    assert events.text == ["a", "b"]
+    assert list(events.text) == ["a", "b"]
     assert "no text or features to predict from" in reason
     assert reader.state() == Reader(PLANS).state()
 
