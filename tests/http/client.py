@@ -1,7 +1,7 @@
 """A plain HTTP client, and a learner on Kafka to point it at."""
 
 import json
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from typing import NamedTuple
 from urllib.error import HTTPError
 from urllib.request import Request, urlopen
@@ -41,6 +41,11 @@ def call(server, path, body=None, **headers):
         validator = jsonschema.Draft202012Validator(description | schema["schema"])
         validator.validate(content)
     return response.status, content
+
+
+def is_ready(server):
+    with suppress(OSError):
+        return call(server, "/readyz")[0] == 200
 
 
 def best(answer):

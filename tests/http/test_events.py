@@ -7,9 +7,9 @@ import pytest
 from msgspec.structs import replace
 
 from streamxml.transport.kafka.settings import KafkaSettings
-from tests.broker import free_port, until
-from tests.daemons import SMALL, events
-from tests.http.client import best, call, daemon, inbox_of
+from tests.broker import HOST, free_port, until
+from tests.daemons import SMALL, drain, events, spawned
+from tests.http.client import Address, best, call, daemon, inbox_of, is_ready
 
 ITEM = {"id": "a", "text": "word3 other3"}
 
@@ -46,6 +46,18 @@ def test_an_item_that_gets_no_prediction_is_not_waited_for(broker, kafka):
         assert "unchanged" in answer["note"]
         _, answers = call(server, "/v1/events?wait=true", [ITEM, ITEM | {"id": "b"}])
         assert [answer["id"] for answer in answers] == ["b"]
+
+
+def test_a_replica_takes_events_and_answers_with_what_it_published(broker, tmp_path):
+    topic, address = broker.topic(2), f"{HOST}:{free_port()}"
+    broker.send(taught := broker.topic(), events(200))
+    drain(broker.settings(), taught, tmp_path)
+    flags = "--bootstrap-servers", broker.address, "--metrics-addr", address
+    with spawned("serve", "--state", tmp_path, "--topic", topic, *flags):
+        until(lambda: is_ready(Address(f"http://{address}")))
+        code, answer = call(Address(f"http://{address}"), "/v1/events?wait=true", ITEM)
+    assert (code, best(answer)) == (200, "label3")
+    assert broker.predictions(topic) == [answer]
 
 
 def test_only_the_log_is_written_and_only_whole_requests(broker, serve, service, monkeypatch):
