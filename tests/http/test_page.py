@@ -9,7 +9,7 @@ import signal
 import subprocess
 import threading
 import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pytest
 from msgspec.structs import replace
@@ -25,7 +25,7 @@ from tests.cli.commands import streamxml
 from tests.daemons import SMALL, SMALL_FLAGS, events, spawned, write_lines
 from tests.engine.helpers import feed, feedback
 from tests.http.browser import WIDTHS, assert_fits, chromium, pages_of, proxy
-from tests.http.client import Address, call, daemon
+from tests.http.client import Address, call, daemon, is_ready
 
 STEERING = "evil\u202egod\x9b"
 SPELLED_OUT = "evil\\u202egod\\u009b"
@@ -144,13 +144,8 @@ def test_a_selection_outlasts_a_refresh_and_the_rest_goes_on(page, serve, servic
 @contextmanager
 def process_on(address, *flags):
     arguments = "run", "--input", "-", *SMALL_FLAGS, "--metrics-addr", address, *flags
-
-    def is_ready():
-        with suppress(OSError):
-            return call(Address(f"http://{address}"), "/readyz")[0] == 200
-
     with spawned(*arguments, stdin=subprocess.PIPE) as process:
-        until(is_ready)
+        until(lambda: is_ready(Address(f"http://{address}")))
         yield process
 
 
@@ -346,6 +341,9 @@ def test_the_report_explains_its_measures_and_keeps_labels_as_text(page, report)
     labels = card(page, "The most common labels")
     expect(labels).to_contain_text(SPELLED_OUT)
     expect(labels).to_contain_text("<b>uncharacteristically</b>")
+    if page.viewport_size["width"] == WIDTHS["desktop"]:
+        is_whole = "xs => xs.every(x => x.scrollWidth <= x.clientWidth)"
+        assert page.locator(".scroll").evaluate_all(is_whole)
     assert not {"\u202e", "\x9b"} & set(page.content())
     assert_charts_are_legible(page)
     assert_fits(page)

@@ -36,8 +36,8 @@ SCORES = Axis(0, 1, "{:g}".format)
 def counts_to(largest: float) -> Axis:
     """Return an axis from 0 whose ticks are round whole numbers."""
     power = 10 ** math.floor(math.log10(max(largest, 4) / 4))
-    ends = (4 * step * power for step in (1, 2, 3, 5, 10))
-    return Axis(0, next(end for end in ends if end >= largest))
+    steps = (tenths * power / 10 for tenths in (10, 12, 15, 20, 25, 30, 40, 50, 60, 80, 100))
+    return Axis(0, next(4 * step for step in steps if step.is_integer() and 4 * step >= largest))
 
 
 class Chart:
