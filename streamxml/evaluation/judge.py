@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from streamxml.decisions.candidates import CANDIDATE, Candidates
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import HIERARCHY_DEPTH
-from streamxml.evaluation.repeats import Repeats
+from streamxml.evaluation.repeats import Repeats, fingerprint
 from streamxml.evaluation.trade_off import TradeOff
 from streamxml.events.event import Event, EventBatch
 from streamxml.events.predictions import PredictionBatch
@@ -30,6 +30,7 @@ WITHOUT_REPEATS = "without repeats"
 class _Answered(NamedTuple):
     item: Event
     result: bytes
+    content: bytes
     is_repeat: bool
 
 
@@ -55,11 +56,16 @@ class Judge:
         results = dict(zip(predictions.rows, self._results(predictions), strict=True))
         for at, row in enumerate(rows):
             if row.has_content and at in results:
-                is_repeat = self._repeats.see(row, self._learning)
-                answered = _Answered(row, results[at], is_repeat)
+                content = fingerprint(row)
+                answered = _Answered(row, results[at], content, content in self._repeats)
                 self._ready += [answered] if row.labels is not None else self._hold(answered)
             elif row.labels is not None and (held := self._waiting.get(str(row.id))):
                 held.item.labels, held.item.partial = row.labels, row.partial
+                content = held.content
+            else:
+                continue
+            if self._learning and row.labels is not None:
+                self._repeats.add(content)
         if len(self._ready) >= BATCH:
             self.catch_up()
 

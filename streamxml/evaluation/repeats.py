@@ -14,19 +14,21 @@ _encode = msgspec.msgpack.Encoder(order="sorted").encode
 _four_hashes = struct.Struct("4I").unpack
 
 
+def fingerprint(item: Event) -> bytes:
+    """Return a hash of an item's content. Case and spacing make no difference, as to a model."""
+    content = _encode([(item.text or "").casefold().split(), item.features or {}, item.vector])
+    return hashlib.blake2b(content, digest_size=16).digest()
+
+
 class Repeats:
-    """A Bloom filter of contents. Case and spacing make no difference to it, as to a model."""
+    """A Bloom filter of fingerprints."""
 
     def __init__(self) -> None:
         self._bits = bytearray(BITS // 8)
 
-    def see(self, item: Event, learn: bool) -> bool:
-        """Return whether the item is a repeat, and remember it if it is to be learned."""
-        content = _encode([(item.text or "").casefold().split(), item.features or {}, item.vector])
-        is_repeat = True
-        for hashed in _four_hashes(hashlib.blake2b(content, digest_size=16).digest()):
-            byte, bit = divmod(hashed % BITS, 8)
-            if not self._bits[byte] >> bit & 1:
-                is_repeat = False
-                self._bits[byte] |= learn << bit
-        return is_repeat
+    def add(self, content: bytes) -> None:
+        for hashed in _four_hashes(content):
+            self._bits[hashed % BITS // 8] |= 1 << hashed % 8
+
+    def __contains__(self, content: bytes) -> bool:
+        return all(self._bits[x % BITS // 8] >> x % 8 & 1 for x in _four_hashes(content))

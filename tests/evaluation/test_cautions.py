@@ -60,6 +60,14 @@ def test_repeated_rows_are_counted_and_the_figure_is_given_without_them(evaluate
     assert f"{without:.1%} without them" in warning
 
 
+def test_a_row_is_learned_only_once_its_labels_have_come(evaluate):
+    rows = [row | {"id": id} for id, row in enumerate(noise(100))]
+    items = [{"id": row["id"], "text": row["text"]} for row in rows]
+    feedback = [{"id": row["id"], "labels": row["labels"]} for row in rows]
+    assert evaluate(items + rows)["already_learned"] == 0
+    assert evaluate(items + feedback, rows)["already_learned"] == 100
+
+
 def test_a_test_file_that_overlaps_the_training_file_is_found_out(evaluate):
     rows = noise(500)
     [warning] = evaluate(rows, rows)["warnings"]
