@@ -18,6 +18,7 @@ from streamxml.state.edits import roll_back
 from streamxml.state.lock import StateInUse
 from streamxml.state.remote import Remote
 from streamxml.state.store import Store
+from streamxml.transport.base import Interrupted
 from streamxml.transport.kafka import log as kafka
 from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import until
@@ -293,3 +294,32 @@ def test_an_envelope_implies_upsert_after_a_restart_and_no_login_is_saved(tmp_pa
     drain(log.connect, "t", tmp_path, mapping=mapping)
     assert drain(filled(changes, log=log).connect, "t", tmp_path).task.engine.learned == 3
     assert not any(b"hunter2" in content for content in files_of(tmp_path).values())
+
+
+def test_a_vector_field_adds_the_dense_sources_and_keeps_them_without_the_flag(tmp_path, caplog):
+    log = filled(event | {"v": [1.0, n]} for n, event in enumerate(events(5)))
+    roomy = msgspec.structs.replace(SMALL, memory=64 << 20)
+    drain(log.connect, "t", tmp_path, roomy, mapping=FieldMapping(vector="v"))
+    assert drain(log.connect, "t", tmp_path, roomy).task.engine.settings.model.vectors
+    assert "saved with" not in caplog.text
+
+
+def test_counters_keep_their_baseline_through_a_reload_and_a_report_need_not_wait(monkeypatch):
+    def fail_once(_):
+        monkeypatch.setattr(MemoryClient, "flush", flush)
+        raise Interrupted("the broker went away")
+
+    monkeypatch.setattr("streamxml.service.loop.BACKOFF_SECONDS", 0)
+    log, flush = filled(events(5)), MemoryClient.flush
+    loop = learner(log.connect, "t")
+    with running(loop):
+        until(lambda: loop.service.stats.commits)
+        first = loop.service.task
+        report = first.report()
+        with first.lock:
+            assert first.report(patience=0) is report
+        monkeypatch.setattr(MemoryClient, "flush", fail_once)
+        filled(events(5, 5), log=log)
+        until(lambda: len(published(log)) == 10)
+    assert loop.service.task is not first
+    assert loop.service.task.first_report is first.first_report
