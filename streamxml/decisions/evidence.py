@@ -49,10 +49,6 @@ class Evidence:
         """The highest number of a scored item, and the number of recent items so far."""
 
     @property
-    def nbytes(self) -> int:
-        return sum(array.nbytes for array in vars(self).values())
-
-    @property
     def is_audited(self) -> bool:
         """Whether some items were drawn at random, and stand for others too."""
         return bool(self.weights.max() > 1)

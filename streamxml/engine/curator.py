@@ -6,15 +6,14 @@ from streamxml.encoders.encoder import Encoder
 from streamxml.engine.runner import Runner
 from streamxml.events.commands import LabelCommand
 from streamxml.labels.hierarchy import ancestors
-from streamxml.labels.taxonomy import Taxonomy
 
 
 class Curator:
     """In a hierarchy, a command on a node applies to all that is under it."""
 
-    def __init__(self, taxonomy: Taxonomy, runner: Runner, encoder: Encoder | None) -> None:
+    def __init__(self, runner: Runner, encoder: Encoder | None) -> None:
         self._encoder = encoder
-        self._taxonomy = taxonomy
+        self._taxonomy = runner.taxonomy
         self._runner = runner
         self._registries = [model.labels for model in runner.models.values()]
 

@@ -4,21 +4,21 @@ import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import compress
-from operator import countOf, not_
 from typing import Any, Self
 
 import msgspec
 import numpy as np
 from msgspec.structs import replace
 
-from streamxml.decisions.depths import by_depth
 from streamxml.decisions.policy import Decisions
 from streamxml.encoders.encoder import Encoder, load_encoder
+from streamxml.engine.counts import Counts
 from streamxml.engine.curator import Curator
 from streamxml.engine.explain import find_reasons
 from streamxml.engine.joiner import Joiner
 from streamxml.engine.plan import Plan
-from streamxml.engine.report import EVENT_OUTCOMES, ModelReport, Report
+from streamxml.engine.report import Report
+from streamxml.engine.reporting import report_of
 from streamxml.engine.runner import Answers, Runner
 from streamxml.engine.saved import fit_to_saved, load_models
 from streamxml.engine.settings import EngineSettings
@@ -27,7 +27,7 @@ from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
 from streamxml.events.predictions import PredictionBatch, Review, Served
 from streamxml.items.database import ItemDatabase
-from streamxml.items.entry import JOINED, ORPHAN, STAGES, UNCONFIRMED, WAITING, encode
+from streamxml.items.entry import encode
 from streamxml.kernels.types import Array, Longs
 from streamxml.labels.sets import hash_labels
 from streamxml.labels.taxonomy import Taxonomy
@@ -66,8 +66,7 @@ class Engine:
         self._taxonomy = Taxonomy(separator=settings.hierarchy) if taxonomy is None else taxonomy
         self._joiner = Joiner(settings, self._taxonomy, self.database)
         self._runner = Runner(settings, self._models, self._taxonomy)
-        self._events = dict.fromkeys(EVENT_OUTCOMES, 0)
-        self._abstained = self._empty_labels = 0
+        self._counts = Counts()
         self.first_report = self.report()
         """The figures that this object started from: zeros, or those of the saved state."""
 
@@ -103,7 +102,7 @@ class Engine:
         events = self._taxonomy.translate(_with_rejections_as_verdicts(events))
         if self._encoder:
             events = self._encoder.fill(self._joiner.with_held_vectors(events))
-        self._count(events)
+        self._counts.add(events)
         parts: list[Answers] = []
         if self._runner.learning:
             self._joiner.join(events, lambda plan: parts.append(self._runner.run(plan, now)))
@@ -118,7 +117,7 @@ class Engine:
         compared = np.concatenate([part.compared for part in parts])
         if self.settings.replicas:  # They publish, and this engine does not.
             rows, versions, decisions, compared = [], [], decisions.take(np.arange(0)), compared[:0]
-        self._abstained += int(np.count_nonzero(decisions.published.counts == 0))
+        self._counts.abstained += int(np.count_nonzero(decisions.published.counts == 0))
         reviews = [review for part in parts for review in part.reviews]
         predictions = self._predictions(events, rows, versions, decisions)
         return replace(predictions, compared=compared, reviews=reviews)
@@ -162,13 +161,13 @@ class Engine:
     def apply(self, commands: Iterable[LabelCommand]) -> None:
         """Change the taxonomy."""
         commands = list(commands)
-        self._events["command"] += len(commands)
+        self._counts.events["command"] += len(commands)
         encoder = self._encoder if any(command.text for command in commands) else None
-        Curator(self._taxonomy, self._runner, encoder).apply(commands)
+        Curator(self._runner, encoder).apply(commands)
 
     def score_served(self, served: Sequence[Served], now: float = math.nan) -> None:
         """Take what replicas published, to be scored in place of this engine's own rankings."""
-        self._events["served"] += len(served)
+        self._counts.events["served"] += len(served)
         if self.settings.replicas:
             self._joiner.join_served(served, lambda plan: self._runner.run(plan, now))
 
@@ -195,82 +194,19 @@ class Engine:
         """Yield each held id, with all that is held for it in encoded form."""
         return ((id, encode(entry)) for id, entry in self._joiner.items.entries())
 
-    def _count(self, events: EventBatch) -> None:
-        is_item = np.array(events.has_content(), np.bool_)
-        has_labels = np.array([labels is not None for labels in events.labels], np.bool_)
-        for outcome, flags in ("labelled", has_labels), ("unlabelled", ~has_labels):
-            self._events[outcome] += int(np.count_nonzero(is_item & flags))
-        whole = compress(events.labels, map(not_, events.partial))
-        self._empty_labels += countOf(whole, [])
-        for row in np.flatnonzero(~is_item).tolist():
-            is_feedback = has_labels[row] and events.id[row] is not None
-            outcome = "feedback" if is_feedback else "empty"
-            self._events["tombstone" if events.tombstone[row] else outcome] += 1
-
     def freeze(self, counts: LabelCounts) -> None:
         """Begin a held-out test: stop learning, clear the figures and fix the propensities."""
-        self._runner.learning = False
         metrics = replace(self.settings.metrics, label_counts=counts)
-        self._runner.scoreboard = Scoreboard(
-            metrics, list(self._models), self.settings.metrics_budget
-        )
+        budget = self.settings.metrics_budget
+        self._runner.learning = False
+        self._runner.scoreboard = Scoreboard(metrics, list(self._models), budget)
 
     def prune(self, threshold: float) -> None:
         """Drop the published model's small weights, and what it keeps only to learn from."""
         self._models[self._name].prune(threshold)
 
     def report(self, now: float = math.nan) -> Report:
-        items, scoreboard, metrics = self._joiner.items, self.scoreboard, self.settings.metrics
-        settings, policy = self.settings, self._runner.policies[self._name]
-        threshold = policy.rule.threshold
-        estimates, deep = settings.precision or settings.audit, settings.hierarchy and threshold
-        models = [
-            ModelReport(
-                name=name,
-                window=scoreboard.recent(name, now),
-                total=scoreboard.total(name),
-                added=scoreboard.added(name),
-                retracted=scoreboard.retracted(name),
-                labels=len(model.labels),
-                memory=model.memory(),
-                evictions=model.evictions(),
-            )
-            for name, model in self._models.items()
-        ]
-        return Report(
-            models=models,
-            learned=self.learned,
-            events=dict(self._events),
-            empty_labels=self._empty_labels,
-            abstained=self._abstained,
-            threshold=None if math.isinf(threshold) else threshold,
-            abstaining=policy.why_abstaining(),
-            target_precision=settings.precision,
-            estimated_precision=policy.estimated_precision() if estimates else None,
-            reviews=dict(self._runner.reviews.reviewer.sent),
-            depths=by_depth(policy.evidence, *policy.rule, settings.top_k) if deep else [],
-            joins=dict(self._joiner.joins),
-            held=items.count(*STAGES),
-            held_by_state={
-                "waiting": items.count(WAITING, UNCONFIRMED),
-                "joined": items.count(JOINED),
-                "orphan": items.count(ORPHAN),
-            },
-            held_disk_bytes=items.disk.nbytes,
-            held_disk_budget=self.settings.hold_disk,
-            delay_counts=list(self._joiner.delay_counts),
-            delay_seconds=self._joiner.delay_seconds,
-            last_label_time=self._runner.last_label_time,
-            drifts=scoreboard.drift.drifts,
-            propensity=(metrics.propensity_a, metrics.propensity_b, scoreboard.propensities.events),
-            retired=len(self._taxonomy.retired),
-            memory={
-                "models": sum(sum(model.memory.values()) for model in models),
-                "held items": items.memory,
-                "metrics": scoreboard.nbytes,
-            },
-            memory_budget=self.settings.memory,
-        )
+        return report_of(self._runner, self._joiner, self._counts, now)
 
     def label_quality(self) -> list[LabelQuality]:
         """Return how the frequent labels have fared, the most frequent first."""
@@ -292,9 +228,7 @@ class Engine:
             "models": {n: msgspec.to_builtins(m.settings) for n, m in self._models.items()},
             "encoder": self._encoder_digest,
             "learned": self.learned,
-            "events": dict(self._events),
-            "empty_labels": self._empty_labels,
-            "abstained": self._abstained,
+            **msgspec.to_builtins(self._counts),
             "last_label_time": self._runner.last_label_time,
             "retired": sorted(self._taxonomy.retired),
             "aliases": self._taxonomy.aliases(),
@@ -328,12 +262,8 @@ class Engine:
             if frozen:
                 settings = replace(settings, challengers=(), replicas=False)
             models = load_models(meta["models"], saved, settings, arrays, frozen)
-            engine = cls(
-                settings,
-                models,
-                Taxonomy(meta["retired"], meta["aliases"], settings.hierarchy),
-                database,
-            )
+            taxonomy = Taxonomy(meta["retired"], meta["aliases"], settings.hierarchy)
+            engine = cls(settings, models, taxonomy, database)
             for name, policy in engine._runner.policies.items():
                 if evidence := with_prefix(f"policy.{name}.", arrays):
                     policy.restore(evidence)
@@ -350,9 +280,8 @@ class Engine:
     def _resume(
         self, meta: Mapping[str, Any], arrays: Mapping[str, Array], saved: EngineSettings
     ) -> None:
-        self._events.update(meta["events"])
-        self._empty_labels = meta.get("empty_labels", 0)
-        self._abstained, self._runner.last_label_time = meta["abstained"], meta["last_label_time"]
+        self._counts = Counts(dict(meta["events"]), meta["abstained"], meta.get("empty_labels", 0))
+        self._runner.last_label_time = meta["last_label_time"]
         self.scoreboard.restore(with_prefix("metrics.", arrays))
         if "reviews" in meta:
             self._runner.reviews.restore(meta["reviews"])

@@ -4,7 +4,7 @@ Everything is decided, in order, before any model runs. The few decisions that n
 end the plan there, so nothing depends on batching. A batch of labelled items is its own plan.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from itertools import compress
 from typing import NamedTuple
 
@@ -87,3 +87,20 @@ class Plan:
         scored &= ~partial | (np.bincount(labels.event_numbers(), wanted, len(steps)) > 0)
         scored[self.unscored], scored[list(self.scoring)] = False, True
         return np.flatnonzero(scored), Truth(labels.select(scored, wanted), partial[scored])
+
+
+Run = Callable[[Plan], object]
+"""Takes a plan's steps, and fills in the results of the entries that it names."""
+
+
+class Planner:
+    """The plan that is being made for a batch."""
+
+    def __init__(self, events: EventBatch, run: Run) -> None:
+        self.plan = Plan(events)
+        self._events, self._run = events, run
+
+    def settle(self) -> None:
+        """Take the steps so far, so that their results are known, and begin a new plan."""
+        self._run(self.plan)
+        self.plan = Plan(self._events)

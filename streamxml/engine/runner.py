@@ -41,8 +41,8 @@ class Runner:
     def __init__(
         self, settings: EngineSettings, models: Mapping[str, Model], taxonomy: Taxonomy
     ) -> None:
-        self._settings = settings
-        self._taxonomy = taxonomy
+        self.settings = settings
+        self.taxonomy = taxonomy
         self._layout = Layout.of(settings)
         self._cuts = bool(settings.threshold or settings.precision)
         self.models = models
@@ -64,7 +64,7 @@ class Runner:
         tokens = tokenise(steps, self.learning, plan.replaced, unstated)
         tokens.learn[plan.unlearned] = False
         ranked = [
-            model.step(tokens, self._settings.depth(self._layout.k))
+            model.step(tokens, self.settings.depth(self._layout.k))
             for model in self.models.values()
         ]
         versions = self.learned + tokens.learn.cumsum() - tokens.learn
@@ -72,7 +72,7 @@ class Runner:
 
         # 2. Each verdict meets the candidates of its item, which may be from an earlier plan.
         scored, truth = self.truth(plan, steps, tokens.labels, unstated)
-        results = Results(plan, self._layout, self._taxonomy.key_changes())
+        results = Results(plan, self._layout, self.taxonomy.key_changes())
         revisions = results.revisions(scored)
         candidates = [self._candidates(labels, self._layout.k, self._cuts) for labels in ranked]
         for model, own in enumerate(candidates):
@@ -106,7 +106,7 @@ class Runner:
 
     def predict(self, name: str, events: EventBatch, k: int, threshold: float | None) -> Decisions:
         """Decide as `run` would now, and change nothing."""
-        labels = self.models[name].step(tokenise(events, learn=False), self._settings.depth(k))
+        labels = self.models[name].step(tokenise(events, learn=False), self.settings.depth(k))
         rule = self.policies[name].rule
         if threshold is not None:
             rule = rule._replace(threshold=threshold)
@@ -128,7 +128,7 @@ class Runner:
             self.hierarchy.add(labels)
 
     def _candidates(self, labels: Rankings, k: int, has_threshold: bool) -> Candidates:
-        settings = self._settings
+        settings = self.settings
         if settings.hierarchy and has_threshold:
             return Candidates.with_ancestors(labels, settings.hierarchy, k + HIERARCHY_DEPTH)
         return Candidates.flat(labels.first(k))
@@ -149,7 +149,7 @@ class Runner:
         return unstated
 
     def _known_hierarchy(self) -> Hierarchy | None:
-        if not self._settings.hierarchy:
+        if not self.settings.hierarchy:
             return None
         labels = (name for model in self.models.values() for name in model.labels.names())
-        return Hierarchy(self._settings.hierarchy, labels)
+        return Hierarchy(self.settings.hierarchy, labels)
