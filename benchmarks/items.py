@@ -121,7 +121,7 @@ def _backlog(count: int) -> tuple[float, list[str]]:
         daemon.send(islice(_lines(count, lambda event: f'"text":"{event.text}"'), 1, None))
         daemon.wait_for("streamxml_held_items", count)
         daemon.wait_for("streamxml_snapshots_total", daemon.metric("streamxml_snapshots_total") + 1)
-        disk = sum(path.stat().st_size for path in Path(state, "items").iterdir())
+        disk = sum(path.stat().st_size for path in Path(state, "working.items").iterdir())
         daemon.send(_lines(count, lambda event: f'"labels":{json.dumps(event.labels)}'))
         daemon.wait_for("streamxml_records_total", 2 * count)
         seconds = daemon.metric("process_cpu_seconds_total") - start_up

@@ -35,6 +35,8 @@ class Decisions(NamedTuple):
 
     @classmethod
     def concatenate(cls, parts: Sequence["Decisions"]) -> "Decisions":
+        if len(parts) == 1:
+            return parts[0]
         published, labels, thresholds = zip(*parts, strict=True)
         return cls(
             Rankings.concatenate(published),

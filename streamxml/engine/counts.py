@@ -7,7 +7,7 @@ import msgspec
 import numpy as np
 
 from streamxml.engine.report import EVENT_OUTCOMES
-from streamxml.events.event import EventBatch
+from streamxml.events.event import EventBatch, is_given
 
 
 class Counts(msgspec.Struct):
@@ -17,9 +17,9 @@ class Counts(msgspec.Struct):
 
     def add(self, events: EventBatch) -> None:
         is_item = np.array(events.has_content(), np.bool_)
-        has_labels = np.array([labels is not None for labels in events.labels], np.bool_)
-        has_id = np.array([id is not None for id in events.id], np.bool_)
-        is_tombstone = np.array(events.tombstone, np.bool_)
+        has_labels = is_given(events.labels)
+        has_id = is_given(events.id)
+        is_tombstone = np.frombuffer(bytes(events.tombstone), np.bool_)
         is_feedback = ~is_item & has_labels & has_id
         kinds = {
             "labelled": is_item & has_labels,

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import compress
+from itertools import chain, compress
 from typing import Any, Self
 
 import msgspec
@@ -111,8 +111,8 @@ class Engine:
             plan.add_items(list(compress(range(len(events)), events.has_content())))
             parts.append(self._runner.run(plan, now))
 
-        rows = [row for part in parts for row in part.rows]
-        versions = [version for part in parts for version in part.versions]
+        rows = list(chain.from_iterable(part.rows for part in parts))
+        versions = list(chain.from_iterable(part.versions for part in parts))
         decisions = Decisions.concatenate([part.decisions for part in parts])
         compared = np.concatenate([part.compared for part in parts])
         if self.settings.replicas:  # They publish, and this engine does not.
@@ -147,10 +147,11 @@ class Engine:
     def _predictions(
         self, events: EventBatch, rows: Sequence[int], versions: list[int], decisions: Decisions
     ) -> PredictionBatch:
+        items = events if len(rows) == len(events) else events.take(rows)
         return PredictionBatch(
             rows=rows,
-            ids=[events.id[row] for row in rows],
-            sources=[events.source[row] for row in rows],
+            ids=items.id,
+            sources=items.source,
             model=self._name,
             versions=versions,
             rankings=decisions.published,
@@ -290,6 +291,8 @@ class Engine:
 
 def _with_rejections_as_verdicts(events: EventBatch) -> EventBatch:
     """Rejected labels with no `labels` beside them say that no other label is known yet."""
+    if not any(events.rejected):
+        return events
     labels, partial = list(events.labels), list(events.partial)
     for row in compress(range(len(events)), events.rejected):
         if labels[row] is None:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from itertools import count
 from typing import Any
 
 import msgspec
@@ -41,15 +42,12 @@ class Results:
 
     def __init__(self, plan: Plan, layout: Layout, key_changes: Mapping[int, int]) -> None:
         self._plan, self._models = plan, len(layout.models)
-        step_of = {id(entry): step for step, entry in plan.kept.items()}
-        places = list(range(len(plan)))
-        held: list[Entry] = []
-        for step, scoring in plan.scoring.items():
-            places[step] = step_of.get(id(scoring.entry), len(plan) + len(held))
-            if places[step] >= len(plan):
-                held.append(scoring.entry)
-        self.places: Longs = np.array(places, np.int64)
+        step_of = dict(zip(map(id, plan.kept.values()), plan.kept, strict=True))
+        held = [entry for entry in plan.scoring.values() if id(entry) not in step_of]
+        step_of |= zip(map(id, held), count(len(plan)), strict=False)
+        self.places: Longs = np.arange(len(plan))
         """The row of the item that each step scores."""
+        self.places[list(plan.scoring)] = [step_of[id(entry)] for entry in plan.scoring.values()]
         self.published = self._table([x.rankings for x in held], RANKED, layout.k)
         """[rows, models, k]"""
         self.candidates = self._table([x.candidates for x in held], CANDIDATE, layout.width)
@@ -73,12 +71,16 @@ class Results:
     def weights(self, scored: Longs) -> Records:
         """Return how much each scored step counts as evidence."""
         weights = np.ones(len(self._plan))
-        weights[list(self._plan.scoring)] = [x.weight for x in self._plan.scoring.values()]
+        weights[list(self._plan.weights)] = list(self._plan.weights.values())
         return weights[scored]
+
+    def judged(self, scored: Longs) -> Records:
+        """Return the candidates that the scored steps' items had."""
+        return self.candidates.take(self.places[scored], axis=0)
 
     def revisions(self, scored: Longs) -> Revisions:
         revisions = Revisions.none(len(scored), self._models)
-        corrections = {step: x for step, x in self._plan.scoring.items() if x.receipt}
+        corrections = self._plan.corrections
         if not corrections:
             return revisions
         packed = b"".join(x.receipt for x in corrections.values())
@@ -89,22 +91,24 @@ class Results:
 
     def shown(self, scored: Longs) -> Records:
         """Return what was published for the scored steps, by a replica where one did."""
-        rankings = self.published[self.places]
-        for step, scoring in self._plan.scoring.items():
-            if scoring.served:
-                rankings[step, 0] = np.frombuffer(scoring.served, RANKED)
-                _rekey(rankings[step, :1], self._key_changes)
-        return rankings[scored]
+        rankings = self.published.take(self.places[scored], axis=0)
+        for step, served in self._plan.served.items():
+            first = rankings[np.searchsorted(scored, step), :1]
+            first[0] = np.frombuffer(served, RANKED)
+            _rekey(first, self._key_changes)
+        return rankings
 
     def hold(self, published: Rankings, scored: Longs, receipts: Records) -> None:
         """Give the plan's entries their results."""
         kept, scoring = self._plan.kept, self._plan.scoring
-        rows = (_rows(table[list(kept)]) for table in (self.published, self.candidates))
+        rows = (
+            _rows(table.take(list(kept), axis=0)) for table in (self.published, self.candidates)
+        )
         for entry, rankings, candidates in zip(kept.values(), *rows, strict=True):
             entry.rankings, entry.candidates = rankings, candidates
-        own = _rows(receipts[np.searchsorted(scored, list(scoring))])
-        for one, receipt in zip(scoring.values(), own, strict=True):
-            one.entry.receipt = receipt
+        own = _rows(receipts.take(np.searchsorted(scored, list(scoring)), axis=0))
+        for entry, receipt in zip(scoring.values(), own, strict=True):
+            entry.receipt = receipt
         if steps := [step for step, entry in kept.items() if entry.published is None]:
             for step, labels in zip(steps, published.take(np.array(steps)).labels(), strict=True):
                 kept[step].published = tuple(scored.label for scored in labels)

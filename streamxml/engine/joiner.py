@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import numpy as np
 from msgspec.structs import replace
 
 from streamxml.engine.held_results import Layout, Layouts, pack_served
@@ -11,7 +12,7 @@ from streamxml.engine.plan import Planner, Run
 from streamxml.engine.report import JOIN_OUTCOMES
 from streamxml.engine.settings import EngineSettings
 from streamxml.engine.teacher import Teacher
-from streamxml.events.event import Event, EventBatch
+from streamxml.events.event import Event, EventBatch, is_given
 from streamxml.events.predictions import Served
 from streamxml.items import migration
 from streamxml.items.database import ItemDatabase
@@ -28,7 +29,7 @@ from streamxml.items.entry import (
     encode,
 )
 from streamxml.items.store import ItemStore, Limits
-from streamxml.kernels.types import Array
+from streamxml.kernels.types import Array, Flags
 from streamxml.labels.taxonomy import Taxonomy
 
 MAX_EARLY_FEEDBACK = 16
@@ -60,12 +61,15 @@ class Joiner:
 
     def join(self, events: EventBatch, run: Run) -> None:
         planner = Planner(events, run)
-        rows = self._rows_to_join(events)
+        is_item = np.array(events.has_content(), np.bool_)
+        rows = self._rows_to_join(events, is_item)
         done = 0
-        for row, event in zip(rows, events.take(rows), strict=True):
+        for row, event, has_content in zip(
+            rows, events.take(rows), is_item[rows].tolist(), strict=True
+        ):
             if done < row:
                 self._pass_through(planner, events, done, row)
-            if event.has_content:
+            if has_content:
                 self._item(planner, event, row)
             elif event.id is not None and event.tombstone:
                 self.joins["forgotten"] += self.items.take(str(event.id)) is not None
@@ -113,15 +117,14 @@ class Joiner:
         self.items.commit()
         return len(held)
 
-    def _rows_to_join(self, events: EventBatch) -> Sequence[int]:
+    def _rows_to_join(self, events: EventBatch, is_item: Flags) -> list[int]:
         """Return all rows but the labelled items that nothing is or will be held for."""
-        settings, is_item = self._settings, events.has_content()
-        rows = [row for row, true in enumerate(events.labels) if true is None or not is_item[row]]
-        every_row = settings.replicas or settings.upsert or settings.confirm_after
+        rows = np.flatnonzero(~(is_item & is_given(events.labels))).tolist()
+        every_row = self._holds_labelled_items or self._settings.confirm_after
         if not (every_row or rows or self.items.count(*STAGES)):
             return []
         ids = list(map(str, events.id))
-        joining = self.items.prefetch(set(ids)).union(ids[row] for row in rows)
+        joining = self.items.prefetch(set(ids)).union(map(ids.__getitem__, rows))
         return [row for row, id in enumerate(ids) if every_row or id in joining]
 
     def _pass_through(self, planner: Planner, events: EventBatch, start: int, stop: int) -> None:
@@ -131,8 +134,10 @@ class Joiner:
         planner.plan.add_items(range(start, stop))
 
     def _take(self, id: str) -> Entry:
-        entry = self.items.take(id)
-        return self._layouts.update(entry) if entry else Entry(layout=self._layouts.current)
+        entry, layout = self.items.take(id), self._layouts.current
+        if entry is None:
+            return Entry(layout=layout)
+        return entry if entry.layout == layout else self._layouts.update(entry)
 
     def _item(self, planner: Planner, event: Event, row: int) -> None:
         settings = self._settings
@@ -142,18 +147,18 @@ class Joiner:
                 self._confirm(planner, self.items.clock.elapsed - settings.confirm_after)
             self.items.expire()
         if event.id is None:
-            planner.plan.add_items([row])
+            planner.plan.add_item(row)
             return
         id, content = str(event.id), encode(Content.of(event))
         old = self._take(id)
         if settings.upsert and old.content:
             entry = self._upsert(planner, old, event, row, content)
-        elif event.labels is None and _is_same(old.content, content):
+        elif event.labels is None and old.content and _is_same(old.content, content):
             entry = self._predict_again(planner, old, row)  # Its feedback still counts once.
         elif event.labels is None or old.content or old.early or self._holds_labelled_items:
             entry = self._new_item(planner, old, event, row, content)
         else:
-            planner.plan.add_items([row])
+            planner.plan.add_item(row)
             return
         self.items.put(id, entry)
 
@@ -161,8 +166,8 @@ class Joiner:
         self, planner: Planner, old: Entry, event: Event, row: int, content: bytes
     ) -> Entry:
         entry = Entry(event.ts, content, layout=self._layouts.current)
-        if not old.scored:  # A replica's prediction may come before its item.
-            entry.served, entry.published = old.served, old.published if old.served else ()
+        if old.served and not old.scored:  # A replica's prediction may come before its item.
+            entry.served, entry.published = old.served, old.published
         step = self._predict(planner, entry, row, is_new=event.labels is None and not old.early)
         if event.labels is not None:
             entry.verdict, entry.confirmable = encode(Verdict.of(event)), False
@@ -170,8 +175,8 @@ class Joiner:
             self.teacher.score(planner.plan, entry, event, step)
         if old.early:
             self.teacher.record_delay(0.0)
-        for verdict in old.early:
-            self.teacher.learn(planner, entry, decode_verdict(verdict))
+            for verdict in old.early:
+                self.teacher.learn(planner, entry, decode_verdict(verdict))
         return entry
 
     def _upsert(
@@ -194,7 +199,7 @@ class Joiner:
 
     def _predict(self, planner: Planner, entry: Entry, row: int, is_new: bool = False) -> int:
         """`is_new` says that the item has no labels, and was not seen before."""
-        step = planner.plan.add_items([row])
+        step = planner.plan.add_item(row)
         planner.plan.kept[step] = entry
         if is_new and self._reviews:
             planner.plan.reviewable.append(step)
@@ -262,8 +267,8 @@ class Joiner:
 
 def _is_same(held: bytes, content: bytes) -> bool:
     """Features may come in another order, and an item may be held from before it had a vector."""
-    if held == content or not held:
-        return held == content
+    if held == content:
+        return True
     old, new = decode_content(held), decode_content(content)
     return old == replace(new, vector=old.vector and new.vector)
 

@@ -10,23 +10,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.events.event import Event, EventBatch
+from streamxml.events.event import Event, EventBatch, is_given
 from streamxml.items.entry import Entry
 from streamxml.kernels.types import Longs
 from streamxml.labels.sets import LabelSets
 from streamxml.metrics.batch import Truth
 
 
-class Scoring(NamedTuple):
-    """A held item as it was when its verdict came. The entry itself may change afterwards."""
+class Correction(NamedTuple):
+    """A verdict that is taken back from the metrics."""
 
-    entry: Entry
-    served: bytes
     receipt: bytes
-    """For the verdict that this one replaces in the metrics, if any."""
     labels: Sequence[str]
-    """The labels that that verdict was scored on."""
-    weight: float
 
 
 class Plan:
@@ -47,16 +42,26 @@ class Plan:
         """The steps whose rankings are held for feedback, each with its entry."""
         self.reviewable: list[int] = []
         """Those of them that a person could be asked to label."""
-        self.scoring: dict[int, Scoring] = {}
-        """The steps that score a held item."""
+        self.scoring: dict[int, Entry] = {}
+        """The steps that score a held item. Its entry may change later, hence the next three."""
+        self.corrections: dict[int, Correction] = {}
+        self.served: dict[int, bytes] = {}
+        """What a replica published, to be scored in place of the model's own ranking."""
+        self.weights: dict[int, float] = {}
+        """How much a verdict counts as evidence of precision, where that is not 1."""
 
     def __len__(self) -> int:
         return len(self._order)
 
-    def add_items(self, rows: Sequence[int]) -> int:
-        """Add a step for each of these items of the batch. Return the number of the last."""
+    def add_items(self, rows: Sequence[int]) -> None:
+        """Add a step for each of these items of the batch."""
         self._order += range(len(self.rows), len(self.rows) + len(rows))
         self.rows += rows
+
+    def add_item(self, row: int) -> int:
+        """Add a step for one item of the batch, and return its number."""
+        self._order.append(len(self.rows))
+        self.rows.append(row)
         return len(self._order) - 1
 
     def add_recalled(self, event: Event) -> int:
@@ -77,14 +82,15 @@ class Plan:
 
     def truth(self, steps: EventBatch, labels: LabelSets) -> tuple[Longs, Truth]:
         """Return the steps to score, and the labels that each prediction should have found."""
-        scored = np.array([true is not None for true in steps.labels], np.bool_)
+        scored = is_given(steps.labels)
         wanted, partial = np.ones(len(labels.keys), np.bool_), np.array(steps.partial, np.bool_)
         for step in compress(range(len(steps)), steps.known):
             known, true = set(steps.known[step] or ()), dict.fromkeys(steps.labels[step] or ())
             wanted[labels.starts[step] : labels.starts[step + 1]] = [y not in known for y in true]
         # A partial event that confirms no label says nothing about a prediction, unless it
         # takes back an earlier verdict.
-        scored &= ~partial | (np.bincount(labels.event_numbers(), wanted, len(steps)) > 0)
+        if partial.any():
+            scored &= ~partial | (np.bincount(labels.event_numbers(), wanted, len(steps)) > 0)
         scored[self.unscored], scored[list(self.scoring)] = False, True
         return np.flatnonzero(scored), Truth(labels.select(scored, wanted), partial[scored])
 

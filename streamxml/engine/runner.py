@@ -77,7 +77,7 @@ class Runner:
         candidates = [self._candidates(labels, self._layout.k, self._cuts) for labels in ranked]
         for model, own in enumerate(candidates):
             own.copy_to(results.candidates[: len(plan), model])
-        judged = results.candidates[results.places[scored]]
+        judged = results.judged(scored)
         grades, weights = grade(truth, judged["key"]), results.weights(scored) * ~truth.partial
 
         # 3. The policies decide what to publish, each step by the verdicts before it.
@@ -101,7 +101,7 @@ class Runner:
         results.hold(decisions[0].published, scored, receipts)
         if not math.isnan(now) and (len(scored) or tokens.learn.any()):
             self.last_label_time = now
-        answers, compared = decisions[0].take(items), results.published[items]
+        answers, compared = decisions[0].take(items), results.published.take(items, axis=0)
         return Answers(plan.rows, versions[items].tolist(), answers, compared, reviews)
 
     def predict(self, name: str, events: EventBatch, k: int, threshold: float | None) -> Decisions:

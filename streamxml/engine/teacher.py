@@ -4,7 +4,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Sequence
 
-from streamxml.engine.plan import Plan, Planner, Scoring
+from streamxml.engine.plan import Correction, Plan, Planner
 from streamxml.engine.report import DELAY_BOUNDS
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.event import Event
@@ -83,18 +83,21 @@ class Teacher:
         self, plan: Plan, entry: Entry, event: Event, step: int, earlier: Sequence[str] = ()
     ) -> None:
         """Score the item's prediction at this step, if it can be scored."""
-        known = set(event.known or ())
         if entry.receipt:
-            earlier = [label for label in earlier if label not in known]
+            labels = [label for label in earlier if label not in (event.known or ())]
+            plan.corrections[step] = Correction(entry.receipt, labels)
         elif (
             entry.scored  # By release 0.1.0, which kept no receipt to take back.
-            or (event.partial and known.issuperset(event.labels or ()))
+            or (event.partial and set(event.known or ()).issuperset(event.labels or ()))
             or (self._settings.replicas and not entry.served)
         ):
             plan.unscored.append(step)
             return
-        receipt, weight = entry.receipt or b"", entry.weight or 0.0
-        plan.scoring[step] = Scoring(entry, entry.served, receipt, earlier, weight)
+        plan.scoring[step] = entry
+        if entry.served:
+            plan.served[step] = entry.served
+        if entry.weight != 1:
+            plan.weights[step] = entry.weight or 0.0
         entry.scored, entry.receipt = True, None
 
     def record_delay(self, seconds: float) -> None:

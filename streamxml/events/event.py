@@ -1,11 +1,15 @@
 """The event, as one row and as a batch of columns."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from operator import itemgetter
+from itertools import repeat
+from operator import is_not, itemgetter
 from typing import Any, Self
 
 import msgspec
+import numpy as np
 from msgspec.structs import astuple
+
+from streamxml.kernels.types import Flags
 
 
 class Event(msgspec.Struct, gc=False, omit_defaults=True):
@@ -97,8 +101,14 @@ class EventBatch(msgspec.Struct, frozen=True):
 
     def has_content(self) -> list[bool]:
         """Return for each event whether it is an item."""
-        parts = zip(self.text, self.features, self.vector, strict=True)
-        return [content != (None, None, None) for content in parts]
+        return (is_given(self.text) | is_given(self.features) | is_given(self.vector)).tolist()
+
+
+def is_given(column: Sequence[Any]) -> Flags:
+    """Return which of a column's values are not None."""
+    if not any(column) and column.count(None) == len(column):
+        return np.zeros(len(column), np.bool_)
+    return np.frombuffer(bytearray(map(is_not, column, repeat(None))), np.bool_)
 
 
 _DEFAULTS = msgspec.structs.asdict(Event())

@@ -85,8 +85,7 @@ class Rankings(NamedTuple):
         return [flat[at : at + n] for at, n in zip(starts, self.counts.tolist(), strict=True)]
 
     def take(self, rows: Array) -> "Rankings":
-        columns = self.counts[rows], self.scores[rows], self.keys[rows], self.places[rows]
-        return Rankings(*columns, self.spelled)
+        return Rankings._make([*(column.take(rows, axis=0) for column in self[:-1]), self.spelled])
 
     @classmethod
     def concatenate(cls, parts: Sequence["Rankings"]) -> "Rankings":

@@ -42,7 +42,8 @@ class Verdict(msgspec.Struct, gc=False, array_like=True, omit_defaults=True):
 
     @classmethod
     def of(cls, event: Event) -> Self:
-        labels, rejected = sorted({*(event.labels or ())}), sorted({*(event.rejected or ())})
+        labels = sorted({*event.labels}) if event.labels else []
+        rejected = sorted({*event.rejected}) if event.rejected else []
         author = MACHINE if event.labelled_by == "machine" else PERSON
         return cls(labels, rejected, event.partial, author)
 

@@ -20,7 +20,7 @@ from streamxml.items.entry import JOINED, ORPHAN, STAGES, UNCONFIRMED, WAITING, 
 from streamxml.kernels.types import Array
 
 PAGE_ENTRIES = 256
-MAX_DATABASE_MEMORY = 64 << 20
+MAX_DATABASE_MEMORY = 32 << 20
 
 _MEMORY_OVERHEAD = 620
 """What CPython spends on an entry beyond its bytes, its place in an ordered dict included."""
@@ -57,6 +57,8 @@ class ItemStore:
         self._recent: list[OrderedDict[str, Entry]] = [OrderedDict() for _ in STAGES]
         self._recent_bytes = 0
         self._recent_budget = limits.memory - database.memory
+        self._item_bytes = _DISK_OVERHEAD + limits.results
+        self._names_bytes = _BYTES_PER_NAME * limits.top_k
         self._none_older = -math.inf
         """No entry that can expire was touched before this."""
 
@@ -90,11 +92,12 @@ class ItemStore:
     def put(self, id: str, entry: Entry, touched: float | None = None) -> None:
         entry.touched = self.clock.elapsed if touched is None else touched
         self._insert(id, entry)
-        if entry.size > max(self._recent_budget - _MEMORY_OVERHEAD, self._limits.disk):
-            self.take(id)  # It would displace every other entry, and still not fit.
-            self._count_loss(entry, "evicted")
-        while self._recent_bytes > self._recent_budget:
-            self._make_room()
+        if self._recent_bytes > self._recent_budget:
+            if entry.size > max(self._recent_budget - _MEMORY_OVERHEAD, self._limits.disk):
+                self.take(id)  # It would displace every other entry, and still not fit.
+                self._count_loss(entry, "evicted")
+            while self._recent_bytes > self._recent_budget:
+                self._make_room()
 
     def commit(self) -> None:
         self.disk.commit()
@@ -138,16 +141,18 @@ class ItemStore:
 
     def _insert(self, id: str, entry: Entry) -> None:
         # Outside ASCII a string takes up to four bytes a character, and as many once encoded.
-        size = _DISK_OVERHEAD + len(id) * (2 if id.isascii() else 8) + len(entry.served)
-        if not entry.content:
-            entry.stage = ORPHAN
-            size += sum(len(verdict) + _BYTES_PER_NAME for verdict in entry.early)
+        size = len(id) * (2 if id.isascii() else 8) + len(entry.content)
+        if entry.verdict:
+            stage, size = JOINED, size + self._item_bytes + 2 * len(entry.verdict)
+        elif entry.confirmable:
+            stage, size = UNCONFIRMED, size + self._item_bytes + self._names_bytes
+        elif entry.content:
+            stage, size = WAITING, size + self._item_bytes
         else:
-            entry.stage = JOINED if entry.verdict else UNCONFIRMED if entry.confirmable else WAITING
-            size += len(entry.content) + len(entry.verdict) + len(entry.sent) + self._limits.results
-            size += entry.confirmable * self._limits.top_k * _BYTES_PER_NAME
-        entry.size = size
-        self._recent[entry.stage][id] = entry
+            early = sum(len(verdict) + _BYTES_PER_NAME for verdict in entry.early)
+            stage, size = ORPHAN, size + _DISK_OVERHEAD + len(entry.served) + early
+        entry.stage, entry.size = stage, size
+        self._recent[stage][id] = entry
         self._recent_bytes += size + _MEMORY_OVERHEAD
 
     def _take_recent(self, stage: int, count: int) -> list[tuple[str, Entry]]:

@@ -32,6 +32,8 @@ class LabelSets(NamedTuple):
 
     def select(self, events: Flags, labels: Flags) -> "LabelSets":
         """Return the flagged events, each with its flagged labels alone."""
+        if events.all() and labels.all():
+            return self
         kept = labels & events[self.event_numbers()]
         before = np.concatenate([[0], kept.cumsum()])
         starts = before[self.starts[np.append(events, True)]]
