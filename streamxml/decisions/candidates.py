@@ -8,7 +8,7 @@ import numpy as np
 
 from streamxml.events.predictions import Rankings, ScoredLabel
 from streamxml.kernels.hashing import label_keys
-from streamxml.kernels.types import Array, Flags, Records
+from streamxml.kernels.types import Array, Flags, Keys, Records
 from streamxml.labels.hierarchy import ancestors
 
 CANDIDATE = np.dtype([("key", "<u8"), ("score", "<f4"), ("floor", "<f4"), ("depth", "u1")])
@@ -46,6 +46,11 @@ class Candidates(NamedTuple):
     def copy_to(self, held: Records) -> None:
         held["key"], held["score"] = self.rankings.keys, self.rankings.scores
         held["floor"], held["depth"] = self.floors, self.depths
+
+
+def best_labels(held: Records) -> Keys:
+    """Return the key of each item's first candidate that has no child, from [items, width]."""
+    return held["key"][np.arange(len(held)), (held["floor"] == 0).argmax(axis=1)]
 
 
 def is_chosen(scores: Array, floors: Array, threshold: Array | float) -> Flags:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
-from streamxml.decisions.candidates import Candidates
+from streamxml.decisions.candidates import Candidates, best_labels
 from streamxml.decisions.evidence import Outcomes
 from streamxml.decisions.policy import Decisions, Policy, decide
 from streamxml.engine.held_results import Layout, Results
@@ -97,7 +97,8 @@ class Runner:
         )
 
         # 4. What was published is scored, and held items keep their results for later feedback.
-        receipts = self.scoreboard.score(truth, results.shown(scored), now, revisions)
+        best = best_labels(judged[:, 0])
+        receipts = self.scoreboard.score(truth, results.shown(scored), now, revisions, best)
         results.hold(decisions[0].published, scored, receipts)
         if not math.isnan(now) and (len(scored) or tokens.learn.any()):
             self.last_label_time = now

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from msgspec.structs import replace
 
-from streamxml.decisions.candidates import CANDIDATE, Candidates
+from streamxml.decisions.candidates import CANDIDATE, Candidates, best_labels
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import HIERARCHY_DEPTH
 from streamxml.evaluation.repeats import Repeats, fingerprint
@@ -85,7 +85,8 @@ class Judge:
         published, candidates = results["published"], results["candidates"]
         without_repeats = published[:, :1].copy()
         without_repeats["score"][np.array([x.is_repeat for x in items])[scored]] = UNRANKED
-        self.scoreboard.score(truth, np.concatenate([published, without_repeats], axis=1))
+        rankings = np.concatenate([published, without_repeats], axis=1)
+        self.scoreboard.score(truth, rankings, best=best_labels(candidates))
         self.trade_off.add(candidates, grade(truth, candidates["key"][:, np.newaxis])[:, 0])
 
     def _results(self, predictions: PredictionBatch) -> list[bytes]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.types import Array, Flags, Records, i64, record, u64
-from streamxml.labels.sets import NOT_FOUND, LabelSets, find_label
+from streamxml.kernels.types import Array, Flags, Keys, Records, i64, record, u64
+from streamxml.labels.sets import LabelSets, has_label
 from streamxml.metrics.batch import Revisions, Truth
 
 PAIR = record(true=np.uint64, predicted=np.uint64, count=np.int64)
@@ -35,10 +35,11 @@ class Confusions:
     def nbytes(self) -> int:
         return self._pairs.nbytes
 
-    def update(self, truth: Truth, rankings: Records, revisions: Revisions) -> None:
+    def update(self, truth: Truth, best: Keys, revisions: Revisions) -> None:
+        """`best` has each event's best label, whether or not it was published, or 0."""
         earlier = revisions.receipts[:, 0]
         was_counted = earlier["ranked"] & ~earlier["partial"]
-        _update(self._pairs, truth, rankings, revisions.labels, was_counted)
+        _update(self._pairs, truth, np.ascontiguousarray(best), revisions.labels, was_counted)
 
     def forget(self, names: Iterable[str]) -> None:
         keys, pairs = label_keys(list(names)), self._pairs
@@ -81,7 +82,7 @@ def _place(pairs: Records, true: int, predicted: int) -> int:
 def _count(pairs: Records, labels: LabelSets, event: int, best: int, change: int) -> None:
     """Add an event's confusions if `change` is 1, or take them back if it is -1."""
     start, stop = labels.starts[event], labels.starts[event + 1]
-    if stop - start > MAX_TRUE_LABELS or find_label(labels, event, best) != NOT_FOUND:
+    if stop - start > MAX_TRUE_LABELS or has_label(labels, event, best):
         return
     for at in range(start, stop):
         true = labels.keys[at]
@@ -96,19 +97,20 @@ def _count(pairs: Records, labels: LabelSets, event: int, best: int, change: int
 
 @kernel
 def _update(
-    pairs: Records, truth: Truth, rankings: Records, earlier: LabelSets, was_counted: Flags
+    pairs: Records, truth: Truth, best: Keys, earlier: LabelSets, was_counted: Flags
 ) -> None:
-    """Count the first model's confusions, from `rankings` of shape [events, models, k].
+    """Count the confusions of `best`, of shape [events].
 
     An event that `was_counted` is a correction, and first takes back its labels in `earlier`.
     """
-    for event in range(len(rankings)):
-        best = rankings[event, 0, 0].key
-        if best != 0 and was_counted[event]:
-            _count(pairs, earlier, event, best, -1)
-        # Under `partial` a label that is not confirmed may still be right.
-        if best != 0 and not truth.partial[event]:
-            _count(pairs, truth.labels, event, best, 1)
+    for event in range(len(best)):
+        if best[event] == 0:
+            continue
+        if was_counted[event]:
+            _count(pairs, earlier, event, best[event], -1)
+        # A label that the verdict leaves open may still be right.
+        if not (truth.partial[event] or has_label(truth.unstated, event, best[event])):
+            _count(pairs, truth.labels, event, best[event], 1)
 
 
 @kernel

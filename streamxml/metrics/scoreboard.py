@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from streamxml.kernels.types import Array, Records
+from streamxml.kernels.types import Array, Keys, Records
 from streamxml.metrics.advice import SHOWN, Advice, advise
 from streamxml.metrics.batch import Revisions, Truth
 from streamxml.metrics.confusions import Confusions
@@ -44,8 +44,12 @@ class Scoreboard:
         rankings: Records,
         now: float = math.nan,
         revisions: Revisions | None = None,
+        best: Keys | None = None,
     ) -> Records:
-        """Score rankings of shape [events, models, k]. Return the receipts, [events, models]."""
+        """Score rankings of shape [events, models, k]. Return the receipts, [events, models].
+
+        `best` has the first model's best label for each event, where a threshold may have cut it.
+        """
         revisions = revisions or Revisions.none(*rankings.shape[:2])
         numbers, corrects = revisions.numbers(self.scored), revisions.corrects()
         ages = corrects * (self.scored + np.cumsum(~corrects) - numbers + 1)
@@ -56,7 +60,8 @@ class Scoreboard:
         for model, window in enumerate(self._windows.values()):
             window.add(receipts, revisions.receipts, model, now)
         self.labels.update(truth, rankings, revisions)
-        self._confusions.update(truth, rankings, revisions)
+        best = rankings["key"][:, 0, 0] if best is None else best
+        self._confusions.update(truth, best, revisions)
         first = receipts[:, 0]
         self.drift.update((first["hit_weights"][first["ranked"] & ~corrects, 0] > 0).tobytes())
         return receipts

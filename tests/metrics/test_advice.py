@@ -10,7 +10,7 @@ from streamxml.events.event import Event
 from streamxml.kernels.hashing import label_keys
 from streamxml.labels.sets import hash_labels
 from streamxml.metrics.advice import advise
-from streamxml.metrics.batch import RANKED, Revisions, Truth
+from streamxml.metrics.batch import Revisions, Truth
 from streamxml.metrics.confusions import Confusions
 from streamxml.metrics.quality import LabelQuality
 from tests.engine.helpers import feed, feedback, item, labelled, settings, trained
@@ -18,10 +18,9 @@ from tests.engine.helpers import feed, feedback, item, labelled, settings, train
 
 def count(confusions, pairs):
     """Each pair is an item's true labels, and the label that was predicted first."""
-    rankings = np.zeros((len(pairs), 1, 1), RANKED)
-    rankings["key"][:, 0, 0] = label_keys([best for _, best in pairs])
+    best = label_keys([best for _, best in pairs])
     truth = Truth(hash_labels([true for true, _ in pairs]), np.zeros(len(pairs), np.bool_))
-    confusions.update(truth, rankings, Revisions.none(len(pairs), 1))
+    confusions.update(truth, best, Revisions.none(len(pairs), 1))
     return confusions
 
 
@@ -64,6 +63,13 @@ def test_confusions_follow_corrections_a_restart_and_a_merge():
     assert times(engine, "soup", "bread") >= 2
     engine.apply([LabelCommand("merge", "fish", to="soup")])
     assert not any("fish" in pair for pair in engine.advice(100).confused)
+
+
+@pytest.mark.parametrize("decisions", [{"threshold": 0.99}, {"precision": 0.99, "hierarchy": ">"}])
+def test_labels_are_confused_even_where_neither_is_published(decisions):
+    rng, engine = random.Random(0), Engine(settings(**decisions))
+    feed(engine, [Event(text="same", labels=[rng.choice(["a>b", "a>c"])]) for _ in range(200)])
+    assert times(engine, "a>b", "a>c") + times(engine, "a>c", "a>b") == pytest.approx(100, abs=20)
 
 
 def test_two_names_that_people_use_at_random_are_likely_duplicates():
