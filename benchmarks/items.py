@@ -77,7 +77,7 @@ class _Daemon:
     def __init__(self, state: str) -> None:
         with socket.create_server(("127.0.0.1", 0)) as probe:
             self._address = f"127.0.0.1:{probe.getsockname()[1]}"
-        options = "--input - --output - --model fast --memory 256MiB --snapshot-interval 10s"
+        options = "--input - --output - --model popularity --memory 256MiB --snapshot-interval 10s"
         command = [sys.executable, "-m", "streamxml", "run", *options.split(), "--state", state]
         self.process = subprocess.Popen(
             [*command, "--metrics-addr", self._address],

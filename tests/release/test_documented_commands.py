@@ -20,7 +20,8 @@ SHELL_BLOCK = re.compile(
     r"^```(?:sh|bash|shell|console)?\n(.*?)^```$|^```\w+\n.*?^```$", re.M | re.S
 )
 XC_FILE = "40 2 2\n" + "0 0:1\n1 1:1\n" * 20
-SERVERS = {"produce", "serve"}
+ONLY_PARSED = {"produce", "serve", "undo", "forget"}
+"""These need a broker, or times and ids that only the reader's own state has."""
 NEEDS_A_SERVER = {"--topic", "--bootstrap-servers"}
 
 
@@ -30,7 +31,9 @@ def shown(text):
     for line in text.replace("\\\n", " ").splitlines():
         for part in re.split(r" (?:\||&&) ", line.strip().removeprefix("$ ")):
             if re.match(r"(\S*/)?(streamxml|python3?) |deploy/|examples/", part):
-                program, *arguments = shlex.split(re.split(" [<>] ", part)[0], comments=True)
+                unquoted_redirection = r' [<>] (?=(?:[^"]*"[^"]*")*[^"]*$)'
+                command = re.split(unquoted_redirection, part)[0]
+                program, *arguments = shlex.split(command, comments=True)
                 commands.append([re.sub(r".*/bin/", "", program), *arguments])
     return commands
 
@@ -104,7 +107,7 @@ def test_the_commands_work(source, files, tmp_path, monkeypatch):
             check_script(program, arguments)
             continue
         parse(arguments)
-        if arguments[0] not in SERVERS and not NEEDS_A_SERVER & {*arguments}:
+        if arguments[0] not in ONLY_PARSED and not NEEDS_A_SERVER & {*arguments}:
             streamxml(*arguments, input=(files / "tickets.jsonl").read_text())
 
 

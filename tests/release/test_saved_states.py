@@ -4,6 +4,7 @@ from streamxml.learners.registry import MODELS, Preset
 from streamxml.model.settings import ModelSettings
 from streamxml.state.store import Store
 from tests.engine.helpers import ask, feed
+from tests.release import promises
 from tests.release.saved_states import FOLDER, LABELS, LEARNED, SUFFIX, build, read
 
 STATES = sorted(FOLDER.glob(f"*/*{SUFFIX}"))
@@ -28,8 +29,9 @@ def hits(engine, events):
     )
 
 
-def test_every_model_has_a_saved_state():
-    missing = MODELS.keys() - {path.name.removesuffix(SUFFIX) for path in STATES}
+def test_every_released_model_has_a_saved_state():
+    choices = (line.split() for line in promises.made() if line.startswith("choice --model "))
+    missing = {words[-1] for words in choices} - {path.name.removesuffix(SUFFIX) for path in STATES}
     assert not missing, "run python -m tests.release.saved_states"
 
 
