@@ -55,7 +55,7 @@ def command(
     \b
     Examples:
       streamxml preview tickets.csv
-      streamxml preview tickets.csv --labels-field queue --json
+      streamxml preview tickets.csv --labels-field tags --json
       streamxml preview --topic shop.public.products --envelope debezium
     """
     from streamxml.codecs.reader import Reader
