@@ -5,6 +5,7 @@ import threading
 
 import pytest
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, TopicPartition, errors
+from kafka.consumer import fetcher
 from kafka.net import transport
 from kafka.producer.sender import Sender
 from kafka.producer.transaction_manager import TransactionManager
@@ -28,6 +29,14 @@ def test_a_header_name_that_is_not_utf8_is_read(monkeypatch):
     patches.tolerate_bad_header_names()
     [record] = DefaultRecordBatch(stored)
     assert (record.value, record.headers) == (b"value", [("n\ufffdme", b"1")])
+
+
+def test_a_fetch_reuses_the_entries_that_have_not_changed():
+    patches.reuse_fetch_entries()
+    assert "_FetchPartition(" in inspect.getsource(fetcher.Fetcher._create_fetch_requests)
+    first, same, moved = (fetcher._FetchPartition(partition=0, fetch_offset=n) for n in (5, 5, 6))
+    assert first is same
+    assert (first != same, first != moved) == (False, True)
 
 
 def test_a_partition_is_added_to_a_transaction_once(monkeypatch, offline):

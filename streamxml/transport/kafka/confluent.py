@@ -35,6 +35,7 @@ log.setLevel(logging.CRITICAL)  # librdkafka's own lines; what matters reaches u
 
 CALLBACK_SECONDS = 0.05
 FIRST_TRY_SECONDS = 1
+ATTEMPT_SECONDS = 3
 PREFETCH_KIB = 4096
 PREFETCH_BACKOFF_MS = 25
 FETCH_BYTES = 1 << 15
@@ -68,6 +69,8 @@ class ConfluentClient:
         self._failures: list[Report] = []
         self._observers: dict[str, Any] = {}
         self._reached: dict[str, int] = {}
+        # An admin request waits for one broker even if it has died, so leave time to try again.
+        self._attempt_seconds = max(settings.timeout / 3, min(settings.timeout, ATTEMPT_SECONDS))
         self._admin = self._build(AdminClient, {})
         self._brokers()
 
@@ -115,7 +118,7 @@ class ConfluentClient:
         return [*self._failures, _report(error.args[0])]
 
     def refresh(self) -> None:
-        """The admin client keeps asking a leader whose epoch has passed."""
+        """The admin client keeps asking a broker that has died, or no longer leads."""
         self._admin = self._build(AdminClient, {})
 
     def _settle(self, future: Future[Any]) -> BaseException | None:
@@ -133,9 +136,9 @@ class ConfluentClient:
         self._settle(future)
         return future.result()
 
-    @translated
+    @repeatable
     def _brokers(self) -> list[Any]:
-        future = self._admin.describe_cluster(request_timeout=self.settings.timeout)
+        future = self._admin.describe_cluster(request_timeout=self._attempt_seconds)
         return self._await(future).nodes
 
     @repeatable
@@ -148,7 +151,7 @@ class ConfluentClient:
         futures = self._admin.describe_topics(
             ck.TopicCollection(list(topics)),
             include_authorized_operations=True,
-            request_timeout=self.settings.timeout,
+            request_timeout=self._attempt_seconds,
         )
         found = {}
         for name, future in futures.items():
@@ -165,7 +168,7 @@ class ConfluentClient:
 
     def _config(self, kind: str, name: str) -> dict[str, str]:
         resources = [ConfigResource(kind, name)]
-        futures = self._admin.describe_configs(resources, request_timeout=self.settings.timeout)
+        futures = self._admin.describe_configs(resources, request_timeout=self._attempt_seconds)
         [future] = futures.values()
         failure = self._settle(future)
         if isinstance(failure, KafkaException) and (_report(failure.args[0]).code or 0) > 0:
@@ -179,7 +182,7 @@ class ConfluentClient:
         future = self._admin.create_topics(
             [NewTopic(topic, partitions, replicas, config=dict(config))],
             validate_only=dry_run,
-            request_timeout=self.settings.timeout,
+            request_timeout=self._attempt_seconds,
         )[topic]
         failure = self._settle(future)
         if _has_code(failure, Code.TOPIC_AUTHORIZATION_FAILED):
@@ -194,7 +197,7 @@ class ConfluentClient:
         futures = self._admin.list_offsets(
             dict.fromkeys(map(_partition, partitions), spec),
             isolation_level=levels.READ_UNCOMMITTED if mark is Mark.HIGH else levels.READ_COMMITTED,
-            request_timeout=self.settings.timeout,
+            request_timeout=self._attempt_seconds,
         )
         return {_name(p): self._await(future).offset for p, future in futures.items()}
 

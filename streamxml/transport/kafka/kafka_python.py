@@ -44,6 +44,7 @@ _library_log.addHandler(logging.NullHandler())
 _library_log.propagate = False
 
 patches.tolerate_bad_header_names()
+patches.reuse_fetch_entries()
 
 
 class _TokenProvider(AbstractTokenProvider):

@@ -11,11 +11,13 @@ from contextlib import ExitStack, closing
 from typing import Any
 
 from kafka import errors
+from kafka.consumer import fetcher
 from kafka.net.compat import KafkaNetClient
 from kafka.net.connection import KafkaConnection
 from kafka.record.default_records import DefaultRecordBatch
 
 HANG_UP = "socket disconnected"
+FETCH_ENTRIES = 1 << 14
 
 
 class _Lenient(bytearray):
@@ -44,6 +46,17 @@ def tolerate_bad_header_names() -> None:
             return read(batch)
 
     DefaultRecordBatch._read_msg = read_leniently
+
+
+def reuse_fetch_entries() -> None:
+    """Have a fetch reuse the entry of each partition that has not moved.
+
+    The library builds and compares one for every partition at every fetch, which with a thousand
+    takes longer than the fetch itself.
+    """
+    entry = fetcher.FetchRequest.FetchTopic.FetchPartition
+    entry.__ne__ = lambda one, other: one is not other and not one.__eq__(other)
+    fetcher._FetchPartition = functools.lru_cache(FETCH_ENTRIES)(entry)
 
 
 def enrol_partitions_once(producer: Any) -> Callable[[], None]:

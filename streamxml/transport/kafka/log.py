@@ -26,6 +26,8 @@ COMMIT_SECONDS = {"exactly-once": 0.1, "at-least-once": 1.0}
 BACKLOG_OFFSETS = 20_000
 BACKLOG_COMMIT_SECONDS = 1.0
 """This far behind, records have waited long already, and fewer commits catch up sooner."""
+SURVEY_PARTITIONS = 200
+"""A survey asks about every partition, so beyond this many, surveys are further apart."""
 CLAIM_SECONDS = 20.0
 """How often every offset is committed, moved or not. Kafka can expire one after a minute."""
 OWNER_PREFIX = "streamxml "
@@ -117,8 +119,10 @@ class KafkaTransport(Publisher):
         positions = self._reader.positions()
         if self._settings.exit_at_end and all(positions[p] >= e for p, e in self._finish.items()):
             return None
+        slowing = max(len(positions) / SURVEY_PARTITIONS, 1)
+        interval = min(SURVEY_SECONDS * slowing, CLAIM_SECONDS)
         # With nothing uncommitted, a survey that fails costs no reload of the model.
-        if positions == self._committed and time.monotonic() - self._surveyed > SURVEY_SECONDS:
+        if positions == self._committed and time.monotonic() - self._surveyed > interval:
             self._survey()
         return self._reader.poll(timeout, self.most_records or POLL_RECORDS)
 
