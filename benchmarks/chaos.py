@@ -1,4 +1,4 @@
-"""Abuse a learner on a real broker, and check that nothing is lost or repeated.
+"""Abuse a learner on real brokers, and check that nothing is lost or repeated.
 
     python -m benchmarks.chaos [restart] [kills] [outage]
 
@@ -11,8 +11,10 @@ import random
 import signal
 import subprocess
 import time
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from urllib.parse import urlencode
 from urllib.request import urlopen
@@ -23,13 +25,15 @@ from benchmarks.servers import broker_in_folder, committed, resident_mib, run_pa
 from streamxml.codecs.predictions import to_json
 from streamxml.codecs.reader import Reader
 from streamxml.engine.engine import Engine
-from streamxml.events.record import Record
 from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import DEADLINE_SECONDS, HOST, Broker, free_port, until
+from tests.cluster import Cluster
 from tests.daemons import fingerprint, saved_engine, spawned
 
 KILLS = 20
-BROKER_RESTARTS = 2
+KILL_EVENTS = 20_000
+LATE_EVENTS = 500
+"""The most items by which a label, or its correction, comes late."""
 EARLY_KILL_SHARE = 0.25
 OUTAGE_SECONDS = 60
 OUTAGE_EVENTS = 24_000
@@ -43,11 +47,27 @@ def physics() -> list[dict]:
     ]
 
 
+def with_late_labels(events: list[dict], seed: int = 0) -> list[dict]:
+    """Send half of the items bare, and their labels later: a fifth of those wrong at first."""
+    chance, timed = random.Random(seed), []
+    for at, event in enumerate(events):
+        if chance.random() < 0.5:
+            timed.append((at, event))
+            continue
+        timed.append((at, {"id": event["id"], "text": event["text"]}))
+        wrong = [chance.choice(events)["labels"]] if chance.random() < 0.2 else []
+        for labels in [*wrong, event["labels"]]:
+            at += chance.randint(1, LATE_EVENTS)
+            timed.append((at, {"id": event["id"], "labels": labels}))
+    return [event for _, event in sorted(timed, key=lambda pair: pair[0])]
+
+
 class Job:
     """A topic, a state, and the command line of the learner between them."""
 
     def __init__(self, broker: Broker, folder: Path, partitions: int, *flags: str) -> None:
         self.broker = broker
+        self.partitions = partitions
         self.topic = broker.topic(partitions)
         self.state = folder / self.topic
         self.address = f"{HOST}:{free_port()}"
@@ -71,22 +91,28 @@ class Job:
         return False
 
     def verify(self, events: list[dict]) -> int:
-        """Compare output and model with an undisturbed engine's, given the same order."""
-        predictions = sorted(self.broker.predictions(self.topic), key=lambda p: p["model_version"])
-        by_id = {event["id"]: event for event in events}
-        assert sorted(p["id"] for p in predictions) == sorted(by_id), "not one prediction each"
+        """Compare output and model with an undisturbed engine's. Return the predictions' number.
+
+        With several partitions every event must be labelled, so that the versions of the
+        predictions give the order in which they were read.
+        """
+        records, predictions = self.broker.read(self.topic), self.broker.predictions(self.topic)
+        assert len(records) == len(events)
+        items = sorted(event["id"] for event in events if "text" in event)
+        assert sorted(p["id"] for p in predictions) == items, "not one prediction each"
+        if self.partitions > 1:
+            predictions.sort(key=lambda p: p["model_version"])
+            by_source = {record.source: record for record in records}
+            records = [by_source[p["source"]] for p in predictions]
+            for number in range(self.partitions):
+                seen = [x.offset for x in records if x.source.startswith(f"{self.topic}/{number}/")]
+                assert seen == sorted(seen), "a partition out of order"
         survivor = saved_engine(self.state)
-        assert survivor.learned == len(events), f"learned {survivor.learned} of {len(events)}"
-        offsets: dict[str, list[int]] = {}
-        for prediction in predictions:
-            partition, _, offset = prediction["source"].rpartition("/")
-            offsets.setdefault(partition, []).append(int(offset))
-        assert all(seen == sorted(seen) for seen in offsets.values()), "a partition out of order"
         undisturbed = Engine(survivor.settings)
-        records = [Record(0, p["source"], json.dumps(by_id[p["id"]]).encode()) for p in predictions]
         again = to_json(undisturbed.process(Reader().read(records).events))
-        assert list(map(json.loads, again)) == predictions
+        assert list(map(json.loads, again)) == predictions, "the predictions differ"
         assert fingerprint(undisturbed) == fingerprint(survivor), "the models differ"
+        assert undisturbed.report().joins == survivor.report().joins, "the joins differ"
         return len(predictions)
 
 
@@ -135,37 +161,84 @@ def _paced(events: list[dict]) -> Iterator[dict]:
         yield event
 
 
-def kill_at_random(job: Job, events: list[dict], kills: int, restarts: int, seed: int = 0) -> int:
-    """Kill -9 the learner, and the broker, while events are arriving or it is recovering."""
-    chance, broker = random.Random(seed), job.broker
-    with_restart = chance.sample(range(kills), restarts)
-    portion, sent, startup = len(events) // (2 * kills + restarts + 1), 0, 0.0
+Streams = dict[Job, list[dict]]
+Outage = Callable[[], AbstractContextManager[None]]
+"""A failure of the cluster. Inside its block, the learners must make progress."""
 
-    def send_portion() -> int:
-        nonlocal sent
-        start, sent = sent, sent + chance.randint(portion // 2, portion)
-        broker.send(job.topic, _paced(events[start:sent]))
-        return start
+
+@contextmanager
+def broker_restarted(broker: Broker) -> Iterator[None]:
+    broker.kill()
+    broker.start()
+    yield
+
+
+@contextmanager
+def leader_killed(cluster: Cluster, topic: str) -> Iterator[None]:
+    """The leaders of Kafka's own topics are the group and the transaction coordinators."""
+    node = cluster.leader(topic)
+    node.kill()
+    yield
+    cluster.restart(node)
+
+
+@contextmanager
+def restarted_in_turn(cluster: Cluster) -> Iterator[None]:
+    with ThreadPoolExecutor() as pool:
+        rolling = pool.submit(cluster.restart_in_turn)
+        yield
+        rolling.result()
+
+
+def two_streams(broker: Broker, folder: Path, events: list[dict], *flags: str) -> Streams:
+    """Late and corrected labels on one partition, whose order is known, and labelled on four."""
+    late, labelled = (Job(broker, folder, partitions, *flags) for partitions in (1, 4))
+    return {late: with_late_labels(events), labelled: events}
+
+
+def kill_at_random(streams: Streams, kills: int, outages: Sequence[Outage]) -> list[int]:
+    """Kill -9 each stream's learner while events arrive or it recovers, and fail the cluster.
+
+    Each start is on the other client. Return each stream's number of predictions.
+    """
+    chance, sent, startup = random.Random(0), dict.fromkeys(streams, 0), 0.0
+    planned = dict(zip(chance.sample(range(kills), len(outages)), outages, strict=True))
+    portions = 2 * kills + 2 * len(outages) + 1
+
+    def send_portion() -> None:
+        for job, events in streams.items():
+            most = len(events) // portions
+            start, sent[job] = sent[job], sent[job] + chance.randint(most // 2, most)
+            job.broker.send(job.topic, _paced(events[start : sent[job]]), "confluent")
 
     for turn in range(kills):
-        backlog, began = send_portion(), time.monotonic()
-        with job.start("--snapshot-interval", f"{chance.uniform(0.1, 2):.2f}s") as learner:
-            if startup and turn not in with_restart and chance.random() < EARLY_KILL_SHARE:
+        backlog = dict(sent)
+        send_portion()
+        with ExitStack() as killed:
+            began, learners = time.monotonic(), {}
+            for number, job in enumerate(streams):
+                flags = ["--client", CLIENTS[(turn + number) % 2]]
+                flags += ["--snapshot-interval", f"{chance.uniform(0.1, 2):.2f}s"]
+                learners[job] = killed.enter_context(job.start(*flags))
+            if startup and turn not in planned and chance.random() < EARLY_KILL_SHARE:
                 time.sleep(startup * chance.uniform(0.7, 1))
                 continue
-            job.await_progress(learner, backlog + 1)
+            for job, learner in learners.items():
+                job.await_progress(learner, backlog[job] + 1)
             startup = time.monotonic() - began
-            if turn in with_restart:
+            if turn in planned:
                 send_portion()
-                broker.kill()
-                broker.start()
-                job.await_progress(learner, sent)
+                with planned[turn]():
+                    send_portion()
+                    for job, learner in learners.items():
+                        job.await_progress(learner, sent[job])
             send_portion()
             time.sleep(chance.uniform(0, 0.05))
-    broker.send(job.topic, events[sent:])
-    with job.start("--exit-at-end") as learner:
-        assert learner.wait(DEADLINE_SECONDS) == 0
-    return job.verify(events)
+    for job, events in streams.items():
+        job.broker.send(job.topic, events[sent[job] :], "confluent")
+        with job.start("--exit-at-end") as learner:
+            assert learner.wait(DEADLINE_SECONDS) == 0
+    return [job.verify(events) for job, events in streams.items()]
 
 
 def outlast(job: Job, events: list[dict], frozen: bool) -> tuple[float, float]:
@@ -197,13 +270,17 @@ def restart() -> None:
 
 
 def kills() -> None:
-    rows, events = [], physics()
-    with broker_in_folder() as (broker, folder):
-        for seed, (client, partitions) in enumerate(zip(CLIENTS, (1, 4), strict=True)):
-            job = Job(broker, folder, partitions, "--client", client, *FLAGS)
-            count = kill_at_random(job, events, KILLS, BROKER_RESTARTS, seed)
-            rows.append([client, partitions, KILLS, BROKER_RESTARTS, f"{count:,}", "identical"])
-    header = ["Client", "Partitions", "kill -9", "Broker restarts", "Predicted and learned once"]
+    with broker_in_folder(Cluster) as (cluster, folder):
+        streams = two_streams(cluster, folder, physics()[:KILL_EVENTS], *FLAGS)
+        leaders = [next(iter(streams)).topic, "__transaction_state"]
+        outages = [partial(leader_killed, cluster, topic) for topic in leaders]
+        counts = kill_at_random(streams, KILLS, [*outages, partial(restarted_in_turn, cluster)])
+        rows = []
+        for (job, events), count in zip(streams.items(), counts, strict=True):
+            joins = saved_engine(job.state).report().joins
+            figures = len(events), joins["joined"], joins["corrected"], count
+            rows.append([job.partitions, *(f"{x:,}" for x in figures), "identical"])
+    header = ["Partitions", "Records", "Late labels", "Corrections", "Predictions"]
     publish("chaos-kills", [*header, "Model and output"], rows)
 
 

@@ -1,6 +1,6 @@
 """What the daemon costs on a real broker.
 
-python -m benchmarks.daemon [cpu] [latency] [snapshot] [memory]
+python -m benchmarks.daemon [cpu] [latency] [partitions] [snapshot] [memory] [large]
 """
 
 import itertools
@@ -40,6 +40,7 @@ from tests.daemons import learner, spawned
 
 ROUNDS = {"ensemble": 15, "fast": 5}
 RATE = 1000
+SPARSE_RATE = 100
 WARM_UP_SECONDS = 3
 LATENCY_SECONDS = 10
 SNAPSHOT_BUDGET = 2048 * MIB
@@ -49,6 +50,7 @@ SNAPSHOTS = 2
 MEMORY_EVENTS = 5_000_000
 MEMORY_BUDGET = "256MiB"
 MEMORY_SAMPLES = 10
+LARGE_RECORDS = 2500
 
 
 def _cost(work: Callable[[], object], events: int) -> tuple[float, float]:
@@ -128,9 +130,9 @@ def _daemon_run(broker: Broker, client: str, topic: str, settings: EngineSetting
     return learner(broker.settings(client), topic, settings=settings, **details).run
 
 
-def _delays(job: Job, events: list[dict]) -> np.ndarray:
+def _delays(job: Job, events: list[dict], rate: int) -> np.ndarray:
     """Send at a steady rate. Return the seconds until each prediction could be read."""
-    count = RATE * (WARM_UP_SECONDS + LATENCY_SECONDS)
+    count = rate * (WARM_UP_SECONDS + LATENCY_SECONDS)
     values = [json.dumps(event | {"id": n}).encode() for n, event in enumerate(events[:count])]
     sent, seen = np.zeros(count), np.zeros(count)
     common = {"bootstrap.servers": job.broker.address, "socket.nagle.disable": True}
@@ -140,19 +142,30 @@ def _delays(job: Job, events: list[dict]) -> np.ndarray:
     def send() -> None:
         began = time.perf_counter()
         for number, value in enumerate(values):
-            time.sleep(max(began + number / RATE - time.perf_counter(), 0))
+            time.sleep(max(began + number / rate - time.perf_counter(), 0))
             sent[number] = time.perf_counter()
-            producer.produce(job.topic, value)
+            producer.produce(job.topic, value, partition=number % job.partitions)
         producer.flush()
 
     with job.broker.client() as reader:
-        reader.assign("latency", {f"{job.topic}.predictions/0": 0})
+        reader.assign("latency", {f"{job.topic}.predictions/{n}": 0 for n in range(job.partitions)})
         threading.Thread(target=send, daemon=True).start()
-        while not seen[-1]:
+        while not seen.all():
             for batch in reader.poll(1):
                 now = time.perf_counter()
                 seen[[json.loads(record.value)["id"] for record in batch.records]] = now
-    return (seen - sent)[RATE * WARM_UP_SECONDS :]
+    return (seen - sent)[rate * WARM_UP_SECONDS :]
+
+
+def _percentiles(job: Job, events: list[dict], rate: int) -> np.ndarray:
+    """Return the median and the 99th percentile of a new learner's delays, in milliseconds."""
+    with job.start() as process:
+        job.broker.send(job.topic, [events[-1] | {"id": 0}])
+        job.await_progress(process, 1)
+        until(lambda: any(job.state.glob("*.snapshot")), "the first snapshot")
+        delays = _delays(job, events, rate)
+        stop(process)
+    return np.percentile(delays, [50, 99]) * 1000
 
 
 def latency() -> None:
@@ -160,14 +173,19 @@ def latency() -> None:
     with broker_in_folder() as (broker, folder):
         for guarantee, client in itertools.product(GUARANTEES, CLIENTS):
             job = Job(broker, folder, 1, "--client", client, "--guarantee", guarantee)
-            with job.start() as process:
-                broker.send(job.topic, [events[-1] | {"id": 0}])
-                job.await_progress(process, 1)
-                until(lambda job=job: any(job.state.glob("*.snapshot")), "the first snapshot")
-                p50, p99 = np.percentile(_delays(job, events), [50, 99]) * 1000
-                stop(process)
-            rows.append([guarantee, client, f"{p50:.1f}", f"{p99:.1f}"])
+            rows.append([guarantee, client, *(f"{x:.1f}" for x in _percentiles(job, events, RATE))])
     publish("daemon-latency", ["Guarantee", "Client", "p50, ms", "p99, ms"], rows)
+
+
+def partitions() -> None:
+    events, rows = physics(), []
+    with broker_in_folder() as (broker, folder):
+        for client in CLIENTS:
+            jobs = (Job(broker, folder, count, "--client", client) for count in (4, 1000))
+            few, many = (_percentiles(job, events, SPARSE_RATE)[0] for job in jobs)
+            rows.append([client, f"{few:.0f}", f"{many:.0f}", f"**{many / few:.1f}**"])
+    header = ["Client", "Median with 4 partitions, ms", "With 1,000, ms", "Ratio"]
+    publish("daemon-partitions", header, rows)
 
 
 def _novel(number: int, words: int) -> bytes:
@@ -239,8 +257,29 @@ def memory() -> None:
     publish("daemon-memory", ["Million events", *counts], [["Resident MiB", *resident]])
 
 
+def large() -> None:
+    """A backlog of 500 kB records that compress to almost nothing."""
+    rows, value = [], json.dumps({"text": "word", "labels": ["a"], "unread": "x" * 500_000})
+    flags = ["--model", "fast", "--memory", "128MiB", "--text-field", "text", "--exit-at-end"]
+    with broker_in_folder() as (broker, folder):
+        for client in CLIENTS:
+            job, peak = Job(broker, folder, 1, "--client", client, *flags), 0.0
+            settings = {"bootstrap.servers": broker.address, "compression.type": "zstd"}
+            producer = confluent_kafka.Producer(settings | {"queue.buffering.max.kbytes": 2 << 20})
+            for _ in range(LARGE_RECORDS):
+                producer.produce(job.topic, value)
+            producer.flush()
+            with job.start() as process:
+                while process.poll() is None:
+                    peak = max(peak, resident_mib(process))
+                    time.sleep(0.05)
+            assert len(broker.predictions(job.topic)) == LARGE_RECORDS
+            rows.append([client, f"{peak:.0f}"])
+    publish("daemon-large", ["Client", "Peak resident MiB"], rows)
+
+
 def main() -> None:
-    run_parts(__doc__, [cpu, latency, snapshot, memory])
+    run_parts(__doc__, [cpu, latency, partitions, snapshot, memory, large])
 
 
 if __name__ == "__main__":

@@ -13,8 +13,8 @@ from tests.broker import Broker
 
 
 @contextmanager
-def broker_in_folder() -> Iterator[tuple[Broker, Path]]:
-    with tempfile.TemporaryDirectory() as name, Broker(Path(name, "kafka")) as broker:
+def broker_in_folder(kind: type[Broker] = Broker) -> Iterator[tuple[Broker, Path]]:
+    with tempfile.TemporaryDirectory() as name, kind(Path(name, "kafka")) as broker:
         yield broker, Path(name)
 
 

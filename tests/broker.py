@@ -118,7 +118,8 @@ class Broker:
 
     def send(self, topic, events, client="kafka-python", **details):
         """Send dicts as JSON keyed by their id, and anything else as it is."""
-        with Sender(self.settings(client), topic) as sender:
+        patient = {"delivery.timeout.ms": str(DEADLINE_SECONDS * 1000)}
+        with Sender(self.settings(client, options=patient), topic) as sender:
             for event in events:
                 if isinstance(event, dict):
                     sender.send(json.dumps(event).encode(), str(event["id"]).encode(), **details)

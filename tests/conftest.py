@@ -4,6 +4,7 @@ import pytest
 
 from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import Broker, require
+from tests.cluster import Cluster
 from tests.security import Security
 
 
@@ -17,6 +18,15 @@ def broker(tmp_path_factory, security):
     require("java", "default-jre-headless")
     require("mvn", "maven")
     with Broker(tmp_path_factory.mktemp("kafka"), security.broker_arguments()) as running:
+        yield running
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    """Three brokers with access control. They are costly, so only one module uses them."""
+    require("java", "default-jre-headless")
+    require("mvn", "maven")
+    with Cluster(tmp_path_factory.mktemp("cluster")) as running:
         yield running
 
 

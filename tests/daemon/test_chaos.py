@@ -1,5 +1,7 @@
 """Short forms of benchmarks/chaos.py, on the real command and the real broker."""
 
+from functools import partial
+
 from benchmarks import chaos
 from tests.broker import require
 from tests.daemons import events
@@ -7,9 +9,10 @@ from tests.daemons import events
 FLAGS = ("--model", "fast", "--memory", "8MiB")
 
 
-def test_kills_and_a_broker_restart_lose_and_repeat_nothing(broker, kafka, tmp_path):
-    job = chaos.Job(broker, tmp_path, 3, "--client", kafka.client, *FLAGS)
-    assert chaos.kill_at_random(job, list(events(20_000)), kills=3, restarts=1) == 20_000
+def test_kills_and_a_broker_restart_lose_and_repeat_nothing(broker, tmp_path):
+    streams = chaos.two_streams(broker, tmp_path, list(events(10_000)), *FLAGS)
+    outages = [partial(chaos.broker_restarted, broker)]
+    assert chaos.kill_at_random(streams, 2, outages) == [10_000, 10_000]
 
 
 def test_prometheus_sees_the_quality_after_sigterm_and_a_restart(broker, tmp_path):
