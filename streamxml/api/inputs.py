@@ -69,7 +69,7 @@ def to_batches(
 
 
 def _column(documents: Documents, path: str) -> list[Any]:
-    return fields.column((row for row in documents.parsed if isinstance(row, dict)), path)
+    return fields.column([row for row in documents.parsed if isinstance(row, dict)], path)
 
 
 def _check_columns(columns: tuple[str, ...], mapping: FieldMapping) -> None:
@@ -95,7 +95,7 @@ def _warn_of_splitting(documents: Documents, mapping: FieldMapping, schema: Sche
     cells = []
     for layout, rows in rows_by_layout(documents, mapping, schema, Purpose.EVENTS)[0].items():
         for path in layout.labels:
-            cells += fields.column((documents.parsed[row] for row in rows), path)
+            cells += fields.column([documents.parsed[row] for row in rows], path)
     marks = {labels.separator_of([cell]) for cell in cells if isinstance(cell, str)}
     for mark in ",", ";":
         if mark in marks and schema.separator in (None, mark):
