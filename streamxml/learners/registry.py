@@ -20,6 +20,7 @@ LEARNERS = {
     "label-selection": "embedding.label_selection:LabelSelection",
     "trellis": "trees.trellis:Trellis",
     "low-rank": "embedding.low_rank:LowRank",
+    "autoencoder": "embedding.autoencoder:Autoencoder",
     "residual-index": "linear.sparse_index:ResidualIndex",
     "dense-neighbors": "dense.neighbors:DenseNeighbors",
     "dense-linear": "dense.linear:DenseLinear",

@@ -26,7 +26,7 @@ from streamxml.kernels.selection import sort
 from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import Floats, Record, f32, i64, record
 from streamxml.learners import base, minibatch
-from streamxml.learners.dense import index, vectors, whitening
+from streamxml.learners.dense import index, learned_start, vectors, whitening
 from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch
 from streamxml.learners.shared import embeddings
 
@@ -37,8 +37,8 @@ _LABEL = record(
     squares=np.float32,
     has_name=np.bool_,
 )
-_SUM, _NAME, _WEIGHTS = range(3)
-"""The vectors that a label has."""
+_SUM, _NAME, _WEIGHTS, _FEW_SHOT = range(4)
+"""The vectors that a label has. The last is only for a learned start."""
 _CENTROID, _SIMILARITY, _REGRESSION, _LOGIT, _EARLIER, _COUNT = range(0, 12, 2)
 """Where each signal is. All but the last are followed by their gaps to the best."""
 
@@ -64,20 +64,24 @@ class DenseLinear(base.Learner):
         proposals: base.Count = 8
         trust: Annotated[float, msgspec.Meta(ge=0, le=100)] = 20.0
         """Logits that a label loses for each unit of cosine by which its centroid trails."""
+        learned_start: base.Share = 0.0
+        """How much of the weights that `learned_start` foresees a new label begins with."""
 
     signals = _COUNT + 1
 
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
-        pool = embeddings.make_embeddings(space, 3 * space.width, 1, share=2.5, keys=space.labels)
+        width, parts = space.width, 4 if settings.learned_start else 3
+        pool = embeddings.make_embeddings(space, parts * width, 1, share=2.5, keys=space.labels)
         self._state = make_state(
             pool=pool,
-            rows=pool.rows.reshape(-1, 3, space.width),
+            rows=pool.rows.reshape(-1, parts, width),
             labels=space.array("labels", _LABEL, per=space.labels),
             index=index.make_index(space, _CELLS, _PROBES, share=0.2),
             whitening=whitening.make_whitening(space),
+            start=space.array("start", np.float32, width if settings.learned_start else 1, width),
             taught=space.scratch(np.uint32, per=space.labels),
-            direction=space.scratch(np.float32, space.width),
+            direction=space.scratch(np.float32, width),
             settings=settings.as_record(),
         )
 
@@ -89,7 +93,7 @@ class DenseLinear(base.Learner):
 def _step(state: State, batch: Minibatch, column: int) -> None:
     """For each row with a vector: propose the nearest centroids, write the signals, and learn.
 
-    batch.vectors: [vectors, width]. state.rows: [labels that have a row of the pool, 3, width].
+    batch.vectors: [vectors, width]. state.rows: [row of the pool, 3 or 4, width].
     """
     for i in range(batch.size):
         if not batch.rows[i].has_vector:
@@ -180,6 +184,22 @@ def _count(state: State, batch: Minibatch, row: Record, annotation: Record, vect
     if change > 0 and examples & (examples - 1) == 0:
         index.project(state.index, own[_SUM])
         index.insert(state.index, label)
+        if state.settings.learned_start:
+            _transfer(state, own, examples)
+
+
+@routine
+def _transfer(state: State, own: Floats, examples: int) -> None:
+    """Give a new label its learned start, or teach that from a frequent label."""
+    if examples == 1:
+        set_scaled(own[_FEW_SHOT], f32(1) / length(own[_SUM]), own[_SUM])
+        learned_start.apply(
+            state.start, own[_FEW_SHOT], state.settings.learned_start, own[_WEIGHTS]
+        )
+    elif examples >= learned_start.FREQUENT:
+        set_scaled(state.direction, f32(1), own[_WEIGHTS])
+        add_scaled(state.direction, -_NAME_WEIGHT, own[_NAME])
+        learned_start.regress(state.start, own[_FEW_SHOT], state.direction)
 
 
 @routine

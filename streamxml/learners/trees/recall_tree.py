@@ -11,7 +11,7 @@ import numpy as np
 
 from streamxml.kernels import adagrad
 from streamxml.kernels.jit import kernel, routine
-from streamxml.kernels.maths import log, sigmoid
+from streamxml.kernels.maths import add_scaled, dot, log, sigmoid
 from streamxml.kernels.selection import item_of
 from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import Flags, Record, Records, f32, i64, record
@@ -42,6 +42,7 @@ _RECENCY = f32(3)
 _BALANCE = f32(0.3)
 """How much a router favours the smaller child."""
 _BIAS_RATE = f32(0.1)
+_DENSE_PRIOR = f32(0.05)
 _NEGLIGIBLE, _ADMITTED = f32(0.1), f32(0.3)
 """Errors above which a router moves its weights, and takes on new ones."""
 _HINDSIGHT = f32(0.3)
@@ -74,6 +75,9 @@ class RecallTree(base.Learner):
         nodes = space.extent("nodes", share=0.7)
         if space.arena.fresh:
             nodes.used[0] = 1
+        dense_routers = np.zeros((0, 0), np.float32)
+        if space.width:
+            dense_routers = space.array("dense_routers", np.float32, space.width, per=nodes)
         self._state = make_state(
             nodes=space.array("nodes", _NODE, per=nodes),
             used=nodes.used,
@@ -82,6 +86,8 @@ class RecallTree(base.Learner):
             ),
             mixture=votes.make_votes(space),
             routers=weights.make_weights(space, "routers", share=1, owners=nodes),
+            # [node, width]: the routers' weights on an event's dense vector.
+            dense_routers=dense_routers,
             scorers=scorers.make_scorers(
                 space, settings.rate, share=2 if settings.scorers else 0.02
             ),
@@ -139,7 +145,10 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
 @routine
 def _margin(state: State, batch: Minibatch, row: Record, node: int) -> float:
     vector = minibatch.plain_vector_of(batch, row)
-    return state.nodes[node].bias + weights.margin(state.routers, node, vector)
+    margin = state.nodes[node].bias + weights.margin(state.routers, node, vector)
+    if row.has_vector:
+        margin += dot(state.dense_routers[node], batch.vectors[row.vector])
+    return margin
 
 
 @routine
@@ -226,7 +235,14 @@ def _teach_router(state: State, batch: Minibatch, row: Record, number: int, marg
         return f32(0)
     node.bias += adagrad.step(node, _BIAS_RATE, error)
     vector, add = minibatch.plain_vector_of(batch, row), abs(error) > _ADMITTED
-    return weights.update(state.routers, number, vector, error, state.settings.router_rate, add)
+    rate = state.settings.router_rate
+    change = weights.update(state.routers, number, vector, error, rate, add)
+    if row.has_vector:
+        dense = state.dense_routers[number]
+        step = adagrad.scaled(rate, error, node.squares / f32(len(dense)), _DENSE_PRIOR)
+        add_scaled(dense, step, batch.vectors[row.vector])
+        change += step
+    return change
 
 
 @routine

@@ -13,6 +13,7 @@ from streamxml.kernels.simd import LANES
 from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import f32
 from streamxml.learners import base, minibatch
+from streamxml.learners.dense import projection
 from streamxml.learners.embedding.compressed import codes, decoders
 from streamxml.learners.embedding.compressed.decoders import Problem, soft_logit
 from streamxml.learners.minibatch import KNOWN, PREDICT, REJECTED, TRUE, UNSTATED, Minibatch
@@ -48,6 +49,7 @@ class Compressed(base.Learner):
         self._step = _stepper(settings.decoder)
         self._state = make_state(
             embeddings=embeddings.make_embeddings(space, length, settings.rate, share=2),
+            projection=projection.make_projection(space, length, settings.rate),
             shortlist=shortlist.make_shortlist(space, settings.shortlist, settings.proposals),
             work=decoders.make_work(space.scratch, length, settings.sparsity, slopes),
             codebook=codes.make_codebook(space, length),
@@ -79,6 +81,7 @@ def _stepper(name: str) -> Callable[[State, Minibatch, int], None]:
             if state.plain:
                 vector = minibatch.plain_vector_of(batch, row)
             embeddings.embed(state.embeddings, vector, state.measurement)
+            projection.add(state.projection, batch, row, state.measurement)
             add_scaled(state.measurement, f32(1), state.intercept)
             labels = listed.labels[: shortlist.gather(listed, batch, i)]
             problem = Problem(state.codebook.codes, labels, state.measurement, listed.scores)
@@ -90,6 +93,7 @@ def _stepper(name: str) -> Callable[[State, Minibatch, int], None]:
             if row.mode != PREDICT:
                 _set_direction(state, batch, i)
                 embeddings.step(state.embeddings, vector, direction, f32(1), row.clock)
+                projection.step(state.projection, batch, row, direction, f32(1))
                 pace = _INTERCEPT_RATE / np.sqrt(f32(min(row.clock, _INTERCEPT_MEMORY) + 1))
                 add_scaled(state.intercept, pace, direction)
                 shortlist.observe(listed, batch, row)
