@@ -174,6 +174,17 @@ class Arena:
             per.arrays.append(array)
         return array
 
+    def optional(self, name: str, dtype: DTypeLike, size: int) -> Array:
+        """Return a few numbers of state, which are zeros if the saved model is older than they.
+
+        They are outside the budget, so that such a model still fits in its own.
+        """
+        array = np.zeros(size, dtype)
+        if self._saved is not None and name in self._saved:
+            array[:] = self._saved[name]
+        self._state[name] = array, None
+        return array
+
     def state(self) -> dict[str, Array]:
         """Return views of the parts in use. Records appear as rows of bytes."""
         return {name: _live(*entry) for name, entry in self._state.items()}

@@ -17,6 +17,7 @@ P1_FLOORS = {
     "compressed": {"bibtex": 61, "delicious": 59, "se-physics": 64},
     "recall-tree": {"clinc150": 83, "bibtex": 57, "se-physics": 59, "debian-depends": 63},
     "low-rank": {"bibtex": 60, "delicious": 62},
+    "autoencoder": {"bibtex": 60, "delicious": 63},
     "label-selection": {"bibtex": 45, "delicious": 59},
     "neighbors": {"bibtex": 59, "delicious": 62},
     "forest": {"bibtex": 59, "delicious": 65},

@@ -25,7 +25,7 @@ from tests.model.helpers import (
     stream,
 )
 
-pytestmark = pytest.mark.parametrize("name", MODELS)
+pytestmark = pytest.mark.parametrize("name", [*MODELS, "fast+vectors"])
 
 
 def mixed(count, seed=1):

@@ -1,5 +1,8 @@
 """Small models and streams for the model's tests."""
 
+import functools
+import hashlib
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +18,29 @@ MIB = 1 << 20
 
 
 def make(name="ensemble", memory=64 * MIB, **settings):
-    return Model(ModelSettings(name, memory, **settings))
+    """With `+vectors` after its name, a model takes vectors, and `step` gives its events some."""
+    if name.endswith("+vectors"):
+        options = {"vectors.width": 64, "dense-linear.learned_start": 0.2}
+        settings = {"vectors": True, "options": options} | settings
+    return Model(ModelSettings(name.removesuffix("+vectors"), memory, **settings))
+
+
+@functools.cache
+def _word_vector(word):
+    return np.frombuffer(hashlib.blake2b(word.encode(), digest_size=48).digest(), np.int8)
+
+
+def encoded(text):
+    """Return the sum of a random vector for each word, as a stand-in for an encoder."""
+    words = re.findall(r"\w+", text or "")
+    return np.sum([*map(_word_vector, words)], axis=0).astype("<f4").tobytes() if words else None
+
+
+def _with_vectors(event):
+    if event.vector is not None:
+        return event
+    names = {label: encoded(label) for label in event.labels or ()}
+    return replace(event, vector=encoded(event.text), label_vectors=names)
 
 
 def stream(count, labels=60, seed=0, **options):
@@ -36,6 +61,8 @@ class Correction(NamedTuple):
 def step(model, events, k):
     replaced = {row: e.former for row, e in enumerate(events) if isinstance(e, Correction)}
     events = [e.event if isinstance(e, Correction) else e for e in events]
+    if model.settings.options.get("vectors.width") == 64:
+        events = list(map(_with_vectors, events))
     return model.step(tokenise(EventBatch.of(events), replaced=replaced), k)
 
 

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import random
 import subprocess
 import sys
 
@@ -213,3 +214,24 @@ def test_a_corrected_event_is_rehearsed_with_its_new_labels_alone():
         return dict(ranked(model, [Event(text=event.text, allow=["slip", "music"])])[0])["slip"]
 
     assert score(["slip"]) < 0.05 < 0.2 < score(None)
+
+
+@pytest.mark.parametrize(
+    ("common", "places"), [(1, (700, 2200, 4100)), (1, (100, 200, 300)), (10, (4997, 4998, 4999))]
+)
+def test_a_rare_labels_own_keywords_win(common, places):
+    draw = random.Random(0)
+    shared = [
+        f"{draw.getrandbits(40):o}".translate(str.maketrans("01234567", "aeikmnrt"))
+        for _ in range(104)
+    ]
+    keywords = {f"l{n}": [shared.pop() for _ in range(4)] for n in range(11)}
+
+    def event(label):
+        words = draw.sample(keywords[label], 2) + draw.sample(shared, 4)
+        return Event(text=" ".join(draw.sample(words, 6)), labels=[label])
+
+    model = make()
+    step(model, [event("l10" if i in places else f"l{i % common}") for i in range(5000)], 5)
+    assert precision(model, [event("l10") for _ in range(200)]) >= 0.9
+    assert precision(model, [event("l0") for _ in range(200)]) >= 0.99

@@ -73,13 +73,16 @@ class DenseLinear(base.Learner):
         self.proposals = settings.proposals
         width, parts = space.width, 4 if settings.learned_start else 3
         pool = embeddings.make_embeddings(space, parts * width, 1, share=2.5, keys=space.labels)
+        start = np.zeros((0, width), np.float32)
+        if settings.learned_start:
+            start = space.array("start", np.float32, width, width)
         self._state = make_state(
             pool=pool,
             rows=pool.rows.reshape(-1, parts, width),
             labels=space.array("labels", _LABEL, per=space.labels),
-            index=index.make_index(space, _CELLS, _PROBES, share=0.2),
+            index=index.make_index(space, _CELLS, _PROBES, share=0.4),
             whitening=whitening.make_whitening(space),
-            start=space.array("start", np.float32, width if settings.learned_start else 1, width),
+            start=start,
             taught=space.scratch(np.uint32, per=space.labels),
             direction=space.scratch(np.float32, width),
             settings=settings.as_record(),

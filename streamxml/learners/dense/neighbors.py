@@ -34,7 +34,7 @@ class DenseNeighbors(base.Learner):
     def __init__(self, settings: Settings, space: base.Space) -> None:
         self.proposals = settings.proposals
         self._state = make_state(
-            index=index.make_index(space, settings.cells, settings.probes, share=0.2),
+            index=index.make_index(space, settings.cells, settings.probes, share=0.4),
             examples=examples.make_examples(space, 2 * index.CELL_SIZE * settings.cells, share=0.2),
             vote=neighbour_vote.make_neighbour_vote(space, settings.proposals),
             neighbours=space.scratch(neighbour_vote.NEIGHBOUR, settings.voters),

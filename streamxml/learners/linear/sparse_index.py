@@ -41,7 +41,7 @@ from streamxml.kernels.simd import add_four, lowest_bit
 from streamxml.kernels.state import State, make_state
 from streamxml.kernels.types import Ids, Record, f32, i64, record, u32, u64
 from streamxml.learners import base, minibatch
-from streamxml.learners.linear import postings
+from streamxml.learners.linear import keywords, postings
 from streamxml.learners.linear.postings import LINE
 from streamxml.learners.minibatch import CORRECT, LEARN, PREDICT, Minibatch
 
@@ -76,6 +76,7 @@ _LEAST_MASS = f32(1e-6)
 _MASS_ERROR = f32(0.3)
 """A mass under this share of a withdrawn value is what the value's drift left over, and goes."""
 _MAX_FURTHER_PROPOSALS = 64
+_LEAST_EVIDENCE = f32(0.1)
 _MASK_BITS = 64
 _NOT_CHOSEN = -1
 
@@ -95,6 +96,8 @@ class SparseIndex(base.Learner):
         admit: base.Share = 0.2
         """A wrong label gets new entries when its probability is above this."""
         bias_rate: base.Share = 0.3
+        keywords: Annotated[float, msgspec.Meta(ge=0, le=100)] = 8.0
+        """The first weight of a rare label's own words. With 0 they get no extra credit."""
         l1: base.Share = 0.0
         """The pull of each step towards a weight of 0."""
         faint: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.3
@@ -115,6 +118,7 @@ class SparseIndex(base.Learner):
             extras=space.array("extras", _LABEL_EXTRA, per=space.labels),
             # One number: the running mean of true labels in an event.
             cardinality=space.array("cardinality", np.float32, 1),
+            keywords=keywords.make_keywords(space, settings.keywords),
             random=space.random(),
             touched=space.scratch(np.uint32, per=space.labels),
             packed=space.scratch(np.int64, per=space.labels),
@@ -153,6 +157,8 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
             _add_first_scores(state, batch, i)
         _propose(state, batch, i, touched)
         _write_signals(state, batch, i, column)
+        if state.keywords[keywords.WEIGHT]:
+            _credit_keywords(state, batch, i, column)
         if row.mode == CORRECT:
             _recount(state, batch, row, f32(-1))
         if row.mode != PREDICT:
@@ -263,6 +269,20 @@ def _write_signals(state: State, batch: Minibatch, i: int, column: int) -> None:
         signals[4] = max(f32(6) + _margin(sums) - best_margin, f32(0))
         signals[5] = cosine / best_cosine
         signals[6] = sums.votes / best_votes
+
+
+@routine
+def _credit_keywords(state: State, batch: Minibatch, i: int, column: int) -> None:
+    """Add the credit of `keywords` to the candidates' first signal, and learn its weight."""
+    row, gradient = batch.rows[i], f32(0)
+    for position in range(row.size):
+        label, signals = batch.candidates[i, position], batch.signals[i, position, column:]
+        if signals[3] > _LEAST_EVIDENCE:
+            credit = keywords.credit(signals[3], state.extras[label].examples, row.clock)
+            signals[0] += state.keywords[keywords.WEIGHT] * credit
+            gradient += credit * minibatch.residual(batch, row, label, sigmoid(signals[0]))
+    if minibatch.is_fair_sample(batch, row):
+        keywords.step(state.keywords, gradient)
 
 
 @routine
