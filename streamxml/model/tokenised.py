@@ -1,12 +1,13 @@
 """A batch of events with every word, feature name and label hashed, for any number of models."""
 
-from collections.abc import Mapping, Sequence
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain, compress
 from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.events.event import Event, EventBatch
+from streamxml.events.event import EventBatch
 from streamxml.features.text import WORD, fold, read_words
 from streamxml.kernels.hashing import as_bytes, label_keys, pack_strings
 from streamxml.kernels.jit import kernel
@@ -56,22 +57,26 @@ def tokenise(
     `unstated` has, by row, the labels that its verdict makes neither right nor wrong.
     """
     words, word_starts = _words([text or "" for text in events.text])
-    features = [named or {} for named in events.features]
-    annotations: list[dict[str, int]] = [{}] * len(events)
-    lists = zip(events.rejected, events.known, events.allow, events.deny, strict=True)
-    for row in [row for row, named in enumerate(lists) if any(named)]:
-        annotations[row] = _annotations(events[row])
-        features[row] = features[row] | {f"\x01{name}": 1.0 for name in events.known[row] or ()}
-    learned = np.array([learn and true is not None for true in events.labels], np.bool_)
-    corrects = np.zeros(len(events), np.bool_)
+    size = len(events)
+    learned = _present(events.labels) & learn
+    features = {row: events.features[row] or {} for row in _rows_with(events.features)}
+    annotations: defaultdict[int, dict[str, int]] = defaultdict(dict)
+    lists = events.rejected, events.known, events.allow, events.deny
+    for kind, column in zip((REJECTED, KNOWN, ALLOWED, DENIED), lists, strict=True):
+        for row in _rows_with(column):
+            _annotate(annotations[row], column[row] or (), kind)
+    for row in _rows_with(events.known):
+        known = {f"\x01{name}": 1.0 for name in events.known[row] or ()}
+        features[row] = features.get(row, {}) | known
+    corrects = np.zeros(size, np.bool_)
     for row, names in (replaced or {}).items():
         if learned[row]:
             corrects[row] = True
-            annotations[row] = _annotated(annotations[row], names, FORMER | REJECTED)
+            _annotate(annotations[row], names, FORMER | REJECTED)
     for row, names in (unstated or {}).items():
-        annotations[row] = _annotated(annotations[row], names, UNSTATED)
-    feature_keys, feature_values, feature_starts = _ragged(features, np.float64)
-    annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, np.uint8)
+        _annotate(annotations[row], names, UNSTATED)
+    feature_keys, feature_values, feature_starts = _ragged(features, size, np.float64)
+    annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, size, np.uint8)
     labels = hash_labels([true or () for true in events.labels])
     folded_names, folded_starts = _folded(labels)
     sizes = np.diff(word_starts + feature_starts + labels.starts + annotation_starts)
@@ -90,8 +95,8 @@ def tokenise(
         vectors=read_vectors(events, len(labels.keys)),
         learn=learned,
         corrects=corrects,
-        partial=np.array(events.partial, np.bool_),
-        restricted=np.array([allow is not None for allow in events.allow], np.bool_),
+        partial=np.fromiter(events.partial, np.bool_, size),
+        restricted=_present(events.allow),
         longest=int(sizes.max(initial=0)) + 2,
     )
 
@@ -116,25 +121,32 @@ def _read_texts(texts: Bytes, words: Records, starts: Longs) -> None:
         starts[i + 1] = starts[i] + count
 
 
-def _annotations(event: Event) -> dict[str, int]:
-    kinds: dict[str, int] = {}
-    lists = event.rejected, event.known, event.allow, event.deny
-    for kind, names in zip((REJECTED, KNOWN, ALLOWED, DENIED), lists, strict=True):
-        kinds = _annotated(kinds, names or (), kind)
-    return kinds
+def _rows_with(column: Sequence[object]) -> Iterable[int]:
+    """Return the rows whose value is not empty. Most columns have none, which is quick to see."""
+    return compress(range(len(column)), column) if any(column) else ()
 
 
-def _annotated(kinds: dict[str, int], names: Sequence[str], kind: int) -> dict[str, int]:
-    return kinds | {name: kinds.get(name, 0) | kind for name in names}
+def _present(column: Sequence[object]) -> Flags:
+    if column.count(None) == len(column):
+        return np.zeros(len(column), np.bool_)
+    return np.frombuffer(bytearray([value is not None for value in column]), np.bool_)
 
 
-def _ragged(rows: Sequence[Mapping[str, float]], dtype: type) -> tuple[Keys, Array, Longs]:
-    """Return the hashed names and the values of each event's mapping, and where each starts."""
-    starts = np.zeros(len(rows) + 1, np.int64)
-    np.fromiter(map(len, rows), np.int64, len(rows)).cumsum(out=starts[1:])
-    filled = list(filter(None, rows))
-    values: Array = np.fromiter(chain.from_iterable(row.values() for row in filled), dtype)
-    return label_keys(list(chain.from_iterable(filled))), values, starts
+def _annotate(kinds: dict[str, int], names: Sequence[str], kind: int) -> None:
+    for name in names:
+        kinds[name] = kinds.get(name, 0) | kind
+
+
+def _ragged(
+    by_row: Mapping[int, Mapping[str, float]], size: int, dtype: type
+) -> tuple[Keys, Array, Longs]:
+    """Return the hashed names and the values of some rows' mappings, and where each row starts."""
+    rows = sorted(by_row)
+    mappings = [by_row[row] for row in rows]
+    starts = np.zeros(size + 1, np.int64)
+    starts[1:][rows] = list(map(len, mappings))
+    values: Array = np.fromiter(chain.from_iterable(each.values() for each in mappings), dtype)
+    return label_keys(list(chain.from_iterable(mappings))), values, starts.cumsum()
 
 
 def _folded(labels: LabelSets) -> tuple[Bytes, Longs]:
