@@ -131,12 +131,14 @@ def test_an_import_of_vectors_sorted_by_label_is_learned():
 
 
 def test_a_correction_takes_a_vector_out_of_its_label():
-    model = trained(points(10, 500))
     odd = Event(vector=as_bytes(np.random.default_rng(7).normal(size=96)))
-    step(model, [replace(odd, labels=["l1"]), Correction(replace(odd, labels=["l2"]), ["l1"])], 5)
-    (ranking,) = ranked(model, questions([odd]), 10)
-    assert ranking[0][0] == "l2"
-    assert dict(ranking).get("l1", 0) < 0.02
+    wrong, right = replace(odd, labels=["l1"]), replace(odd, labels=["l2"])
+
+    def score(events):
+        return dict(ranked(trained(points(10, 100) + events), [odd], 10)[0])["l1"]
+
+    never, kept = score([right]), score([wrong, right])
+    assert score([wrong, Correction(right, ["l1"])]) - never < (kept - never) / 4
 
 
 @pytest.mark.parametrize(
