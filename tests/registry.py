@@ -1,4 +1,4 @@
-"""A local Schema Registry for tests, after Confluent's REST documentation.
+"""A local stand-in for Confluent's Schema Registry.
 
 It has the routes that Confluent's serializers and streamxml use, and checks no compatibility.
 """
