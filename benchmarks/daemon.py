@@ -1,6 +1,6 @@
 """What the daemon costs on a real broker.
 
-python -m benchmarks.daemon [cpu] [latency] [partitions] [snapshot] [memory] [large]
+python -m benchmarks.daemon [cpu] [latency] [partitions] [snapshot] [memory]
 """
 
 import itertools
@@ -50,7 +50,6 @@ SNAPSHOTS = 2
 MEMORY_EVENTS = 5_000_000
 MEMORY_BUDGET = "256MiB"
 MEMORY_SAMPLES = 10
-LARGE_RECORDS = 2500
 
 
 def _cost(work: Callable[[], object], events: int) -> tuple[float, float]:
@@ -257,29 +256,8 @@ def memory() -> None:
     publish("daemon-memory", ["Million events", *counts], [["Resident MiB", *resident]])
 
 
-def large() -> None:
-    """A backlog of 500 kB records that compress to almost nothing."""
-    rows, value = [], json.dumps({"text": "word", "labels": ["a"], "unread": "x" * 500_000})
-    flags = ["--model", "fast", "--memory", "128MiB", "--text-field", "text", "--exit-at-end"]
-    with broker_in_folder() as (broker, folder):
-        for client in CLIENTS:
-            job, peak = Job(broker, folder, 1, "--client", client, *flags), 0.0
-            settings = {"bootstrap.servers": broker.address, "compression.type": "zstd"}
-            producer = confluent_kafka.Producer(settings | {"queue.buffering.max.kbytes": 2 << 20})
-            for _ in range(LARGE_RECORDS):
-                producer.produce(job.topic, value)
-            producer.flush()
-            with job.start() as process:
-                while process.poll() is None:
-                    peak = max(peak, resident_mib(process))
-                    time.sleep(0.05)
-            assert len(broker.predictions(job.topic)) == LARGE_RECORDS
-            rows.append([client, f"{peak:.0f}"])
-    publish("daemon-large", ["Client", "Peak resident MiB"], rows)
-
-
 def main() -> None:
-    run_parts(__doc__, [cpu, latency, partitions, snapshot, memory, large])
+    run_parts(__doc__, [cpu, latency, partitions, snapshot, memory])
 
 
 if __name__ == "__main__":
