@@ -1,10 +1,11 @@
 """Where an encoder's files come from: a folder, or a repository on Hugging Face."""
 
 import json
+from http import HTTPStatus
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
+from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.errors import (
     HfHubHTTPError,
     HFValidationError,
@@ -21,6 +22,9 @@ class Source:
     def __init__(self, name: str) -> None:
         self.name = name
         self._folder = Path(name).expanduser()
+        self._failure: str | None = None
+        """Why the hub gave no answer. From then on only the cache is used. Weights are fetched
+        last, so a cache that has them has every other file too."""
 
     def find(self, file: str) -> Path | None:
         """Return a file's local path, or None if there is no such file."""
@@ -32,6 +36,12 @@ class Source:
     def require(self, file: str) -> Path:
         if path := self.find(file):
             return path
+        if self._failure:
+            raise SettingsError(
+                f"the encoder {self.name} is not in {constants.HF_HUB_CACHE}, and cannot be "
+                f"downloaded: {self._failure}. Copy that cache from a machine that has run it, "
+                "or give a folder as the encoder"
+            )
         raise SettingsError(f"the encoder {self.name} has no {file}")
 
     def json(self, file: str) -> Any:
@@ -41,25 +51,23 @@ class Source:
 
     def _download(self, file: str) -> Path | None:
         repository, _, revision = self.name.partition("@")
+        offline = self._failure is not None
         try:
-            return Path(hf_hub_download(repository, file, revision=revision or None))
+            return Path(
+                hf_hub_download(
+                    repository, file, revision=revision or None, local_files_only=offline
+                )
+            )
         except RemoteEntryNotFoundError:
             return None
         except LocalEntryNotFoundError as error:
-            if self._known_absent(repository, revision, file):
-                return None
-            raise SettingsError(
-                f"the encoder {repository} is not in {constants.HF_HUB_CACHE}, and cannot be "
-                f"downloaded: {error.__cause__ or 'this machine is offline'}. Copy that cache "
-                "from a machine that has run it, or give a folder as the encoder"
-            ) from error
+            response = getattr(error.__cause__, "response", None)
+            # A mirror's 404 lacks the header by which the library knows an absent file.
+            if not offline and getattr(response, "status_code", None) != HTTPStatus.NOT_FOUND:
+                self._failure = str(error.__cause__ or "this machine is offline").partition("\n")[0]
+            return None
         except (HfHubHTTPError, HFValidationError) as error:
             raise SettingsError(
                 "the encoder must be minilm, static, a folder or a Hugging Face repository, and "
                 f"{self.name!r} is none that can be read: {str(error).strip().splitlines()[0]}"
             ) from error
-
-    @staticmethod
-    def _known_absent(repository: str, revision: str, file: str) -> bool:
-        """Return whether the cache remembers that the repository lacks this file."""
-        return try_to_load_from_cache(repository, file, revision=revision or None) is not None
