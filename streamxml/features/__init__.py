@@ -1,1 +1,1 @@
-"""Events to sparse vectors: words, stable hashing and running IDF."""
+"""Events to sparse vectors: words, their spelling and weight, stable hashing and running IDF."""

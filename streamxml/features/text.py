@@ -1,27 +1,27 @@
-"""Text to the keys of its words.
-
-ASCII goes straight to the compiled reader. Other text is first folded with the standard library's
-Unicode tables, after which the reader needs none of its own.
-"""
-
-import re
-import unicodedata
+"""Folded text to the keys of its words, and how they are laid out."""
 
 import numpy as np
 
 from streamxml.kernels.hashing import EMPTY_HASH, absorb, mix
 from streamxml.kernels.jit import routine
-from streamxml.kernels.types import Bytes, Records, record, u64
+from streamxml.kernels.types import Bytes, Record, Records, i64, record, u64
 
-WORD = record(key=np.uint64, stem=np.uint64, prefix=np.uint64, unspaced=np.bool_)
-"""A word's key, the same without a plural or version ending, and the key of its first letters
-(0 for a short word). In a script without spaces each character is a word."""
+WORD = record(
+    key=np.uint64,
+    stem=np.uint64,  # the key without a plural or version ending
+    prefix=np.uint64,  # the key of its first letters, or 0 for a short word
+    start=np.uint32,  # where its bytes are in the text
+    size=np.uint32,
+    digits=np.uint32,
+    gap=np.uint8,  # what parts it from the word before
+    quoted=np.bool_,  # whether its line starts with `>`
+    unspaced=np.bool_,  # in a script without spaces, where each character is a word
+)
+JOINED, SPACE, CLAUSE, SENTENCE, LINE = range(5)
+"""The gaps: one symbol as in `XR-200`, a space, a comma or a sudden capital, a stop, a newline."""
 
 PREFIX_BYTES = 5
 
-_END, _SPACE, _SYMBOL, _DIGIT, _LETTER, _UNSPACED_MARK = range(6)
-_MARK = "\x01"
-"""Put by `fold` before each character of a script without spaces."""
 UNSPACED = (
     (0x0E00, 0x0FFF),  # Thai, Lao, Tibetan
     (0x1000, 0x109F),  # Myanmar
@@ -32,13 +32,14 @@ UNSPACED = (
     (0x20000, 0x3FFFF),  # rarer Han
 )
 """The code points of scripts that put no space between words."""
-_NOT_ASCII = re.compile(r"[^\0-\x7f][^\0-\x7f]{0,255}")
-"""A bounded run, since normalising a long one of combining marks takes quadratic time."""
-_ACCENTS = dict.fromkeys(range(0x0300, 0x0370))
-_VARIATION_SELECTORS = range(0xFE00, 0xFE10)
-_MAX_REMEMBERED = 1 << 15
+UNSPACED_MARK = "\x01"
+"""Put by folding before each character of such a script."""
+SENTENCE_MARK = "\x02"
+"""Put by folding in place of another script's full stop."""
+
+_END, _SPACE, _SYMBOL, _DIGIT, _LETTER, _UNSPACED_MARK = range(6)
 _SIGNS = (ord("+"), ord("#"))
-_PLURAL = ord("s")
+_PLURAL, _QUOTE, _NEWLINE = ord("s"), ord(">"), ord("\n")
 
 
 def _kind(byte: int) -> int:
@@ -49,47 +50,27 @@ def _kind(byte: int) -> int:
         return _DIGIT
     if byte > 0x20:
         return _SYMBOL
-    return {"\0": _END, _MARK: _UNSPACED_MARK}.get(char, _SPACE)
+    return {"\0": _END, UNSPACED_MARK: _UNSPACED_MARK}.get(char, _SPACE)
+
+
+def _gap(byte: int) -> int:
+    gaps = {"\n": LINE, f".!?{SENTENCE_MARK}": SENTENCE, ",;:[]": CLAUSE}
+    return next((gap for chars, gap in gaps.items() if chr(byte) in chars), SPACE)
 
 
 _KINDS = np.array([_kind(byte) for byte in range(256)], np.uint8)
+_GAPS = np.array([_gap(byte) for byte in range(256)], np.uint8)
 _LOWER = np.frombuffer(bytes(range(256)).lower(), np.uint8)
 
 
-class _Folding(dict[int, str]):
-    """A `str.translate` table that works out each character when it first appears."""
-
-    def __missing__(self, point: int) -> str:
-        char = chr(point)
-        category = unicodedata.category(char)
-        if point < 0x80:
-            folded = char
-        elif category == "Cf" or point in _VARIATION_SELECTORS:
-            folded = ""
-        elif category[0] == "S":
-            folded = f" {char} "
-        elif category[0] in "CPZ":
-            folded = " "
-        elif any(low <= point <= high for low, high in UNSPACED):
-            folded = f"{_MARK}{char} "
-        else:
-            bare = unicodedata.normalize("NFD", char.casefold()).translate(_ACCENTS)
-            folded = unicodedata.normalize("NFC", bare)
-        if len(self) < _MAX_REMEMBERED:
-            self[point] = folded
-        return folded
+@routine
+def lower(text: Bytes, at: int) -> int:
+    return _LOWER[text[u64(at)]]
 
 
-_FOLDING = _Folding()
-
-
-def fold(text: str) -> str:
-    """Return text without differences of Unicode form, accent or case outside ASCII."""
-    return text if text.isascii() else _NOT_ASCII.sub(_fold_run, text)
-
-
-def _fold_run(run: re.Match[str]) -> str:
-    return unicodedata.normalize("NFKC", run[0]).translate(_FOLDING)
+@routine
+def is_digit(text: Bytes, at: int) -> bool:
+    return _KINDS[text[u64(at)]] == _DIGIT
 
 
 @routine
@@ -113,35 +94,37 @@ def read_words(text: Bytes, at: int, words: Records) -> tuple[int, int]:
             at += 1
             continue
         word = words[u64(count)]
-        word.unspaced = before == _UNSPACED_MARK
+        word.start, word.unspaced = at, before == _UNSPACED_MARK
         if kind == _SYMBOL:
             at = _read_symbols(text, at, word)
             count += before == _SPACE and _KINDS[text[u64(at)]] <= _SPACE
         else:
             at = _read_letters(text, at, word)
             count += 1
+        word.size = at - word.start
         before = kind
     return count, at + 1
 
 
 @routine
-def _read_symbols(text: Bytes, at: int, word: Records) -> int:
+def _read_symbols(text: Bytes, at: int, word: Record) -> int:
     state = EMPTY_HASH
     while _KINDS[text[u64(at)]] == _SYMBOL:
         state = absorb(state, text[u64(at)])
         at += 1
     word["key"] = word["stem"] = mix(state)
-    word["prefix"] = 0
+    word["prefix"] = word["digits"] = 0
     return at
 
 
 @routine
-def _read_letters(text: Bytes, at: int, word: Records) -> int:
-    start, state, stem, prefix = at, EMPTY_HASH, EMPTY_HASH, EMPTY_HASH
+def _read_letters(text: Bytes, at: int, word: Record) -> int:
+    start, state, stem, prefix, digits = at, EMPTY_HASH, EMPTY_HASH, EMPTY_HASH, 0
     while _is_alphanumeric(text[u64(at)]):
-        byte = _LOWER[text[u64(at)]]
+        byte = lower(text, at)
         state = absorb(state, byte)
         at += 1
+        digits += _KINDS[byte] == _DIGIT
         ending = (at - start > 3) & ((byte == _PLURAL) | (_KINDS[byte] == _DIGIT))
         stem = stem if ending & (_KINDS[text[u64(start)]] == _LETTER) else state
         prefix = state if at - start <= PREFIX_BYTES else prefix
@@ -153,6 +136,27 @@ def _read_letters(text: Bytes, at: int, word: Records) -> int:
         while at < stop:
             stem = state = absorb(state, text[u64(at)])
             at += 1
-    word["key"] = mix(state)
-    word["stem"] = mix(stem)
+    word["key"], word["stem"], word["digits"] = mix(state), mix(stem), digits
     return at
+
+
+@routine
+def read_layout(text: Bytes, at: int, words: Records) -> None:
+    """Set `gap` and `quoted` for the words of the string at `text[at]`."""
+    line_start, quoted, was_capital = True, False, True
+    for word in words:
+        start, gap = i64(word.start), SPACE
+        for between in range(at, start + 1):
+            byte = text[u64(between)]
+            gap = max(gap, _GAPS[byte])
+            if byte == _NEWLINE:
+                line_start = True
+            elif line_start and _KINDS[byte] != _SPACE:
+                line_start, quoted = False, byte == _QUOTE
+        capital = lower(text, start) != text[u64(start)]
+        if start == at + 1 and _KINDS[text[u64(at)]] == _SYMBOL:
+            gap = JOINED
+        elif capital and not was_capital:
+            gap = max(gap, CLAUSE)
+        word.gap, word.quoted = gap, quoted
+        at, was_capital = start + i64(word.size), capital

@@ -1,11 +1,17 @@
 """Words and named features to a unit vector of positive TF-IDF values."""
 
+from collections.abc import Mapping
 from typing import Annotated, NamedTuple
 
 import msgspec
 import numpy as np
 
+from streamxml.features.analyser import Analyser, make_analyser
+from streamxml.features.counts import USAGE, Counts
+from streamxml.features.repairs import MAX_ADDED_TOKENS
+from streamxml.features.spelling import MAX_KEYS
 from streamxml.features.text import WORD
+from streamxml.features.tokens import FAINT, TOKEN
 from streamxml.kernels import table
 from streamxml.kernels.arena import Arena, Extent, lazy_zeros
 from streamxml.kernels.hashing import combine, mix
@@ -13,9 +19,6 @@ from streamxml.kernels.jit import routine
 from streamxml.kernels.maths import log
 from streamxml.kernels.simd import prefetch
 from streamxml.kernels.types import Array, Floats, Ids, Ints, Keys, Records, f32, record, u64
-
-USAGE = record(count=np.float32, mean_log=np.float32, seen=np.int64)
-"""How many learned events had a feature, the mean log of its magnitude, and when it last came."""
 
 _TERM = record(key=np.uint64, amount=np.float64, weight=np.float32, number=np.int32)
 _NAMED, _NEGATIVE = u64(1), u64(2)
@@ -36,20 +39,27 @@ class FeatureSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How many words at the start of a text get pairs and prefixes."""
     signatures: Annotated[int, msgspec.Meta(ge=0, le=_MAX_SIGNATURES)] = 4
     """Terms that each stand for a few of the event's words, so similar events share some."""
+    spelling: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.7
+    """The most credit that a known word gets for a rare one that resembles it."""
+    analyser: Annotated[int, msgspec.Meta(ge=1, le=2)] = 2
+    """How text becomes words. A saved model keeps its own."""
 
 
 class Vocabulary(NamedTuple):
     table: table.Table
     usage: Records
+    analyser: Analyser
     pairs: float
     prefixes: float
-    lead: int
     signatures: int
 
 
 class Workbench(NamedTuple):
     """Space for one event's terms: its distinct words, features, pairs and the like."""
 
+    tokens: Records
+    keys: Keys
+    """For the analyser."""
     name_words: Records
     """For the words of a new label's name."""
     terms: Records
@@ -57,21 +67,32 @@ class Workbench(NamedTuple):
     """A hash table of positions in `terms`, plus one."""
 
 
+def saved_analyser(arrays: Mapping[str, Array]) -> int:
+    """Return the analyser of a model saved with these arrays, since 0.1.0 named none."""
+    return 2 if "features.habits" in arrays else 1
+
+
 def make_vocabulary(arena: Arena, extent: Extent, settings: FeatureSettings) -> Vocabulary:
-    return Vocabulary(
+    counts = Counts(
         table.make_table(arena, "features", extent),
         arena.array("features.usage", USAGE, per=extent),
+    )
+    return Vocabulary(
+        *counts,
+        make_analyser(arena, extent, counts, settings.analyser, settings.lead, settings.spelling),
         f32(settings.pairs),
         f32(settings.prefixes),
-        settings.lead,
         settings.signatures,
     )
 
 
 def make_workbench(size: int, name_words: int) -> Workbench:
     """Return space for an event of at most this many words and named features."""
-    terms = size * _TERMS_PER_WORD + _MAX_SIGNATURES
+    tokens = size + MAX_ADDED_TOKENS
+    terms = tokens * _TERMS_PER_WORD + _MAX_SIGNATURES
     return Workbench(
+        lazy_zeros((tokens,), TOKEN),
+        lazy_zeros((MAX_KEYS,), np.uint64),
         lazy_zeros((name_words,), WORD),
         lazy_zeros((terms,), _TERM),
         lazy_zeros((4 * terms,), np.int32),
@@ -80,14 +101,14 @@ def make_workbench(size: int, name_words: int) -> Workbench:
 
 @routine
 def gather(
-    vocabulary: Vocabulary, bench: Workbench, words: Records, names: Keys, values: Array
+    vocabulary: Vocabulary, bench: Workbench, tokens: Records, names: Keys, values: Array
 ) -> tuple[int, int, int]:
-    """List the terms of an event's words and named features, in `bench.terms`.
+    """List the terms of an event's tokens and named features, in `bench.terms`.
 
     Return where the named features end, where the single words end, and where the rest ends.
     """
     mask = 1
-    while mask < 2 * (vocabulary.signatures + len(words) * _TERMS_PER_WORD + len(values)):
+    while mask < 2 * (vocabulary.signatures + len(tokens) * _TERMS_PER_WORD + len(values)):
         mask *= 2
     for slot in range(mask):
         bench.lookup[slot] = 0
@@ -100,35 +121,40 @@ def gather(
             key = combine(names[i], _NAMED if value > 0 else _NEGATIVE)
             named = _note(vocabulary, bench, mask, named, key, abs(value), f32(1))
     plain = named
-    for i in range(len(words)):
+    for token in tokens:
         # A text tends to name its subject early.
-        weight = f32(1) / (f32(1) + f32(0.5) * log(f32(1) + f32(i) / f32(8)))
-        plain = _note(vocabulary, bench, mask, plain, words[i].key, 1.0, weight)
-    size = plain
-    for i in range(len(words)):
-        word, previous = words[i], words[max(i - 1, 0)]
-        leading = i < vocabulary.lead
-        if leading and word.prefix and vocabulary.prefixes:
-            size = _note(vocabulary, bench, mask, size, word.prefix, 1.0, vocabulary.prefixes)
+        weight = token.focus / (f32(1) + f32(0.5) * log(f32(1) + token.position / f32(8)))
+        plain = _note(vocabulary, bench, mask, plain, token.key, token.focus, weight)
+    size, before = plain, -1
+    for i, token in enumerate(tokens):
+        leading = token.position < vocabulary.analyser.lead and token.focus >= FAINT
+        if leading and token.prefix and vocabulary.prefixes:
+            weight = token.focus * vocabulary.prefixes
+            size = _note(vocabulary, bench, mask, size, token.prefix, token.focus, weight)
+        if token.aside:
+            continue
+        previous = tokens[max(before, 0)]
+        focus = min(token.focus, previous.focus)
         weight = vocabulary.pairs if leading else f32(0)
-        if word.unspaced and previous.unspaced:
+        if token.unspaced and previous.unspaced:
             weight = f32(1)
-        if i and weight:
-            key = combine(previous.stem, word.stem)
-            size = _note(vocabulary, bench, mask, size, key, 1.0, weight)
+        if before >= 0 and weight and focus >= FAINT:
+            key = combine(previous.stem, token.stem)
+            size = _note(vocabulary, bench, mask, size, key, focus, focus * weight)
+        before = i
     for band in range(vocabulary.signatures if plain > 1 else 0):
-        key = _signature(bench.terms[:plain], band)
+        key = _signature(bench.terms[:plain], named, band)
         size = _note(vocabulary, bench, mask, size, key, 1.0, _SIGNATURE_WEIGHT)
     return named, plain, size
 
 
 @routine
-def _signature(terms: Records, band: int) -> int:
+def _signature(terms: Records, named: int, band: int) -> int:
     """Return a MinHash band: the key of the first two or three terms in one random order."""
     first = second = third = ~u64(0)
     salt = mix(band) | u64(1)
-    for term in terms:
-        rank = term.key * salt
+    for i, term in enumerate(terms):
+        rank = term.key * salt if i < named or term.amount >= FAINT else ~u64(0)
         third = min(third, max(second, rank))
         second = min(second, max(first, rank))
         first = min(first, rank)
@@ -151,6 +177,7 @@ def _note(
         term = bench.terms[u64(bench.lookup[slot] - 1)]
         if term.key == key:
             term.amount += amount
+            term.weight = max(term.weight, weight)
             return size
         slot = (slot + u64(1)) & u64(mask)
     table.prefetch_slot(vocabulary.table, key)

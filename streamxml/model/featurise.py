@@ -4,7 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from streamxml.features.analyser import analyse
 from streamxml.features.text import read_words
+from streamxml.features.tokens import FAINT
 from streamxml.features.vocabulary import Vocabulary, Workbench, gather, weigh
 from streamxml.kernels import table
 from streamxml.kernels.hashing import end_of_string
@@ -113,14 +115,19 @@ def _read_content(
     batch: Minibatch,
     row: Record,
 ) -> None:
-    words = events.words[events.word_starts[event] : events.word_starts[event + 1]]
-    for j in range(len(words)):
-        batch.stems[row.first_stem + u64(j)] = _stem(words[j])
-    row.last_stem = row.first_stem + u64(len(words))
+    texts, learn = events.texts, row.mode != minibatch.PREDICT
+    words = texts.words[texts.starts[event] : texts.starts[event + 1]]
+    analyser = state.vocabulary.analyser
+    size = analyse(analyser, texts.text, words, bench.tokens, bench.keys, row.clock, learn)
+    tokens = bench.tokens[:size]
+    row.last_stem = row.first_stem
+    for token in tokens:
+        batch.stems[row.last_stem] = _stem(token)
+        row.last_stem += u64(token.focus >= FAINT)
 
     start, stop = events.feature_starts[event], events.feature_starts[event + 1]
     names, values = events.feature_keys[start:stop], events.feature_values[start:stop]
-    named, plain, size = gather(state.vocabulary, bench, words, names, values)
+    named, plain, size = gather(state.vocabulary, bench, tokens, names, values)
     row.blank, row.uniform_value = size == 0, f32(1) / np.sqrt(f32(plain + 1))
     plain, size = weigh(
         state.vocabulary,
@@ -208,7 +215,7 @@ def _add_label(labels: LabelTable, bench: Workbench, events: Tokenised, at: int)
     label = table.add(labels.table, events.labels.keys[at])
     if label != table.MISSING:
         write_name(labels, label, name)
-        words, _ = read_words(events.folded_names, events.folded_starts[at], bench.name_words)
+        words, _ = read_words(events.texts.names, events.texts.name_starts[at], bench.name_words)
         for j in range(words):
             labels.words[label, j] = _stem(bench.name_words[j])
     return label

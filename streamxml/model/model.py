@@ -4,10 +4,12 @@ from collections.abc import Mapping
 from typing import Self
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamxml.errors import InputError, SettingsError, StateError
 from streamxml.events.event import Event, EventBatch
 from streamxml.events.predictions import Rankings
+from streamxml.features.vocabulary import saved_analyser
 from streamxml.kernels.arena import Arena
 from streamxml.kernels.types import Array
 from streamxml.model import featurise
@@ -31,6 +33,9 @@ class Model:
         frozen: bool = False,
     ) -> None:
         self._frozen = frozen
+        if arrays is not None:
+            kept = {"features.analyser": saved_analyser(arrays)}
+            settings = replace(settings, options=kept | settings.options)
         self._arena, self._pipeline = Arena.plan(
             lambda arena: Pipeline(arena, settings), settings.memory, arrays, adopt=frozen
         )
@@ -57,6 +62,7 @@ class Model:
             raise StateError("this model was opened to predict only, and cannot learn")
         self._check_length(events)
         pipeline, workspace, size = self._pipeline, self._workspace, len(events.learn)
+        events = events.for_kernels(pipeline.featuriser.vocabulary.analyser.version)
         workspace.fit(events.longest, k)
         counts, numbers = np.zeros(size, np.int32), np.empty((size, k), np.int32)
         scores, keys = np.zeros((size, k), np.float32), np.zeros((size, k), np.uint64)

@@ -3,15 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import chain, compress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from streamxml.events.event import EventBatch
-from streamxml.features.text import WORD, fold, read_words
-from streamxml.kernels.hashing import as_bytes, label_keys, pack_strings
-from streamxml.kernels.jit import kernel
-from streamxml.kernels.types import Array, Bytes, Flags, Keys, Longs, Records
+from streamxml.features.texts import Texts
+from streamxml.kernels.hashing import label_keys
+from streamxml.kernels.types import Array, Bytes, Flags, Keys, Longs
 from streamxml.labels.sets import LabelSets, hash_labels
 from streamxml.learners.minibatch import ALLOWED, DENIED, FORMER, KNOWN, REJECTED, UNSTATED
 from streamxml.model.vectors import Vectors, read_vectors
@@ -20,16 +19,12 @@ from streamxml.model.vectors import Vectors, read_vectors
 class Tokenised(NamedTuple):
     """Ragged columns: event i has the part of each from `x_starts[i]` to `x_starts[i + 1]`."""
 
-    words: Records
-    word_starts: Longs
+    texts: Any
+    """`Texts`, or after `for_kernels` the `Words` that one analyser reads in them."""
     feature_keys: Keys
     feature_values: Array
     feature_starts: Longs
     labels: LabelSets
-    folded_names: Bytes
-    """The labels' names as text to tokenise, which a model does for a label that is new to it."""
-    folded_starts: Longs
-    """Where each label's begins."""
     annotation_keys: Keys
     """The labels that are rejected, known, allowed, denied, former or unstated."""
     annotation_kinds: Bytes
@@ -42,7 +37,12 @@ class Tokenised(NamedTuple):
     restricted: Flags
     """Whether the event has a list of allowed labels."""
     longest: int
-    """No event has more words, features and labels than this."""
+    """No event has more features and labels than this."""
+
+    def for_kernels(self, analyser: int) -> "Tokenised":
+        """Return the batch with one analyser's `Words` as its `texts`."""
+        words = self.texts.words(analyser)
+        return self._replace(texts=words, longest=self.longest + words.longest)
 
 
 def tokenise(
@@ -56,7 +56,6 @@ def tokenise(
     `replaced` has, for each row that corrects an earlier verdict, the labels of that verdict.
     `unstated` has, by row, the labels that its verdict makes neither right nor wrong.
     """
-    words, word_starts = _words([text or "" for text in events.text])
     size = len(events)
     learned = _present(events.labels) & learn
     features = {row: events.features[row] or {} for row in _rows_with(events.features)}
@@ -78,17 +77,13 @@ def tokenise(
     feature_keys, feature_values, feature_starts = _ragged(features, size, np.float64)
     annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, size, np.uint8)
     labels = hash_labels([true or () for true in events.labels])
-    folded_names, folded_starts = _folded(labels)
-    sizes = np.diff(word_starts + feature_starts + labels.starts + annotation_starts)
+    sizes = np.diff(feature_starts + labels.starts + annotation_starts)
     return Tokenised(
-        words=words,
-        word_starts=word_starts,
+        texts=Texts([text or "" for text in events.text], labels.names, labels.name_starts),
         feature_keys=feature_keys,
         feature_values=feature_values,
         feature_starts=feature_starts,
         labels=labels,
-        folded_names=folded_names,
-        folded_starts=folded_starts,
         annotation_keys=annotation_keys,
         annotation_kinds=annotation_kinds,
         annotation_starts=annotation_starts,
@@ -99,26 +94,6 @@ def tokenise(
         restricted=_present(events.allow),
         longest=int(sizes.max(initial=0)) + 2,
     )
-
-
-def _words(texts: list[str]) -> tuple[Records, Longs]:
-    whole = "".join(texts)
-    if not whole.isascii() or "\0" in whole:
-        texts = [fold(text).replace("\0", " ") for text in texts]
-    packed = pack_strings(texts)
-    # A word takes two bytes at least, with what ends it.
-    words, starts = np.empty(len(packed) // 2 + 1, WORD), np.zeros(len(texts) + 1, np.int64)
-    _read_texts(packed, words, starts)
-    return words, starts
-
-
-@kernel
-def _read_texts(texts: Bytes, words: Records, starts: Longs) -> None:
-    """Read NUL-terminated texts into `words`, and fill `starts`, of shape [texts + 1]."""
-    at = 0
-    for i in range(len(starts) - 1):
-        count, at = read_words(texts, at, words[starts[i] :])
-        starts[i + 1] = starts[i] + count
 
 
 def _rows_with(column: Sequence[object]) -> Iterable[int]:
@@ -147,12 +122,3 @@ def _ragged(
     starts[1:][rows] = list(map(len, mappings))
     values: Array = np.fromiter(chain.from_iterable(each.values() for each in mappings), dtype)
     return label_keys(list(chain.from_iterable(mappings))), values, starts.cumsum()
-
-
-def _folded(labels: LabelSets) -> tuple[Bytes, Longs]:
-    names = labels.names.tobytes()
-    if names.isascii():
-        return labels.names, labels.name_starts
-    folded = as_bytes(fold(names.decode()))
-    name_numbers = np.searchsorted(np.flatnonzero(labels.names == 0), labels.name_starts)
-    return folded, np.concatenate([[0], np.flatnonzero(folded == 0) + 1])[name_numbers]
