@@ -22,7 +22,7 @@ from streamxml.events.event import Event, EventBatch
 from streamxml.events.predictions import PredictionBatch
 from streamxml.labels.hierarchy import ancestors
 
-ASKED = 20
+ASKED = 50
 """Labels come after this many items."""
 BUDGET = 0.2
 SEPARATOR = " > "
@@ -71,7 +71,7 @@ def percent(*shares: float | None) -> list[str]:
 
 
 def target() -> None:
-    cases = [("clinc150", 1, 0.95), ("se-cooking", 5, 0.8), ("se-physics", 5, 0.8)]
+    cases = [("clinc150", 1, 0.95), ("se-cooking", 5, 0.8)]
     rows = []
     for name, k, wanted in cases:
         _, *figures = second_half(datasets.load(name).train, everything, top_k=k, precision=wanted)

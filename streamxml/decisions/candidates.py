@@ -84,7 +84,8 @@ def _nodes(labels: list[ScoredLabel], separator: str) -> list[_Node]:
             sums[node] += scored.score
             all_wrong[node] *= 1 - scored.score
     scores = {node: max(sums[node] / total, 1 - all_wrong[node]) for node in sums}
-    floors, depths = dict.fromkeys(scores, 0.0), {}
+    floors = dict.fromkeys(scores, 0.0)
+    depths: dict[str, int] = {}
     for path in paths:
         depths |= {node: min(depth, MAX_DEPTH) for depth, node in enumerate(path, 1)}
         for parent, child in pairwise(path):

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -130,7 +129,8 @@ def decide(
     parts = labels.scores, candidates.rankings.scores, candidates.floors
     own, scores, floors = columns = [part.astype(np.float64) for part in parts]
     thresholds = np.empty((len(scores), 1))
-    for (first, rule), (stop, _) in pairwise([*rules, (len(scores), None)]):
+    stops = [*(first for first, _ in rules[1:]), len(scores)]
+    for (first, rule), stop in zip(rules, stops, strict=True):
         thresholds[first:stop] = rule.threshold
         for column in columns if rule.knots.size else ():
             column[first:stop] = calibration.calibrate(rule.knots, column[first:stop])

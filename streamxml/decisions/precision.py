@@ -44,7 +44,8 @@ def estimate(evidence: Evidence, knots: Array, thresholds: Array = THRESHOLDS) -
 
     sample = sample_of(evidence)
     scores, floors = calibrate(knots, sample.scores), calibrate(knots, sample.floors)
-    w, misses = sample.weights, sample.hits - scores
+    w = sample.weights
+    misses: Array = sample.hits - scores
     mass, off, squared_mass, spread = _sums(
         thresholds, scores, floors, w, w * misses, w**2, (w * misses) ** 2
     )

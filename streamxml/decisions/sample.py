@@ -24,9 +24,8 @@ class Sample(NamedTuple):
 
 def sample_of(evidence: Evidence) -> Sample:
     items, columns = np.nonzero(evidence.weights[:, np.newaxis] * evidence.scores)
-    scores, floors, hits = (
-        x[items, columns] for x in (evidence.scores, evidence.floors, evidence.hits)
-    )
+    scores, floors = evidence.scores[items, columns], evidence.floors[items, columns]
+    hits = evidence.hits[items, columns]
     ages = (evidence.counts[0] - items) % LABELLED_ITEMS / HALF_LIFE
     if evidence.is_audited:
         # An audit's evidence spans many items, over which a young model's scores change meaning.

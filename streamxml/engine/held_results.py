@@ -56,7 +56,7 @@ class Results:
         if key_changes:
             _rekey(self.published[len(plan) :], key_changes)
             keys = self.candidates["key"][len(plan) :]
-            keys.flat = [key_changes.get(key, key) for key in keys.ravel().tolist()]
+            keys.flat[:] = [key_changes.get(key, key) for key in keys.ravel().tolist()]
             self.candidates["score"][len(plan) :] *= keys != 0
 
     def _table(self, held: list[bytes], dtype: np.dtype, columns: int) -> Records:
