@@ -34,7 +34,8 @@ def parse(arguments, variables, monkeypatch):
     for name, value in variables.items():
         if value is not None:
             monkeypatch.setenv(name, value)
-    return command.make_context(arguments[0], arguments[1:], click.Context(main)).params
+    with click.Context(main) as root:  # Closing it ends the log that parsing starts.
+        return command.make_context(arguments[0], arguments[1:], root).params
 
 
 def test_every_variable_exists():

@@ -3,6 +3,7 @@ import msgspec
 from streamxml.engine import runner
 from streamxml.engine.engine import Engine
 from streamxml.events.event import Event, EventBatch
+from streamxml.features import texts
 from streamxml.labels.sets import hash_labels
 from streamxml.model import tokenised
 from tests.engine.helpers import feed, feedback, item, labelled, settings
@@ -34,7 +35,7 @@ def test_text_and_labels_are_hashed_once_however_many_models_there_are(monkeypat
         return lambda *arguments: calls.append(function.__name__) or function(*arguments)
 
     engine = Engine(settings(challengers=["popularity", "sparse-index"]))
-    monkeypatch.setattr(tokenised, "_read_texts", counted(tokenised._read_texts))
+    monkeypatch.setattr(texts, "_read_texts", counted(texts._read_texts))
     for module in tokenised, runner:
         monkeypatch.setattr(module, "hash_labels", counted(hash_labels))
     feed(engine, [*labelled(50), item(1), feedback(1, "bread")])
