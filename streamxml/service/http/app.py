@@ -14,7 +14,13 @@ from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
-from starlette.responses import HTMLResponse, JSONResponse, PlainTextResponse, Response
+from starlette.responses import (
+    HTMLResponse,
+    JSONResponse,
+    PlainTextResponse,
+    RedirectResponse,
+    Response,
+)
 from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 
@@ -58,6 +64,9 @@ def create_app(service: Service, page: Page, token: str | None, local: bool) -> 
         Route("/figures.html", lambda _: HTMLResponse(page.render("figures.html"))),
         Route("/advice.html", behind_token(review.advice)),
         Mount("/assets", StaticFiles(packages=[(__package__, "assets")])),
+        # 0.1.0 served the page's script and style from these two addresses.
+        Route("/page.js", lambda _: RedirectResponse("assets/status.js")),
+        Route("/page.css", lambda _: RedirectResponse("assets/page.css")),
         Route("/healthz", live),
         Route("/readyz", ready),
         Route("/metrics", metrics),
