@@ -85,11 +85,6 @@ class Engine:
         return encoder
 
     @property
-    def latest_time(self) -> float:
-        """The latest event time of any item, or NaN."""
-        return self._joiner.items.clock.latest
-
-    @property
     def scoreboard(self) -> Scoreboard:
         return self._runner.scoreboard
 
