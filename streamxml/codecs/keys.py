@@ -4,6 +4,7 @@ from contextlib import suppress
 from typing import Any
 
 import msgspec
+from msgspec.structs import replace
 
 from streamxml.codecs import connect, convert, debezium, json
 from streamxml.codecs.registry import FRAME_BYTES, is_framed, registry_of
@@ -35,6 +36,15 @@ def key_id(record: Record, mapping: FieldMapping, legacy: bool = False) -> str |
     if legacy and not (mapping.key_format or mapping.envelope or mapping.schema_registry):
         return convert.to_id(_as_text(key[FRAME_BYTES:] if is_framed(key) else key))
     return _guess(key, record, mapping)
+
+
+def key_tenant(record: Record, mapping: FieldMapping) -> Any:
+    """Return the tenant in a key of several fields, such as `{"org": "acme", "id": 7}`."""
+    whole = key_id(record, replace(mapping, tenant=None))
+    with suppress(InputError):
+        if type(value := json.parse_value(str(whole).encode())) is dict:
+            return value.get(mapping.tenant)
+    return None
 
 
 def _guess(key: bytes, record: Record, mapping: FieldMapping) -> str | int | None:
@@ -73,10 +83,12 @@ def _as_text(key: bytes) -> str:
 
 
 def _id_of(value: Any, mapping: FieldMapping) -> str | int | None:
-    """A key with one field is that field. One with several is their JSON, in order of name."""
+    """A key with one field, beside the tenant, is that field. One with more is their JSON."""
     value = convert.plain(value)
     if type(value) is dict and connect.is_wrapped(value):
         value = connect.payload_of(value)
+    if type(value) is dict and len(value) > 1:
+        value = {name: part for name, part in value.items() if name != mapping.tenant}
     if type(value) is dict and len(value) == 1:
         [(name, value)] = value.items()
         if mapping.envelope and name == "id":

@@ -32,7 +32,8 @@ def to_json(batch: PredictionBatch) -> list[bytes]:
     suggestions: Any = repeat(None)
     if batch.suggestions is not None:
         suggestions = map(msgspec.Raw, label_lists(batch.suggestions))
-    return list(map(_encode, map(Prediction, *fields, suggestions)))
+    tenants: Any = batch.tenants or repeat(None)
+    return list(map(_encode, map(Prediction, *fields, suggestions, tenants)))
 
 
 def label_lists(rankings: Rankings, members: bytes = b"") -> list[bytes]:

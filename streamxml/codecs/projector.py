@@ -15,6 +15,7 @@ from streamxml.codecs.group import FEATURES, IDS, TEXTS, TIMES, Column, Group
 from streamxml.codecs.keys import key_id
 from streamxml.codecs.schema import OWN_TEXT, Purpose, Schema, rows_by_layout
 from streamxml.codecs.settings import FieldMapping
+from streamxml.codecs.tenants import deleted_tenant, read_tenants
 from streamxml.errors import InputError
 from streamxml.events.event import EventBatch
 from streamxml.events.record import Record
@@ -48,6 +49,7 @@ def project(
         columns["tombstone"][row] = True
         try:
             columns["id"][row] = _deleted_id(documents, row, mapping, schema)
+            columns["tenant"][row] = deleted_tenant(documents, row, mapping)
         except InputError as error:
             faults[row] = str(error)
     columns["source"] = [record.source for record in documents.records]
@@ -85,6 +87,7 @@ def _columns(group: Group, purpose: Purpose) -> dict[str, Column]:
         "labels": label_columns.read_labels(group),
         "ts": _times(group),
         "vector": _vectors(group),
+        "tenant": read_tenants(group),
     }
     for name in group.layout.optional:
         if name in _OPTIONAL:
@@ -95,7 +98,8 @@ def _columns(group: Group, purpose: Purpose) -> dict[str, Column]:
         _check_feedback(group, columns, purpose)
     _doubt_features_alone(group)
     if None in columns["id"]:
-        columns["id"] = group.each(partial(_default_id, group), columns["id"], group.records)
+        parts = columns["id"], columns["tenant"], group.records
+        columns["id"] = group.each(partial(_default_id, group), *parts)
     if None in columns["ts"]:
         pairs = zip(columns["ts"], group.records, strict=True)
         columns["ts"] = [record.timestamp if ts is None else ts for ts, record in pairs]
@@ -113,9 +117,13 @@ def _ids(group: Group) -> Column:
     return group.converted(column, IDS, convert.to_id)
 
 
-def _default_id(group: Group, id: str | int | None, record: Record) -> str | int:
+def _default_id(
+    group: Group, id: str | int | None, tenant: str | int | None, record: Record
+) -> str | int:
     if id is None and record.key:
         id = key_id(record, group.mapping, group.schema.legacy)
+        if tenant is not None and str(id) == str(tenant):  # The key only chooses the partition.
+            id = None
     return record.source if id is None else id
 
 

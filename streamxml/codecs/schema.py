@@ -17,6 +17,7 @@ OWN_TEXT = ("text",)
 TOPICS = ""
 """The name of the one schema that a process's topics share."""
 CACHED_CHARS = 2000
+_OPTIONAL_NAMES = tuple(name for name in Event.__struct_fields__ if name != "tenant")
 
 
 class Purpose(enum.Enum):
@@ -66,6 +67,7 @@ class Layout(msgspec.Struct, frozen=True):
     id: str | None = None
     time: str | None = None
     vector: str | None = None
+    tenant: str | None = None
     optional: tuple[str, ...] = ()
     """Which other fields of an `Event` are present."""
     named_features: bool = False
@@ -75,7 +77,7 @@ class Layout(msgspec.Struct, frozen=True):
 
     @property
     def paths(self) -> tuple[str, ...]:
-        single = filter(None, (self.id, self.time, self.vector))
+        single = filter(None, (self.id, self.time, self.vector, self.tenant))
         return (*self.text, *self.features, *self.labels, *single, *self.optional)
 
     @property
@@ -141,9 +143,10 @@ def layout_of(
         id=_named_or_recognised(mapping.id, names, free, fields.ID_NAMES, is_item),
         time=_named_or_recognised(mapping.time, names, free, time_names, is_item),
         vector=vector,
-        optional=tuple(x for x in Event.__struct_fields__ if x in free and x not in labels),
+        tenant=_tenant_field(mapping.tenant, names, is_item and purpose is not Purpose.QUESTIONS),
+        optional=tuple(x for x in _OPTIONAL_NAMES if x in free and x not in labels),
         named_features=bool(named_features),
-        own_names=is_own and not mapping.paths,
+        own_names=is_own and set(mapping.paths) <= {mapping.tenant},
     )
 
 
@@ -219,6 +222,13 @@ def _named_or_recognised(
     if usual_names[0] in names:
         return usual_names[0]
     return next(iter(fields.matching(free, usual_names)), None)
+
+
+def _tenant_field(path: str | None, names: tuple[str, ...], is_item: bool) -> str | None:
+    """Feedback and questions may say `tenant`, as predictions do, whatever the items say."""
+    if path and not is_item and "tenant" in names and not fields.present([path], names):
+        return "tenant"
+    return path
 
 
 def from_state(saved: dict[str, Any]) -> dict[str, Schema]:

@@ -28,6 +28,7 @@ class FieldMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     id: str | None = None
     time: str | None = None
     vector: str | None = None
+    tenant: str | None = None
     label_separator: str | None = None
     date_order: str | None = None
     decimal: str | None = None
@@ -63,6 +64,8 @@ class FieldMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
             raise SettingsError(f"the field {path!r} cannot be both labels and content")
         if self.vector in (*self.text, *self.features):
             raise SettingsError(f"the field {self.vector!r} cannot be both a vector and content")
+        if self.tenant in (*self.label_fields, self.id or ""):
+            raise SettingsError(f"the tenant's field {self.tenant!r} cannot hold ids or labels too")
         if self.encoding is not None:
             try:
                 "".encode(codecs.lookup(self.encoding).name)
@@ -101,7 +104,8 @@ class FieldMapping(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fie
     @property
     def paths(self) -> tuple[str, ...]:
         """Every field that the user has named."""
-        return (*self.text, *self.features, *self.label_fields, *filter(None, (self.id, self.time)))
+        single = filter(None, (self.id, self.time, self.tenant))
+        return (*self.text, *self.features, *self.label_fields, *single)
 
 
 NO_FLAGS = FieldMapping()

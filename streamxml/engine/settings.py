@@ -56,6 +56,8 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
     """The event time after which a prediction that got no feedback counts as right."""
     replicas: bool = False
     """Whether replicas publish. The engine then publishes nothing, and scores what they served."""
+    tenant_field: str | None = None
+    """Where records name their tenant. Without it, all events share one namespace."""
     metrics: MetricSettings = msgspec.field(default_factory=MetricSettings)
 
     def __post_init__(self) -> None:

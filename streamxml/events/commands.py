@@ -20,11 +20,14 @@ class LabelCommand(msgspec.Struct, frozen=True, omit_defaults=True, forbid_unkno
     """The new name for `rename`, and the label that stays for `merge`."""
     text: str | None = None
     """The description for `describe`."""
+    tenant: str | int | None = None
 
     def __post_init__(self) -> None:
         self._check("label", True, limits.MAX_NAME_CHARS)
         self._check("to", self.action in ("rename", "merge"), limits.MAX_NAME_CHARS)
         self._check("text", self.action == "describe", limits.MAX_TEXT_CHARS)
+        if isinstance(self.tenant, str):
+            self._check("tenant", True, limits.MAX_NAME_CHARS)
 
     def _check(self, field: str, needed: bool, limit: int) -> None:
         value = getattr(self, field)

@@ -44,6 +44,8 @@ class Event(msgspec.Struct, gc=False, omit_defaults=True):
     """The item's embedding, as little-endian float32."""
     label_vectors: dict[str, bytes] | None = None
     """The embeddings of its labels' names, in the same space."""
+    tenant: str | int | None = None
+    """Whose it is. As with ids, 7 and "7" are the same."""
 
     @property
     def has_content(self) -> bool:
@@ -68,6 +70,7 @@ class EventBatch(msgspec.Struct, frozen=True):
     labelled_by: Sequence[str | None]
     vector: Sequence[bytes | None]
     label_vectors: Sequence[dict[str, bytes] | None]
+    tenant: Sequence[str | int | None]
 
     @classmethod
     def of(cls, events: Iterable[Event]) -> Self:

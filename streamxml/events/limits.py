@@ -9,7 +9,7 @@ MAX_FEATURES = 100_000
 MAX_LABELS = 10_000
 """In each of `labels`, `rejected`, `known`, `allow` and `deny`."""
 MAX_NAME_CHARS = 1_000
-"""Of an id, a label or a feature's name."""
+"""Of an id, a tenant, a label or a feature's name."""
 MAX_VECTOR_NUMBERS = 16_384
 MAX_WORKBOOK_BYTES = 512 * 2**20
 """Unpacked."""

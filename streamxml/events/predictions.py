@@ -37,9 +37,10 @@ class Prediction(msgspec.Struct, gc=False, omit_defaults=True):
     source: str
     suggestions: list[ScoredLabel] | None = None
     """With `--suggestions`, the best labels that fell short of the threshold."""
+    tenant: str | int | None = None
 
 
-class Review(msgspec.Struct, gc=False):
+class Review(msgspec.Struct, gc=False, omit_defaults=True):
     """An item that is worth a person's label. It encodes to the JSON on the review topic."""
 
     id: str | int | None
@@ -51,6 +52,7 @@ class Review(msgspec.Struct, gc=False):
     """`uncertain`, or `audit` for one that was drawn at random."""
     model_version: int
     source: str
+    tenant: str | int | None = None
 
 
 class Served(msgspec.Struct, gc=False):
@@ -58,6 +60,7 @@ class Served(msgspec.Struct, gc=False):
 
     id: str | int
     predictions: list[ScoredLabel]
+    tenant: str | int | None = None
 
 
 class Rankings(NamedTuple):
@@ -135,6 +138,9 @@ class PredictionBatch(msgspec.Struct, frozen=True):
     suggestions: Rankings | None = None
     reviews: Sequence[tuple[int, Review]] = ()
     """Each with the row of its item, in order. A learner behind replicas has these too."""
+    tenants: Sequence[str | int | None] | None = None
+    refusals: dict[int, str] = {}
+    """The reason for each event that the engine could not take, by its row."""
 
     def __len__(self) -> int:
         return len(self.rows)

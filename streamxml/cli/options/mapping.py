@@ -40,6 +40,12 @@ _FIELDS = (
         metavar="PATH",
         help="The field that holds an embedding: numbers, or base64 of float32.",
     ),
+    click.option(
+        "--tenant-field",
+        "tenant",
+        metavar="PATH",
+        help="The field that names the tenant. Each has its own ids, labels and words.",
+    ),
     click.option("--label-separator", help="What separates labels in a string, or 'none'."),
     click.option("--date-order", type=click.Choice(DATE_ORDERS), help="How to read 01/02/2024."),
     click.option(
