@@ -3,22 +3,30 @@
 import io
 import json
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import fastavro
 from fastavro import _read_py
 
+from streamxml.codecs import connect
 from streamxml.codecs.json import check_nesting
+from streamxml.codecs.values import scaled_decimal
 from streamxml.errors import InputError
 
+_CONNECT_NAME = "connect.name"
 
-def decoder(source: str, references: dict[str, str]) -> Callable[[bytes], Any]:
+
+def decoder(
+    source: str, references: dict[str, str], time_path: str | None
+) -> Callable[[bytes], Any]:
     """Return the decoder of a schema, given the source of each schema that it refers to."""
     named: dict[str, Any] = {}
+    load = partial(json.loads, object_hook=partial(_mark_connect_types, time_path))
     try:
         for reference in references.values():
-            fastavro.parse_schema(json.loads(reference), named)
-        schema = fastavro.parse_schema(json.loads(source), named)
+            fastavro.parse_schema(load(reference), named)
+        schema = fastavro.parse_schema(load(source), named)
     except Exception as error:  # fastavro's errors have no base class.
         raise InputError(repr(error)) from None
     # A type that holds itself can nest at every byte, and 5 kB of that overflows the stack of
@@ -30,6 +38,8 @@ def decoder(source: str, references: dict[str, str]) -> Callable[[bytes], Any]:
         stream = io.BytesIO(body)
         try:
             value = read(stream, schema, None)
+        except InputError:
+            raise
         except Exception as error:
             reason = type(error).__name__
             raise InputError(f"the record does not fit its Avro schema ({reason})") from None
@@ -40,6 +50,31 @@ def decoder(source: str, references: dict[str, str]) -> Callable[[bytes], Any]:
         return value
 
     return decode
+
+
+def _mark_connect_types(time_path: str | None, node: dict[str, Any]) -> dict[str, Any]:
+    """Connect names a type in a property of its own. Make it a logical type, for fastavro."""
+    if node.get(_CONNECT_NAME) in (connect.DECIMAL, connect.VARIABLE_DECIMAL):
+        node["logicalType"] = "connect"
+    if connect.is_time_field(str(node.get("name")), time_path):
+        kind = node.get("type")
+        for branch in kind if isinstance(kind, list) else [kind]:
+            if isinstance(branch, dict) and connect.is_temporal(branch.get(_CONNECT_NAME, "")):
+                branch["logicalType"] = "connect"
+    return node
+
+
+def _read_connect_type(value: Any, schema: dict[str, Any], _: Any) -> Any:
+    if schema[_CONNECT_NAME] == connect.VARIABLE_DECIMAL:
+        return scaled_decimal(value["value"], value["scale"])
+    if schema[_CONNECT_NAME] == connect.DECIMAL:
+        return scaled_decimal(value, int(schema.get("connect.parameters", schema).get("scale", 0)))
+    return connect.to_moment(value, schema[_CONNECT_NAME])
+
+
+fastavro.read.LOGICAL_READERS.update(
+    {f"{kind}-connect": _read_connect_type for kind in ("int", "long", "bytes", "fixed", "record")}
+)
 
 
 def _holds_itself(

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from contextlib import suppress
 from typing import Any
 
-from streamxml.codecs import fields, json
+from streamxml.codecs import connect, fields, json
 from streamxml.codecs.settings import FieldMapping
 from streamxml.codecs.values import scaled_decimal, shown
 from streamxml.errors import InputError
@@ -18,6 +18,8 @@ _PLACEHOLDERS = (
     *([_UNAVAILABLE], list(_UNAVAILABLE.encode()), {_UNAVAILABLE: _UNAVAILABLE}),
 )
 _PADDED_BASE64 = re.compile(r"(?:[A-Za-z0-9+/]{4}){0,5}[A-Za-z0-9+/]{2}[A-Za-z0-9+/=]=")
+_DAYS = range(-100_000, 100_000)
+"""As dates, from 1696 to 2243. As seconds, these would all be within two days of 1970."""
 _MONGO_TYPES = {
     "$oid": str,
     "$date": lambda date: date,
@@ -122,3 +124,8 @@ def mongo_id(value: Any) -> Any:
 def may_be_decimal(value: Any) -> bool:
     """Whether a value looks like a decimal in Debezium's default form, which needs its schema."""
     return type(value) is str and bool(_PADDED_BASE64.fullmatch(value))
+
+
+def as_date(time: Any) -> Any:
+    """A DATE column is a bare count of days in Protobuf, and in JSON without a schema."""
+    return connect.to_moment(time, connect.DATE) if type(time) is int and time in _DAYS else time

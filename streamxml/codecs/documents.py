@@ -99,7 +99,7 @@ def _unwrap(document: Any, mapping: FieldMapping, doubts: list[str]) -> Parsed |
     try:
         inner = document
         if connect.is_wrapped(document) or list(document) == ["payload"]:
-            inner = connect.payload_of(document)
+            inner = connect.payload_of(document, mapping.time)
         if inner is None:
             return None
         if type(inner) is not dict:

@@ -8,6 +8,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from datetime import date, time
 from pathlib import Path
 from typing import Any
 
@@ -22,6 +23,7 @@ from streamxml.errors import InputError
 from streamxml.events.limits import MAX_NESTING
 
 ROOT = "streamxml-root.proto"
+_UNFIT = (DecodeError, json_format.Error, LookupError, ValueError, TypeError, AttributeError)
 # A schema may import these without a reference, as it may Google's own.
 _CONFLUENT_FILES = {
     "confluent/type/decimal.proto": """syntax = "proto3"; package confluent.type;
@@ -61,7 +63,7 @@ def decoder(source: str, references: dict[str, str]) -> Callable[[bytes], Any]:
             if indexes not in classes:
                 classes[indexes] = message_class(indexes)
             fields = _to_python(classes[indexes].FromString(body[start:]))
-        except (DecodeError, json_format.Error, LookupError, ValueError, TypeError) as error:
+        except _UNFIT as error:
             raise InputError(f"the record does not fit its Protobuf schema: {error}") from None
         if len(body) > 2 * MAX_NESTING:  # Each level takes two bytes at least.
             check_nesting(fields)
@@ -115,8 +117,14 @@ def _message_indexes(body: bytes) -> tuple[tuple[int, ...], int]:
 def _to_python(message: Any) -> Any:
     """Unlike Protobuf's own JSON form, this keeps 64-bit integers as numbers."""
     name = message.DESCRIPTOR.full_name
-    if name == "confluent.type.Decimal":
+    if name == "confluent.type.Decimal" or message.DESCRIPTOR.name == "VariableScaleDecimal":
         return scaled_decimal(message.value, message.scale)
+    if name == "google.type.Decimal":
+        return float(message.value or 0)
+    if name == "google.type.Date" and message.year and message.day:  # Else part of a date.
+        return date(message.year, message.month, message.day)
+    if name == "google.type.TimeOfDay" and message.hours < 24:
+        return time(message.hours, message.minutes, message.seconds, message.nanos // 1000)
     if name.startswith("google.protobuf.") and name != "google.protobuf.Any":
         is_wrapper = list(message.DESCRIPTOR.fields_by_name) == ["value"]
         return message.value if is_wrapper else json_format.MessageToDict(message)

@@ -65,6 +65,7 @@ class Registry:
         except ImportError:
             raise _needs_extra("avro") from None
         self._url = str(mapping.schema_registry).rstrip("/")
+        self._time_path = mapping.time
         self._decoders: dict[str, Decoder] = {}
         headers = {"Accept": "application/vnd.schemaregistry.v1+json, application/json"}
         if mapping.registry_token:
@@ -105,13 +106,14 @@ class Registry:
         self._add_references(schema, sources)
         try:
             if schema.schema_type == "AVRO":
-                from streamxml.codecs.avro import decoder
-            else:
-                from streamxml.codecs.protobuf import decoder
+                from streamxml.codecs import avro
+
+                return avro.decoder(schema.schema, sources, self._time_path)
+            from streamxml.codecs import protobuf
+
+            return protobuf.decoder(schema.schema, sources)
         except ImportError:
             raise _needs_extra(schema.schema_type.lower()) from None
-        try:
-            return decoder(schema.schema, sources)
         except InputError as error:
             raise RegistryError(f"the schema at {self._url}{path} is unusable: {error}") from None
 
