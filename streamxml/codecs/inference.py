@@ -56,6 +56,9 @@ def infer(
             schema = replace(
                 schema, has_items=True, text=schema.text or text, labels=schema.labels or first
             )
+        elif layout.labels == ("labels",) and schema.text == OWN_TEXT and not mapping.labels:
+            # Feedback in streamxml's names settles them too. With other items it says nothing.
+            schema = replace(schema, labels=schema.labels or "labels")
     has_several = len(mapping.label_fields) > 1 or any(len(x.labels) > 1 for x in groups)
     if has_several and schema.indicators is None:
         known = [value for value in column("labels") if not annotations.is_blank(value)]

@@ -44,7 +44,7 @@ def project(
             if column is not group.absent:
                 _scatter(column, group.rows, columns[name])
         faults |= group.faults
-        doubts += group.doubts
+        doubts += filter(None, (layout.doubt, *group.doubts))
     for row in documents.tombstones:
         columns["tombstone"][row] = True
         try:
@@ -183,6 +183,8 @@ def _times(group: Group) -> Column:
         return column
     if group.schema.table:
         return group.each(partial(_time_in_cell, group), column)
+    if group.mapping.time and _is_in_change(group, group.mapping.time):
+        column = list(map(debezium.as_date, column))
     to_time = partial(convert.to_time, date_order=group.mapping.date_order)
     times = group.converted(column, TIMES, to_time)
     try:
@@ -245,10 +247,14 @@ def _doubt_null_text(group: Group, at: int) -> None:
         )
 
 
+def _is_in_change(group: Group, path: str) -> bool:
+    """Whether a path leads to a column of a row that Debezium wrote."""
+    return bool(group.mapping.envelope) or "after." in path
+
+
 def _doubt_decimals(group: Group, paths: tuple[str, ...], columns: list[Column]) -> None:
     for path, column in zip(paths, columns, strict=True):
-        is_debezium = group.mapping.envelope or "after." in path
-        if is_debezium and any(map(debezium.may_be_decimal, column)):
+        if _is_in_change(group, path) and any(map(debezium.may_be_decimal, column)):
             group.doubts.append(
                 f"{path!r} is read as a category, but looks like a decimal in base64: set "
                 "Debezium's decimal.handling.mode to double, or have it send schemas"

@@ -14,6 +14,8 @@ from streamxml.errors import InputError
 from streamxml.events.event import Event
 
 OWN_TEXT = ("text",)
+NOTE_NAMES = ("description", "message")
+"""Among items that have `text`, these are a remark on feedback."""
 TOPICS = ""
 """The name of the one schema that a process's topics share."""
 CACHED_CHARS = 2000
@@ -74,6 +76,8 @@ class Layout(msgspec.Struct, frozen=True):
     """Whether flags name the features, as opposed to their being in one object."""
     own_names: bool = False
     """Whether the record is in streamxml's names. Elsewhere `rejected` may mean anything."""
+    doubt: str | None = None
+    """A warning of a field that is left out here, and would be read in another input."""
 
     @property
     def paths(self) -> tuple[str, ...]:
@@ -125,11 +129,13 @@ def layout_of(
 
     vector = next(iter(fields.present(filter(None, [mapping.vector]), names)), None)
 
+    doubt = None if labels or purpose is Purpose.QUESTIONS else _other_labels(free, mapping, schema)
+    is_verdict = bool(own_labels) or "rejected" in names
     if purpose is Purpose.FEEDBACK and not _is_whole_item(text, features, mapping, schema):
-        if labels or own_labels or "rejected" in names:
+        if labels or is_verdict:
             text, features, vector = (), (), None
-    elif purpose is Purpose.EVENTS and schema.text == OWN_TEXT and not mapping.names_content:
-        _check_text_is_own(text, names)
+    elif purpose is Purpose.EVENTS and is_verdict and _is_other_text(text, mapping, schema):
+        doubt, text = _note_on_feedback(text, schema), ()
 
     # Feedback may be in the documented form, whatever names the items have.
     is_item = bool(text or features or vector)
@@ -147,6 +153,7 @@ def layout_of(
         optional=tuple(x for x in _OPTIONAL_NAMES if x in free and x not in labels),
         named_features=bool(named_features),
         own_names=is_own and set(mapping.paths) <= {mapping.tenant},
+        doubt=doubt,
     )
 
 
@@ -165,20 +172,24 @@ def _recognised_labels(names: list[str], schema: Schema) -> str | None:
     for name in ("labels", schema.labels):
         if name in names and not (schema.table and name != "labels"):
             return name
+    if schema.labels and not schema.table:
+        return next(iter(fields.matching(names, (fields.fold(schema.labels),))), None)
     found = fields.guess_labels(names)
-    if not (found or schema.labels or schema.legacy):
-        # The names that spaCy and Prodigy use.
-        found = (
-            "cats" if "cats" in names else "accept" if {"accept", "answer"} <= {*names} else None
-        )
-    if found and schema.labels and fields.fold(found) != fields.fold(schema.labels):
-        if schema.legacy:
-            return None
-        raise InputError(
-            f"this input's labels are in {schema.labels!r}, and the record has {found!r} instead: "
-            "say which holds labels with --labels-field"
-        )
-    return found
+    if found or schema.labels or schema.legacy:
+        return found
+    # The names that spaCy and Prodigy use.
+    return "cats" if "cats" in names else "accept" if {"accept", "answer"} <= {*names} else None
+
+
+def _other_labels(names: list[str], mapping: FieldMapping, schema: Schema) -> str | None:
+    """An input has one labels field. In an item without it, `tags` is whatever its sender means."""
+    others = fields.matching(names, fields.LABEL_NAMES)
+    if mapping.labels or not others:
+        return None
+    return (
+        f"reading items that have {fields.listed(others)} as unlabelled: this input's labels are "
+        f"in {schema.labels!r}. Name every field that holds labels with --labels-field"
+    )
 
 
 def _text_fields(
@@ -192,13 +203,27 @@ def _text_fields(
     return tuple(name for name in fields.matching(names, usual) if name not in labels)
 
 
-def _check_text_is_own(text: tuple[str, ...], names: tuple[str, ...]) -> None:
-    """Among events in our own names, `{"title", "labels"}` could be an item or noted feedback."""
-    if text and "text" not in map(fields.fold, text) and ("labels" in names or "rejected" in names):
+def _is_other_text(text: tuple[str, ...], mapping: FieldMapping, schema: Schema) -> bool:
+    """Whether the input's items have `text`, and this record has other text fields instead."""
+    is_own = schema.text == OWN_TEXT and not mapping.names_content
+    return is_own and bool(text) and "text" not in map(fields.fold, text)
+
+
+def _note_on_feedback(text: tuple[str, ...], schema: Schema) -> str:
+    """Return the warning for labels beside a note, among items that have `text`.
+
+    Raises InputError for `{"title", "labels"}`, which is as likely to be an item.
+    """
+    advice = "name every field of text with --text-field"
+    if not (schema.legacy or len(fields.matching(text, NOTE_NAMES)) == len(text)):
         raise InputError(
             f"this input's text is in 'text', and the record has {fields.listed(text)} instead, "
-            "so it could be an item or feedback: name every field of text with --text-field"
+            f"so it could be an item or feedback: {advice}"
         )
+    return (
+        f"reading labelled records that have {fields.listed(text)} as feedback: this input's text "
+        f"is in 'text'. If they are items, {advice}"
+    )
 
 
 def _is_whole_item(

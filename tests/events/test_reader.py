@@ -210,7 +210,6 @@ def test_a_stream_in_our_own_names_ignores_lookalikes():
     ("other", "flag"),
     [
         ({"id": 1, "title": "b", "labels": ["x"]}, "--text-field"),
-        ({"text": "b", "tags": ["y"]}, "--labels-field"),
         ({"text": "b", "labels": "x|y"}, "--label-separator"),
     ],
 )
@@ -220,11 +219,44 @@ def test_a_record_that_an_earlier_one_would_change_is_refused(other, flag):
     assert flag in second
 
 
+OWN_NAMES = [
+    [{"id": 1, "text": "a", "labels": ["x"]}],
+    [{"id": 1, "text": "a"}, {"id": 1, "labels": ["x"]}],
+]
+
+
+@pytest.mark.parametrize("before", OWN_NAMES)
+@pytest.mark.parametrize("others", [{"tags": ["y"]}, {"tags": ["y"], "category": "z"}])
+def test_tags_on_an_unlabelled_item_in_our_own_names_are_left_out_aloud(before, others, caplog):
+    *_, last = outcomes(Reader(), to_records([*before, {"id": 2, "text": "b", **others}]))
+    assert last == Event(2, "b")
+    assert "as unlabelled" in caplog.text
+    assert "--labels-field" in caplog.text
+
+
+@pytest.mark.parametrize("before", OWN_NAMES)
+@pytest.mark.parametrize("note", ["description", "message"])
+def test_feedback_with_a_note_in_our_own_names_is_feedback_aloud(before, note, caplog):
+    feedback = {"id": 1, "labels": ["y"], note: "checked by phone"}
+    *_, last = outcomes(Reader(), to_records([*before, feedback]))
+    assert last == Event(1, labels=["y"])
+    assert f"have {note!r} as feedback" in caplog.text
+
+    flagged = Reader(FieldMapping(text=("text", note)))
+    assert outcomes(flagged, to_records([*before, feedback]))[-1].text == "checked by phone"
+
+
+def test_a_note_with_labels_and_no_id_is_refused_among_our_own_names():
+    records = to_records([*OWN_NAMES[0], {"description": "b", "labels": ["y"]}])
+    assert "--text-field" in outcomes(Reader(), records)[-1]
+
+
 def test_a_state_of_the_first_release_reads_on_as_it_did():
     reader = Reader(saved={"text": ["text"], "labels": "labels", "separator": ",", "named": []})
     for restored in (reader, reader.copy()):
         assert decode({"text": "a", "title": "b", "tags": ["y"]}, restored) == Event("", "a")
         assert decode({"text": "a", "labels": "x|y, z"}, restored).labels == ["x|y", "z"]
+        assert decode({"id": 1, "title": "a", "labels": []}, restored) == Event(1, labels=[])
 
 
 def test_a_record_without_a_value_is_a_tombstone():
@@ -365,7 +397,7 @@ def test_damaged_bytes_are_read_soundly_or_refused(start, length, noise):
 
 
 LIKELY = st.dictionaries(
-    st.sampled_from(["id", "text", "title", "labels", "tags", "category", "rejected", "ts"]),
+    st.sampled_from(["id", "text", "title", "message", "labels", "tags", "tag", "rejected", "ts"]),
     st.sampled_from(["a", "a|b", "a, b", ["a"], [1], 1, 1.5, None]),
     max_size=4,
 )
