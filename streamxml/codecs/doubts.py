@@ -19,6 +19,7 @@ from streamxml.events.event import Event
 FEWEST_TO_JUDGE = 20
 PROSE_WORDS = 3
 """A field with this many words in most records, and few repeats, is text."""
+_COLUMN_NAMES = (*fields.TEXT_NAMES, *fields.LABEL_NAMES, *fields.ID_NAMES)
 _DECIMAL_CATEGORY = re.compile(r".+=-?\d+[.,]\d+")
 
 
@@ -35,6 +36,7 @@ class Sample:
 
 def find(sample: Sample) -> Iterator[str]:
     yield from _lacks(sample)
+    yield from _not_data(sample)
     yield from _text_left_out(sample)
     yield from _repeated_items(sample)
     yield from _numbers_in_strings(sample)
@@ -61,6 +63,24 @@ def _lacks(sample: Sample) -> Iterator[str]:
     unseen = [x for x in named if all(v is None for v in fields.column(sample.documents, x))]
     if unseen:
         yield lack(f"a value in {fields.listed(unseen)}")
+
+
+def _not_data(sample: Sample) -> Iterator[str]:
+    """With --no-header, nothing marks where the data starts."""
+    if not (sample.mapping.no_header and sample.schema.table):
+        return
+    rows = [[cell for cell in row.values() if cell.strip()] for row in sample.documents]
+    first, source = rows[0], sample.events[0].source
+    if len(first) == 1 and sum(len(cells) > 1 for cells in rows) > len(rows) / 2:
+        yield (
+            f"a first row that looks like a title is read as an item: {source} has only "
+            f"{shown(first[0])}. If it is one, delete it"
+        )
+    elif len(fields.matching(first, _COLUMN_NAMES)) > 1:
+        yield (
+            f"a first row that looks like a header is read as an item: {source} has "
+            f"{fields.listed(first)}. If it is one, leave out --no-header"
+        )
 
 
 def _text_left_out(sample: Sample) -> Iterator[str]:

@@ -20,10 +20,12 @@ MAX_REREAD_BYTES = 4 * MAX_RECORD_BYTES
 
 def find_header(sample: list[bytes], mapping: FieldMapping) -> table.Header:
     lines = sample[: table.HEADER_LINES]
-    return table.find_header({x: [_split(line, x) for line in lines] for x in DELIMITERS}, mapping)
+    return table.find_header(
+        {x: [split_line(line, x) for line in lines] for x in DELIMITERS}, mapping
+    )
 
 
-def _split(line: bytes, delimiter: str, errors: str = "replace") -> list[str]:
+def split_line(line: bytes, delimiter: str, errors: str = "replace") -> list[str]:
     """Return the cells of one line, however its quotes are."""
     text = line.decode(errors=errors)
     try:
@@ -37,10 +39,10 @@ def read_delimited(
 ) -> tuple[Table, Iterator[Rows]]:
     header = find_header(sample, mapping)
     columns = table.Columns(header, mapping)
-    return columns.table, _read_rows(_Lines(blocks), header, columns, _quotes_cells(sample, header))
+    return columns.table, _read_rows(_Lines(blocks), header, columns, quotes_cells(sample, header))
 
 
-def _quotes_cells(sample: list[bytes], header: table.Header) -> bool:
+def quotes_cells(sample: list[bytes], header: table.Header) -> bool:
     """Many TSV writers quote nothing, so that a cell may start with a quotation mark of its own."""
     if header.delimiter != "\t":
         return True
@@ -145,7 +147,7 @@ def _next_cells(
             cells = first.decode(errors="surrogateescape").rstrip("\r").split("\t")
         elif is_one_line and first.count(b'"') % 2 == 0 and b"\r" not in first.rstrip():
             # Only a stray space or word after a closing quote.
-            cells = _split(first, header.delimiter, "surrogateescape")
+            cells = split_line(first, header.delimiter, "surrogateescape")
         else:
             return InputError(f"the row's quotes or line ends are broken: {error}")
     return LINE_TOO_LONG if CutLine in map(type, lines.taken) else cells

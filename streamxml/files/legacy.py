@@ -1,115 +1,130 @@
-"""A file's records as release 0.1.0 converted them to JSON, to check a position that it saved.
+"""A file as release 0.1.0 decoded and cut it, to find the line at which its position stands.
 
-That release's checksum covers the converted records, where today's covers the file's own bytes.
-Nothing here may follow a change in how files are read.
+That position counts records, and its checksum covers them as converted to JSON. Today the same
+file may be cut into other records, and the checksum covers its own bytes. Lines are what the two
+have in common. Nothing here may follow a change in how files are read.
 """
 
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+import logging
+import re
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
 from itertools import chain, islice
-from typing import Any
 
 import msgspec
+from crc32c import crc32c
+from msgspec.structs import replace
 
-from streamxml.codecs import fields, labels, values
+from streamxml.codecs import fields
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
-from streamxml.events.record import Record, Table
-from streamxml.files.reading import read_records
+from streamxml.files import Rows, json_array, legacy_table, parquet, streams
+from streamxml.files.legacy_table import Cut
+from streamxml.files.reading import LINE_READERS, find_format
 
-_TEXT_NAMES = (
-    *("title", "subject", "headline", "summary", "question", "abstract"),
-    *("description", "body", "text", "content", "message"),
-)
-_LISTS = ("rejected", "known", "allow", "deny")
-_BATCH_RECORDS = 1000
+log = logging.getLogger(__name__)
 
-
-def converted(path: str, mapping: FieldMapping, count: int) -> Iterator[list[bytes]]:
-    """Yield the first `count` records, in batches."""
-    records = islice(chain.from_iterable(read_records(path, mapping)), count)
-    table = None
-    while batch := list(islice(records, _BATCH_RECORDS)):
-        if (file := batch[0].file) and file.table:
-            table = table or _TableConverter(file.table, mapping)
-            yield table.convert(batch)
-        else:
-            yield [_encode(record, record.parsed) for record in batch]
+_FAULTS = (InputError, *streams.READ_ERRORS)
+_WIDE_ENCODINGS = {
+    "utf-32": re.compile(b"\xff\xfe\0\0|\0\0\xfe\xff"),
+    "utf-16": re.compile(b"\xff\xfe(?:.[\0-\x1f]|.{0,400}\n\0)|\xfe\xff", re.DOTALL),
+    "utf-16-le": re.compile(b"(?:[^\0]\0){3}"),
+    "utf-16-be": re.compile(b"(?:\0[^\0]){3}"),
+}
 
 
-def _encode(record: Record, event: Any) -> bytes:
-    return msgspec.json.encode(event) if isinstance(event, dict) else record.value or b""
+def last_line_read(path: str, mapping: FieldMapping, count: int, identity: str) -> int | None:
+    """Return the line after which to go on, or None if the position is not that release's.
+
+    Rows that an unclosed quote took in at the end were never read, so they are still to come.
+    """
+    for encoding in _encodings(path, mapping):
+        checksum, broken = 0, []
+        with suppress(*_FAULTS), ExitStack() as stack:
+            records = _cut(path, replace(mapping, encoding=encoding), count, stack)
+            for number, record in enumerate(islice(records, count), 1):
+                if number == count and identity in _checksums(record, checksum):
+                    _warn_of(broken, path)
+                    return _end_of(record, mapping)
+                checksum = crc32c(record.value, checksum)
+                if record.is_broken and record.last_line > record.first_line:
+                    broken.append(f"{record.first_line} to {record.last_line}")
+    return None
 
 
-class _TableConverter:
-    def __init__(self, table: Table, mapping: FieldMapping) -> None:
-        self._mapping, self._delimiter = mapping, table.delimiter
-        named = {fields.fold(x) for x in (*mapping.text, *mapping.features, *mapping.label_fields)}
-        free = [name for name in table.columns if fields.fold(name) not in named]
+def with_its_header(path: str, mapping: FieldMapping) -> FieldMapping | None:
+    """Return a mapping that keeps a header which today is taken for data, if there is one.
 
-        def first(names: tuple[str, ...]) -> str | None:
-            return next(iter(fields.matching(free, names)), None)
+    That is a row with one known name under a full row, unless a flag gives the name.
+    """
+    with suppress(*_FAULTS), ExitStack() as stack:
+        found, head = find_format(_decode(path, mapping, stack), mapping)
+        header = legacy_table.find_header(head, mapping)
+        text = fields.matching(header.names, legacy_table.TEXT_NAMES)
+        if found == "csv" and text and header.recognised == 1 < header.line and not mapping.paths:
+            log.warning(
+                "%s: line %d stays the header, as release 0.1.0 took it. If it is a row of data, "
+                "read the file again with --text-field, --labels-field and --skip-gaps",
+                *(path, header.line),
+            )
+            return replace(mapping, text=(text[0].strip(),))
+    return None
 
-        self._text = mapping.text if mapping.names_content else fields.matching(free, _TEXT_NAMES)
-        self._labels_key = next(iter(mapping.label_fields), None)
-        self._labels = self._labels_key or first(fields.LABEL_NAMES)
-        self._id = mapping.id or first(fields.ID_NAMES)
-        self._time = mapping.time or first(fields.TIME_NAMES)
-        self._others = [name for name in (*_LISTS, "partial") if name in free]
-        self._separator: str | None = None
-        self._order, self._decimal = mapping.date_order, mapping.decimal
-        self._counts_days: bool | None = None
 
-    def convert(self, records: Sequence[Record]) -> list[bytes]:
-        self._observe([record.parsed for record in records if isinstance(record.parsed, dict)])
-        return list(map(self._convert, records))
+def _checksums(last: Cut, checksum: int) -> Iterator[str]:
+    """Yield what the checksum may be. An unclosed quote also takes in the lines added since."""
+    first, *others = last.value.split(b"\n") if last.is_broken else [last.value]
+    for part in (first, *(b"\n" + line for line in others)):
+        checksum = crc32c(part, checksum)
+        yield f"{checksum:08x}"
 
-    def _observe(self, rows: list[dict[str, str]]) -> None:
-        if self._labels and not self._separator:
-            self._separator = labels.separator_of(fields.column(rows, self._labels))
-        if self._time:
-            times = [time.strip() for time in fields.column(rows, self._time) if time.strip()]
-            self._order = self._order or next(filter(None, map(values.date_order_of, times)), None)
-            if times and self._counts_days is None:
-                self._counts_days = all(map(values.spreadsheet_seconds, times))
-        cells = (fields.lookup(row, name) for row in rows for name in self._mapping.features)
-        marks = map(values.decimal_mark_of, cells)
-        self._decimal = self._decimal or next(filter(None, marks), None)
 
-    def _convert(self, record: Record) -> bytes:
-        if not isinstance(record.parsed, dict):
-            return record.value or b""
-        with suppress(InputError, UnicodeEncodeError):
-            return msgspec.json.encode(self._event(record.parsed))
-        return self._delimiter.join(record.parsed.values()).encode(errors="surrogateescape")
+def _end_of(last: Cut, mapping: FieldMapping) -> int:
+    if json_array.wrapped_array(last.value, mapping, is_cut=False) is not None:
+        return last.first_line - 1  # It was refused, with every item in it.
+    return last.first_line if last.is_broken else last.last_line
 
-    def _event(self, row: dict[str, str]) -> dict[str, Any]:
-        def cell(name: str) -> str:
-            return str(fields.lookup(row, name)).strip()
 
-        mapping = self._mapping
-        event: dict[str, Any] = {mapping.id or "id": cell(self._id) or None} if self._id else {}
-        text = {name: cell(name).replace("\r\n", "\n") for name in self._text}
-        event |= text if mapping.names_content else {"text": "\n".join(filter(None, text.values()))}
-        decimal = self._decimal or (None if self._delimiter == ";" else ".")
-        event |= {name: values.parse_cell(cell(name), decimal) for name in mapping.features}
-        lists = {name: name for name in self._others if name in _LISTS}
-        lists |= {self._labels_key or "labels": self._labels} if self._labels else {}
-        for key, name in lists.items():
-            event[key] = labels.split(cell(name), mapping.label_separator, self._separator)
-        if "partial" in self._others:
-            event["partial"] = row["partial"]
-        if self._time:
-            event[mapping.time or "ts"] = self._seconds(cell(self._time))
-        return event
+def _warn_of(broken: list[str], path: str) -> None:
+    if broken:
+        log.warning(
+            "%s: release 0.1.0 refused the lines %s for their quotes. To have them learned, "
+            "mend them and add them at the end",
+            *(path, fields.listed(broken)),
+        )
 
-    def _seconds(self, cell: str) -> float | None:
-        if self._counts_days and (seconds := values.spreadsheet_seconds(cell)):
-            return seconds
-        try:
-            return None if cell in values.MISSING else values.parse_time(cell, self._order)
-        except InputError:
-            if self._mapping.time:
-                raise
-            self._time = None  # It read no times after the first that it could not.
-            return None
+
+def _cut(path: str, mapping: FieldMapping, count: int, stack: ExitStack) -> Iterator[Cut]:
+    raw = streams.open_raw(path, stack)
+    if raw.peek(len(parquet.MAGIC)).startswith(parquet.MAGIC):
+        return _as_json(parquet.read_parquet(raw), converts=False)
+    chunks = _decode(path, mapping, stack)
+    found, head = find_format(chunks, mapping)
+    chunks = chain([head], chunks)
+    if found == "json":
+        return _as_json(json_array.read_json(chunks), converts=False)
+    if found == "csv":
+        return legacy_table.cut(streams.split_lines(chunks), head, mapping, count)
+    read = LINE_READERS.get(found, LINE_READERS["jsonl"])
+    return _as_json(read(streams.split_lines(chunks)), converts=True)
+
+
+def _as_json(batches: Iterable[Rows], converts: bool) -> Iterator[Cut]:
+    for line, value, parsed in chain.from_iterable(batches):
+        is_converted = converts and isinstance(parsed, dict)
+        yield Cut(line, line, msgspec.json.encode(parsed) if is_converted else value)
+
+
+def _decode(path: str, mapping: FieldMapping, stack: ExitStack) -> Iterator[bytes]:
+    chunks = streams.read_chunks(streams.open_raw(path, stack), stack)
+    return streams.to_utf8(chunks, mapping.encoding, is_file=True)
+
+
+def _encodings(path: str, mapping: FieldMapping) -> list[str]:
+    """Return those that the file may have been read in. The checksum tells which it was."""
+    if mapping.encoding:
+        return [mapping.encoding]
+    with ExitStack() as stack:
+        head = next(streams.read_chunks(streams.open_raw(path, stack), stack), b"")
+    wide = [name for name, start in _WIDE_ENCODINGS.items() if start.match(head)]
+    return wide[:1] or ["utf-8", "windows-1252"]

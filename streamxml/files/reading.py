@@ -35,7 +35,7 @@ SAMPLE_RECORDS = 1000
 SAMPLE_BYTES = 2**20
 """A file's schema is inferred from about this much of its start."""
 
-_LINE_READERS = {
+LINE_READERS = {
     "jsonl": lines.read_jsonl,
     "libsvm": lines.read_libsvm,
     "fasttext": lines.read_fasttext,
@@ -153,13 +153,7 @@ def _open(raw: io.BufferedReader, mapping: FieldMapping, stack: ExitStack) -> _C
             return _Contents(batches, header)
         raw.seek(0)
     chunks = streams.to_utf8(streams.read_chunks(raw, stack), mapping.encoding, raw.seekable())
-    head, found = b"", None
-    for chunk in chunks:
-        head += chunk
-        found = _detect(head, mapping)
-        if found or head.count(b"\n") > table.HEADER_LINES or len(head) > streams.CHUNK_BYTES:
-            break
-    found = found or mapping.format or _detect(head + b"\n", mapping) or _last_resort(head)
+    found, head = find_format(chunks, mapping)
     if found == "json" or (found == "jsonl" and not mapping.format):
         is_cut = found == "json" or b"\n" not in head.strip()
         if (start := json_array.wrapped_array(head, mapping, is_cut)) is not None:
@@ -173,7 +167,18 @@ def _open(raw: io.BufferedReader, mapping: FieldMapping, stack: ExitStack) -> _C
         return _Contents(batches, header)
     if found == "arff":
         return _Contents(arff.read_arff(blocks, mapping), own_names=True)
-    return _Contents(_LINE_READERS[found](blocks), own_names=found != "jsonl")
+    return _Contents(LINE_READERS[found](blocks), own_names=found != "jsonl")
+
+
+def find_format(chunks: Iterator[bytes], mapping: FieldMapping) -> tuple[str, bytes]:
+    """Return the format of a text, and the bytes that were taken from `chunks` to tell."""
+    head, found = b"", None
+    for chunk in chunks:
+        head += chunk
+        found = _detect(head, mapping)
+        if found or head.count(b"\n") > table.HEADER_LINES or len(head) > streams.CHUNK_BYTES:
+            break
+    return found or mapping.format or _detect(head + b"\n", mapping) or _last_resort(head), head
 
 
 def _detect(head: bytes, mapping: FieldMapping) -> str | None:

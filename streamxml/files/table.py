@@ -31,15 +31,17 @@ def find_header(rows: dict[str, list[list[str]]], mapping: FieldMapping) -> Head
     """
     if mapping.no_header:
         return _numbers(rows)
-    known = _KNOWN_NAMES | set(map(fields.fold, mapping.paths))
+    named = set(map(fields.fold, mapping.paths))
+    known = _KNOWN_NAMES | named
     candidates = [Header(0, ",", [], 0)]
     for delimiter, lines in rows.items():
         for number, (above, names) in enumerate(zip([[], *lines], lines, strict=False), 1):
-            recognised = len(known.intersection(map(fields.fold, names)))
+            recognised = known.intersection(map(fields.fold, names))
             # One known word under a full row is a cell of data, such as the label `question`.
-            if recognised == 1 and len(above) == len(names) > 1 and all(above):
-                recognised = 0
-            candidates.append(Header(number, delimiter, names, recognised))
+            is_under_row = len(above) == len(names) > 1 and all(above)
+            if is_under_row and len(recognised) == 1 and not recognised & named:
+                recognised = set()
+            candidates.append(Header(number, delimiter, names, len(recognised)))
     best = max(candidates, key=lambda h: (h.recognised, sum(map(bool, h.names)) > 1, -h.line))
     return max(
         (h for h in candidates if h.line == best.line), key=lambda h: (h.recognised, len(h.names))

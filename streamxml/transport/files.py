@@ -6,8 +6,8 @@ import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from functools import reduce
-from itertools import chain
+from functools import partial
+from itertools import chain, starmap
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -15,7 +15,7 @@ import msgspec
 from crc32c import crc32c
 
 from streamxml.codecs.settings import NO_FLAGS, FieldMapping
-from streamxml.errors import SettingsError, StreamxmlError
+from streamxml.errors import InputError, SettingsError, StreamxmlError
 from streamxml.events.record import Record
 from streamxml.files import legacy
 from streamxml.files.reading import display_name, full_name, read_records
@@ -228,22 +228,42 @@ def read_after(
 
     Raises Gap if the file no longer starts with the records that `saved` covers.
     """
-    batches: Iterator[list[Record]] = read_records(path, mapping, name=name)
-    position = START
-    if saved:
-        rest: list[Record] = []
-        while position.offset < saved.offset and (records := next(batches, None)):
-            wanted = saved.offset - position.offset
-            position = _after(position, [record.value for record in records[:wanted]])
-            rest = records[wanted:]
-        as_released = legacy.converted(path, mapping or NO_FLAGS, saved.offset)
-        if saved != position and saved != reduce(_after, as_released, START):
+    if saved is None:
+        return _with_positions(_cut(read_records(path, mapping, name=name), most), START)
+    mapping = mapping or NO_FLAGS
+    from_start = partial(read_records, path, mapping, name=name)
+    try:
+        position, rest = _pass_over(from_start(), lambda count, _: count < saved.offset)
+    except InputError:
+        if (kept := legacy.with_its_header(path, mapping)) is None:
+            raise
+        from_start = partial(read_records, path, kept, name=name)
+        position, rest = _pass_over(from_start(), lambda count, _: count < saved.offset)
+    if position != saved:
+        line = legacy.last_line_read(path, mapping, saved.offset, saved.identity)
+        if line is None:
             raise Gap(
                 f"{path} no longer starts with the {saved.offset:,} records already read from it"
             )
-        log.info("%s: going on after the %d records already read", path, saved.offset)
-        batches = chain([rest], batches)
-    return _with_positions(_cut(batches, most), position)
+        position, rest = _pass_over(from_start(), lambda _, record: record.offset <= line)
+    log.info("%s: going on after the %d records already read", path, saved.offset)
+    return _with_positions(_cut(rest, most), position)
+
+
+def _pass_over(
+    batches: Iterator[list[Record]], is_read: Callable[[int, Record], bool]
+) -> tuple[Position, Iterator[list[Record]]]:
+    """Return the position after the first records, and the others.
+
+    `is_read` is given a record and how many are before it.
+    """
+    position = START
+    for records in batches:
+        read = sum(starmap(is_read, enumerate(records, position.offset)))
+        position = _after(position, [record.value for record in records[:read]])
+        if read < len(records):
+            return position, chain([records[read:]], batches)
+    return position, batches
 
 
 def _cut(batches: Iterable[list[Record]], most: int | None) -> Iterator[list[Record]]:

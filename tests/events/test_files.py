@@ -301,3 +301,26 @@ def test_a_test_file_takes_the_separator_of_its_training_file(tmp_path):
         reader = Reader(one_separator=one_separator)
         list(read_file(tmp_path / "train", reader))
         assert next(read_file(tmp_path / "test", reader)).labels == [labels]
+
+
+@pytest.mark.parametrize(
+    ("first", "warning"),
+    [
+        ("Tickets of March\n\n", "looks like a title"),
+        ("Tickets of March,\n", "looks like a title"),
+        ("Text,Tags\n", "looks like a header"),
+        ("", None),
+    ],
+)
+def test_without_a_header_a_first_row_that_is_not_data_is_pointed_out(
+    first, warning, tmp_path, caplog
+):
+    (path := tmp_path / "items").write_text(first + "oak,wood\ntin,metal\n")
+    list(read_file(path, Reader(FieldMapping(no_header=True, text=("1",), labels="2"))))
+    assert warning in caplog.text if warning else not caplog.text
+
+
+def test_a_header_of_one_name_under_a_full_row_is_found_by_its_flag(tmp_path):
+    (path := tmp_path / "items").write_text("Report,2024\ntext,owner\noak,ann\n")
+    [events] = read_file(path, Reader(FieldMapping(text=("text",))))
+    assert events.text == ["oak"]

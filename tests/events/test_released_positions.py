@@ -13,6 +13,8 @@ from streamxml.transport.base import Gap
 from streamxml.transport.files import read_after
 
 CASES = json.loads(Path(__file__).with_name("positions-0.1.0.json").read_bytes())
+RECUT = json.loads(Path(__file__).with_name("positions-0.1.0-cut-otherwise.json").read_bytes())
+NOTHING_RECOGNISED = {"text": [], "labels": None, "separator": None, "named": []}
 
 
 @pytest.mark.parametrize("case", CASES.values(), ids=CASES)
@@ -29,6 +31,29 @@ def test_only_what_was_appended_is_read_and_a_wrong_checksum_is_noticed(case, tm
 
     with pytest.raises(Gap):
         read_after(str(path), "items", mapping, Position(saved.offset + 1, saved.identity))
+
+
+@pytest.mark.parametrize("case", RECUT.values(), ids=RECUT)
+def test_a_file_that_is_now_cut_or_decoded_otherwise_goes_on_with_what_is_unread(case, tmp_path):
+    path, saved = tmp_path / "items", Position(**case["position"])
+    path.write_bytes((case["read"] + case["appended"]).encode())
+    reader, texts = Reader(saved=NOTHING_RECOGNISED), []
+
+    position = saved
+    while step := next(read_after(str(path), "items", None, position, most=1), None):
+        records, position = step  # As after a restart at every record.
+        texts += reader.read(records).events.text
+    assert texts == case["unread"]
+
+    with pytest.raises(Gap):
+        read_after(str(path), "items", None, Position(saved.offset, "0000abcd"))
+
+
+def test_rows_that_were_refused_for_an_earlier_rows_quote_are_pointed_out(tmp_path, caplog):
+    case = RECUT["a quote that another row closes"]
+    (path := tmp_path / "items").write_text(case["read"])
+    assert not list(read_after(str(path), "items", None, Position(**case["position"])))
+    assert "'2 to 4'" in caplog.text
 
 
 def test_a_cut_batch_has_the_position_to_resume_from(tmp_path):
