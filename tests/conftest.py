@@ -1,4 +1,4 @@
-"""Fixtures for the real broker. One is started for the whole run, when a test first needs it."""
+"""Which tests run, and the real brokers, which start when a test first needs them."""
 
 import pytest
 
@@ -6,6 +6,29 @@ from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import Broker, require
 from tests.cluster import Cluster
 from tests.security import Security
+
+
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="run the slow tests too, as CI does")
+
+
+def pytest_configure(config):
+    config.addinivalue_line("markers", "slow: runs only with --slow, or when its path is named")
+
+
+def runs_slow_tests(config):
+    return config.getoption("slow") or bool(config.getoption("file_or_dir"))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not runs_slow_tests(config):
+        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
+        items[:] = [x for x in items if not x.get_closest_marker("slow")]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not runs_slow_tests(config):
+        terminalreporter.write_line("The slow tests were left out. --slow runs them too.")
 
 
 @pytest.fixture(scope="session")
