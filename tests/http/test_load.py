@@ -2,7 +2,9 @@
 
 import json
 import resource
+import socket
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
 from http.client import HTTPConnection
@@ -10,12 +12,14 @@ from http.client import HTTPConnection
 import pytest
 
 from streamxml.service.http import admission, predict
+from streamxml.service.http import server as http_server
 from streamxml.service.http.settings import MAX_BATCH
 from tests.broker import until
 from tests.http.client import call
 
 QUESTION = {"text": "purr meow"}
 LARGEST = [QUESTION] * MAX_BATCH
+PROBE = b"GET /healthz HTTP/1.1\r\nHost: localhost\r\n\r\n"
 
 
 def connection_to(server):
@@ -59,6 +63,49 @@ def test_idle_connections_keep_nobody_out_even_at_the_usual_limit_on_descriptors
             stack.enter_context(connection_to(server)).connect()
         assert answers_probes(server)
         assert call(server, "/v1/predict", QUESTION)[0] == 200
+
+
+@pytest.mark.parametrize(
+    "sent",
+    [b"", PROBE[:20], PROBE, PROBE + PROBE[:20]],
+    ids=["none", "half", "one", "one-and-half"],
+)
+def test_a_silent_connection_is_closed(serve, monkeypatch, sent):
+    monkeypatch.setattr(http_server, "IDLE_SECONDS", 0.2)
+    with connection_to(serve()) as connection:
+        connection.connect()
+        connection.sock.settimeout(30)
+        connection.sock.sendall(sent)
+        with connection.sock.makefile("rb") as answers:
+            assert answers.read().count(b"200 OK") == sent.count(PROBE)
+
+
+def test_a_head_that_comes_a_byte_at_a_time_is_cut_off(serve, monkeypatch):
+    monkeypatch.setattr(http_server, "IDLE_SECONDS", 0.2)
+    with connection_to(serve()) as connection, pytest.raises(ConnectionError):
+        connection.connect()
+        for byte in PROBE[:-2] + b"Slow: " + b"x" * 500:
+            connection.sock.sendall(bytes([byte]))
+            time.sleep(0.02)
+
+
+def test_a_client_that_never_reads_its_answers_is_cut_off(serve, monkeypatch):
+    monkeypatch.setattr(http_server, "IDLE_SECONDS", 0.2)
+    with connection_to(serve()) as connection, pytest.raises(ConnectionError):
+        connection.connect()
+        connection.sock.settimeout(30)
+        while True:
+            connection.sock.sendall(PROBE.replace(b"/healthz", b"/v1/openapi.json"))
+
+
+def test_a_request_under_way_outlasts_the_limit_on_silence(serve, held, monkeypatch):
+    monkeypatch.setattr(http_server, "IDLE_SECONDS", 0.3)
+    with connection_to(serve()) as connection:
+        connection.request("POST", "/v1/predict", json.dumps(QUESTION))
+        until(lambda: held.steps)
+        time.sleep(0.7)
+        held.released.set()
+        assert connection.getresponse().status == 200
 
 
 def test_excess_is_refused_while_probes_pass_and_the_rest_are_answered(serve, held, monkeypatch):

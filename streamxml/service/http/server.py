@@ -3,14 +3,16 @@
 An event loop holds idle and waiting clients at no cost, so they cannot hold up a probe.
 """
 
+import asyncio
 import errno
 import logging
 import resource
 import socket
 import threading
-from typing import Self
+from typing import Any, Self
 
 import uvicorn
+from uvicorn.protocols.http.h11_impl import H11Protocol
 
 from streamxml.errors import SettingsError
 from streamxml.service.http.app import create_app
@@ -20,7 +22,7 @@ from streamxml.service.service import Service
 
 log = logging.getLogger(__name__)
 
-KEEP_ALIVE_SECONDS = 120
+IDLE_SECONDS = 120
 CLOSE_SECONDS = 5
 DESCRIPTORS = 10_240
 """At the usual 1,024, idle clients could leave none for a probe or a snapshot."""
@@ -31,6 +33,39 @@ _HEADERS = [
     ("Content-Security-Policy", "default-src 'self'; img-src data:; frame-ancestors 'none'"),
     ("Server", "streamxml"),
 ]
+
+
+class _Connection(H11Protocol):
+    """Is dropped when its client neither finishes a request's head nor takes its answer.
+
+    Uvicorn's own timer starts only after an answer, and one byte stops it. The base is h11's
+    because that bounds the size of a head.
+    """
+
+    _timer: asyncio.TimerHandle
+
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(transport)
+        self._start_timer()
+
+    def on_response_complete(self) -> None:
+        self._timer.cancel()
+        self._start_timer()
+        super().on_response_complete()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def _start_timer(self) -> None:
+        self._timer = self.loop.call_later(IDLE_SECONDS, self._drop_if_idle)
+
+    def _drop_if_idle(self) -> None:
+        in_request = self.cycle is not None and not self.cycle.response_complete
+        if in_request and not self.flow.write_paused:
+            self._start_timer()  # The routes bound their own time.
+        else:
+            self.transport.abort()
 
 
 class Server:
@@ -47,14 +82,14 @@ class Server:
         config = uvicorn.Config(
             create_app(service, self._page, settings.token, local=is_loopback(host)),
             loop="asyncio",
-            http="h11",  # It bounds the size of a request's head.
+            http=_Connection,
             ws="none",
             lifespan="off",
             log_config=None,
             log_level=logging.ERROR,
             access_log=False,
             headers=_HEADERS,
-            timeout_keep_alive=KEEP_ALIVE_SECONDS,
+            timeout_keep_alive=IDLE_SECONDS,
             timeout_graceful_shutdown=CLOSE_SECONDS,
         )
         self._uvicorn = uvicorn.Server(config)
