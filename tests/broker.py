@@ -78,6 +78,7 @@ class Broker:
         command += ["--set", "broker.session.timeout.ms=3000"]
         command += ["--set", "broker.heartbeat.interval.ms=300"]
         command += ["--set", "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000"]
+        command += ["--set", "group.min.session.timeout.ms=1000"]
         with self.log.open("a") as log:
             self.process = subprocess.Popen(command, stdout=log, stderr=log)
 

@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import threading
 import time
 from contextlib import ExitStack
 from functools import partial
@@ -13,14 +14,17 @@ from benchmarks import chaos
 from streamxml.cli import main
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.transport.base import BrokerError, Interrupted
+from streamxml.transport.kafka import log
 from streamxml.transport.kafka.connection import connect
 from streamxml.transport.kafka.group import GroupTransport
 from streamxml.transport.kafka.producer import send_commands
-from streamxml.transport.kafka.settings import CLIENTS, TopicSettings
+from streamxml.transport.kafka.settings import CLIENTS, GUARANTEES, TopicSettings
 from tests.broker import until
 from tests.cluster import USER
 from tests.daemons import SMALL_FLAGS, drain, events, learner, running
 from tests.data import ROOT
+
+pytestmark = pytest.mark.slow
 
 CREATED = ("predictions", "dead-letter", "control")
 
@@ -151,6 +155,44 @@ def test_a_right_that_is_taken_away_stops_a_running_learner_and_is_named(cluster
         until(lambda: not any(run.is_alive() for run in runs), "every learner to stop", seconds=60)
     for run, right in zip(runs, lost, strict=True):
         assert names_the_right(str(run.error), right), (right, run.error)
+
+
+def test_a_rolling_restart_is_retried_in_place(cluster, monkeypatch):
+    monkeypatch.setattr(log, "SURVEY_SECONDS", 0.5)
+    ways = list(itertools.product(CLIENTS, GUARANTEES))
+    topic, done, sent = cluster.topic(3), threading.Event(), itertools.count()
+    loops = {
+        f"{topic}.{client}.{guarantee}": learner(
+            cluster.settings(client),
+            topic,
+            guarantee=guarantee,
+            group=f"{topic}.{client}.{guarantee}",
+            output_topic=f"{topic}.{client}.{guarantee}.predictions",
+        )
+        for client, guarantee in ways
+    }
+
+    def trickle():
+        while not done.wait(0.2):
+            yield from events(1, next(sent))
+
+    sender = threading.Thread(target=cluster.send, args=(topic, trickle(), "confluent"))
+    with ExitStack() as stack:
+        for loop in loops.values():
+            stack.enter_context(running(loop))
+            until(lambda loop=loop: loop.service.health.waiting is None)
+        before = [loop.service.stats.recoveries for loop in loops.values()]
+        sender.start()
+        try:
+            cluster.restart_in_turn()
+        finally:
+            done.set()
+            sender.join()
+        total = next(sent)
+        until(lambda: all(loop.service.stats.records >= total for loop in loops.values()))
+    assert [loop.service.stats.recoveries for loop in loops.values()] == before
+    for name in loops:
+        assert sorted(int(p["id"][1:]) for p in cluster.predictions(name)) == list(range(total))
 
 
 def test_kills_failovers_and_a_rolling_restart_lose_and_repeat_nothing(cluster, tmp_path):

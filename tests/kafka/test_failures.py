@@ -107,14 +107,17 @@ def test_a_transaction_log_that_cannot_be_created_is_named(tmp_path, broker):
 
 
 @pytest.mark.parametrize(
-    ("option", "value", "cause"),
+    ("options", "cause"),
     [
-        ("transaction.timeout.ms", "2000000", "transaction.max.timeout.ms"),
-        ("session.timeout.ms", "2000", "group.min.session.timeout.ms"),
+        ({"transaction.timeout.ms": "2000000"}, "transaction.max.timeout.ms"),
+        (
+            {"session.timeout.ms": "900", "heartbeat.interval.ms": "100"},
+            "group.min.session.timeout.ms",
+        ),
     ],
 )
-def test_a_client_setting_that_the_brokers_refuse_is_named(broker, kafka, option, value, cause):
-    settings = msgspec.structs.replace(kafka, options={option: value})
+def test_a_client_setting_that_the_brokers_refuse_is_named(broker, kafka, options, cause):
+    settings = msgspec.structs.replace(kafka, options=options)
     transport = GroupTransport(lambda: connect(settings), TopicSettings(topics=(broker.topic(),)))
     with pytest.raises(BrokerError, match=cause) as refusal:
         transport.open(Checkpoint())

@@ -1,8 +1,9 @@
 """The faster client, on confluent-kafka."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator, Mapping
-from concurrent.futures import Future
+import time
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from concurrent.futures import Future, wait
 from contextlib import suppress
 from functools import partial
 from itertools import groupby
@@ -22,11 +23,12 @@ from streamxml.transport.kafka.failures import (
     Denied,
     LoginRefused,
     Report,
+    Unanswered,
     Uses,
     classify,
+    in_background,
     repeatable,
     translated,
-    within,
 )
 from streamxml.transport.kafka.settings import KafkaSettings
 
@@ -36,6 +38,7 @@ log.setLevel(logging.CRITICAL)  # librdkafka's own lines; what matters reaches u
 CALLBACK_SECONDS = 0.05
 FIRST_TRY_SECONDS = 1
 ATTEMPT_SECONDS = 3
+STALL_SECONDS = 2.0
 PREFETCH_KIB = 4096
 PREFETCH_BACKOFF_MS = 25
 FETCH_BYTES = 1 << 15
@@ -63,6 +66,8 @@ class ConfluentClient:
         self.uses = Uses()
         self._consumer: Any = None
         self._producer: Any = None
+        self._sends: list[Callable[[], None]] = []
+        """Each repeats a send of the open transaction."""
         self._membership: Any = None
         self._login_refused = False
         self._revoked = False
@@ -331,9 +336,13 @@ class ConfluentClient:
             "delivery.report.only.error": True,
             "on_delivery": self._on_undelivered,
         }
-        self._producer = self._build(ck.Producer, defaults, fixed)
+        self._producer_config = defaults, fixed
+        self._new_producer()
+
+    def _new_producer(self) -> None:
+        self._producer = self._build(ck.Producer, *self._producer_config)
         self._producer.poll(0)
-        if transactional_id:
+        if self.uses.transactional_id:
             self._producer.init_transactions(self.settings.delivery_seconds)
 
     @translated
@@ -349,6 +358,14 @@ class ConfluentClient:
         timestamp: float | None = None,
     ) -> None:
         self.uses.topics.add((topic, "Write"))
+        send = partial(self._produce, topic, partition, list(messages), timestamp)
+        if self.uses.transactional_id:
+            self._sends.append(send)
+        send()
+
+    def _produce(
+        self, topic: str, partition: int | None, messages: list[Message], timestamp: float | None
+    ) -> None:
         produce = self._producer.produce
         if timestamp is not None:
             produce = partial(produce, timestamp=round(timestamp * 1000))
@@ -373,13 +390,46 @@ class ConfluentClient:
 
     @translated
     def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        # If the broker restarts during this call, librdkafka ignores the timeout and never returns.
-        step, seconds = self._producer.send_offsets_to_transaction, self.settings.delivery_seconds
-        within(seconds, step, _commits(offsets, owner), self._membership, seconds)
+        """Have a new producer redo the transaction if this one loses the group's coordinator.
+
+        librdkafka keeps waiting for a coordinator that has left the cluster, past any timeout:
+        https://github.com/confluentinc/librdkafka/issues/5511
+        """
+        seconds, patience = self.settings.delivery_seconds, STALL_SECONDS
+        deadline = time.monotonic() + seconds
+        arguments = _commits(offsets, owner), self._membership, seconds
+        sent = in_background(self._producer.send_offsets_to_transaction, *arguments)
+        while not wait([sent], min(patience, deadline - time.monotonic())).done:
+            if time.monotonic() >= deadline:
+                raise Unanswered(seconds)
+            if self._owns(offsets, owner) and not sent.done():
+                self._redo_transaction(offsets, owner)
+                sent = in_background(self._producer.send_offsets_to_transaction, *arguments)
+                patience *= 2
+        sent.result()
+
+    def _owns(self, partitions: Collection[str], owner: str) -> bool:
+        """Return whether the coordinator answers, and says that `owner` committed these last."""
+        try:
+            commits = self.commits(self.uses.group, partitions)
+        except Interrupted:
+            return False
+        return all(name in commits and commits[name].owner == owner for name in partitions)
+
+    def _redo_transaction(self, partitions: Collection[str], owner: str) -> None:
+        self._new_producer()
+        # That also fenced any learner that took over just now, and whose commits must stand.
+        if not self._owns(partitions, owner):
+            raise Interrupted("the group's offsets changed while its coordinator moved")
+        self.begin()
+        for send in self._sends:
+            send()
+        self.flush()
 
     @translated
     def commit_transaction(self) -> None:
         self._producer.commit_transaction(self.settings.delivery_seconds)
+        self._sends.clear()
 
     @translated
     def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:

@@ -98,6 +98,11 @@ class Denied(BrokerError):
         super().__init__(f"this user lacks the right {right} on {resource}")
 
 
+class Unanswered(Interrupted):
+    def __init__(self, seconds: float) -> None:
+        super().__init__(f"a transaction's coordinator did not answer in {seconds:g} s")
+
+
 class Report(NamedTuple):
     """An error as a library gives it. Its own errors have no code, or one below 0."""
 
@@ -184,8 +189,8 @@ def repeatable(method: Method) -> Method:
     return cast(Method, call)
 
 
-def within(seconds: float, step: Callable[..., object], *arguments: object) -> None:
-    """Take a step of a transaction that the library could wait on for ever.
+def in_background(step: Callable[..., object], *arguments: object) -> Future[object]:
+    """Begin a step of a transaction that the library could wait on for ever.
 
     It runs in a thread, which is safe to leave behind: the next producer fences this one.
     """
@@ -198,7 +203,12 @@ def within(seconds: float, step: Callable[..., object], *arguments: object) -> N
             outcome.set_exception(error)
 
     threading.Thread(target=run, name="kafka transaction", daemon=True).start()
+    return outcome
+
+
+def within(seconds: float, step: Callable[..., object], *arguments: object) -> None:
+    """Take such a step, and give it up after `seconds`."""
     try:
-        outcome.result(seconds)
+        in_background(step, *arguments).result(seconds)
     except TimeoutError:
-        raise Interrupted(f"a transaction's coordinator did not answer in {seconds:g} s") from None
+        raise Unanswered(seconds) from None
