@@ -2,7 +2,6 @@
 
 import json
 import resource
-import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
