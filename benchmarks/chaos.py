@@ -65,10 +65,12 @@ def with_late_labels(events: list[dict], seed: int = 0) -> list[dict]:
 class Job:
     """A topic, a state, and the command line of the learner between them."""
 
-    def __init__(self, broker: Broker, folder: Path, partitions: int, *flags: str) -> None:
+    def __init__(
+        self, broker: Broker, folder: Path, partitions: int, *flags: str, config: dict | None = None
+    ) -> None:
         self.broker = broker
         self.partitions = partitions
-        self.topic = broker.topic(partitions)
+        self.topic = broker.topic(partitions, config=config)
         self.state = folder / self.topic
         self.address = f"{HOST}:{free_port()}"
         self.flags = ["--topic", self.topic, "--state", self.state, *flags]

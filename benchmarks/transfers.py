@@ -1,6 +1,9 @@
 """The memory that it takes to send a snapshot to S3 and fetch it, on a local server.
 
 python -m benchmarks.transfers
+
+It needs `minio`, which conda-forge has as minio-server. The tests' server reads a whole object
+for each range that is asked of it.
 """
 
 import filecmp
@@ -8,7 +11,6 @@ import os
 import resource
 import socket
 import subprocess
-import sys
 import tempfile
 from pathlib import Path
 
@@ -18,7 +20,8 @@ from benchmarks.report import publish
 from streamxml.state.remote import Remote
 from tests.broker import HOST, free_port, until
 
-SIZES_MIB = (128, 256)
+SIZES_MIB = (128, 1024)
+LOGIN = "streamxml"
 
 
 def peak_mib() -> float:
@@ -41,13 +44,14 @@ def round_trip(remote: Remote, folder: Path, size_mib: int) -> None:
 
 def main() -> None:
     os.environ |= {"AWS_DEFAULT_REGION": "us-east-1", "AWS_EC2_METADATA_DISABLED": "true"}
+    os.environ |= {"MINIO_ROOT_USER": LOGIN, "MINIO_ROOT_PASSWORD": LOGIN}
+    os.environ |= {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"}
     port, rows = free_port(), []
-    options = {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://{HOST}:{port}"}
-    options["config_kwargs"] = {"read_timeout": 300}  # The server is slow to join the parts.
-    command = [sys.executable, "-m", "moto.server", "--host", HOST, "--port", str(port)]
+    options = {"key": LOGIN, "secret": LOGIN, "endpoint_url": f"http://{HOST}:{port}"}
+    command = ["minio", "server", "--quiet", "--address", f"{HOST}:{port}"]
     with (
-        subprocess.Popen(command, stderr=subprocess.DEVNULL) as server,
         tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen([*command, "--certs-dir", folder, f"{folder}/objects"]) as server,
     ):
         try:
             until(lambda: is_listening(port), "the S3 server")
