@@ -1,31 +1,32 @@
 """All that differs between a learner and a replica, apart from their transports."""
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager, nullcontext
 
 from streamxml.service.task import Task
+from streamxml.state.checkpoint import TaskId
 from streamxml.state.order import Run
 
 
 class Keeper:
-    """Supplies the loop's task, and keeps what must outlive it. This class keeps nothing.
+    """Supplies the loop's tasks, and keeps what must outlive them. This class keeps nothing.
 
-    Whenever a method is given the task, all that its engine has seen is committed.
+    A task is saved only while nothing is uncommitted, in that task or any other.
     """
 
     def holding(self, stop: threading.Event) -> AbstractContextManager[None]:
         """Take what is needed for as long as the loop runs, such as a lock."""
         return nullcontext()
 
-    def restore(self) -> None:
-        """Set the service's task, at the start or in place of one that is ahead of its commits."""
+    def restore(self, claimed: Collection[TaskId]) -> None:
+        """Give the service these tasks, and replace any that is ahead of its commits."""
 
-    def recorded_order(self) -> list[Run]:
-        """Return the order in which partitions were read after the restored task's positions."""
+    def recorded_order(self, task: Task) -> list[Run]:
+        """Return the order in which partitions were read after a restored task's positions."""
         return []
 
-    def record_order(self, runs: Sequence[Run]) -> None:
+    def record_order(self, task: Task, runs: Sequence[Run]) -> None:
         """Add to that order what is about to be committed."""
 
     def caught_up(self, task: Task, jumped: bool) -> None:

@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -20,7 +20,7 @@ from streamxml.service.service import Service
 from streamxml.service.settings import LearnerSettings
 from streamxml.service.snapshots import Snapshotter
 from streamxml.service.task import Task
-from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.checkpoint import WHOLE, Checkpoint, TaskId
 from streamxml.state.engines import warn_of_changes
 from streamxml.state.exclusions import Exclusion
 from streamxml.state.inspection import check_folder
@@ -54,20 +54,26 @@ class BlankKeeper(Keeper):
     _engine_settings: EngineSettings
     _mapping: FieldMapping
     _settings: LearnerSettings
+    _task_id: TaskId = WHOLE
 
-    def restore(self) -> None:
+    def restore(self, claimed: Collection[TaskId]) -> None:
+        task = self._service.tasks.get(self._task_id)
+        if task and not task.is_ahead:
+            return
         self._service.health.waiting = "loading the model"
-        first_report = self._service.task.first_report if self._service.task else None
-        self._service.task = None  # Two engines at once would double the memory.
+        first_report = task.first_report if task else None
+        del task  # Two engines at once would double the memory.
+        self._service.drop(self._task_id)
         inputs = self._transport.inputs
         mapping = self._newest_checkpoint().mapping_for(inputs, self._mapping)
         engine, checkpoint, exclusions = self._load(_implied_by(mapping, self._engine_settings))
         # This loads the kernels, so that the first answer after `ready` is prompt.
         to_json(engine.predict(EventBatch.of([Event(text="")])))
         checkpoint = self._with_inputs(checkpoint, mapping)
-        task = Task(engine, Reader(mapping, checkpoint.decoder), checkpoint, exclusions)
+        reader = Reader(mapping, checkpoint.decoder)
+        task = Task(engine, reader, checkpoint, exclusions, self._task_id)
         task.first_report = first_report or task.first_report
-        self._service.task = task
+        self._service.hold(task)
 
     def _with_inputs(self, checkpoint: Checkpoint, mapping: FieldMapping) -> Checkpoint:
         """Add to a checkpoint where this run's inputs are, and how they are read."""
@@ -131,10 +137,10 @@ class StateKeeper(BlankKeeper):
         self._commands_seen = len(snapshot.checkpoint.commands)
         return engine, replace(snapshot.checkpoint, label_times=snapshot.label_times), exclusions
 
-    def recorded_order(self) -> list[Run]:
+    def recorded_order(self, task: Task) -> list[Run]:
         return self._order.read(self._loaded_number)
 
-    def record_order(self, runs: Sequence[Run]) -> None:
+    def record_order(self, task: Task, runs: Sequence[Run]) -> None:
         if self._transport.replays:
             self._order.append(runs)
 

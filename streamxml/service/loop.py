@@ -2,13 +2,18 @@
 
 Two rules make it safe to kill. A task is saved only when all that it has seen is committed. A task
 that has seen more than is known to be committed is thrown away.
+
+A sharded learner has a task for each partition that it holds. Any other learner has one.
 """
 
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Collection, Sequence
 from contextlib import closing, suppress
+from functools import partial
+from typing import TypeVar
 
 from streamxml.codecs.registry import RegistryUnavailable
 from streamxml.service.committer import Committer
@@ -16,17 +21,20 @@ from streamxml.service.keeper import Keeper
 from streamxml.service.notices import Notices
 from streamxml.service.refusals import RefusalGuard
 from streamxml.service.reviews import encode_review
-from streamxml.service.service import Service
-from streamxml.service.task import Outcome
-from streamxml.transport.base import Interrupted, RecordBatch, Transport, Unreachable
+from streamxml.service.service import NotReady, Service
+from streamxml.service.task import Outcome, Task
+from streamxml.state.checkpoint import TaskId
+from streamxml.transport.base import Interrupted, Reassigned, RecordBatch, Transport, Unreachable
 
 log = logging.getLogger(__name__)
 
 POLL_SECONDS = 0.1
+CLAIM_SECONDS = 1.0
 BACKOFF_SECONDS = 1.0
 ENCODED_RECORDS = 256
 """An encoder can take 20 ms a text, and a poll's records must fit in one transaction's time."""
 
+Result = TypeVar("Result")
 Observer = Callable[[RecordBatch, Sequence[int], Sequence[bytes]], None]
 
 
@@ -44,7 +52,7 @@ class Loop:
         self._transport = transport
         self._keeper = keeper
         self._guard = RefusalGuard(max_refused)
-        self._notices = Notices()
+        self._notices: dict[TaskId, Notices] = defaultdict(Notices)
         self.on_published: Observer | None = None
         """Is shown what the transport was given to publish."""
 
@@ -73,35 +81,48 @@ class Loop:
             time.sleep(BACKOFF_SECONDS)
 
     def _connection(self, stop: threading.Event) -> None:
-        service, transport = self.service, self._transport
-        if service.task is None or service.task.is_ahead:
-            self._keeper.restore()
-        if service.loaded_task().engine.settings.encoder:
-            transport.most_records = ENCODED_RECORDS
-        with closing(transport):
-            jumped = transport.open(service.loaded_task().checkpoint())
-            service.stats.skipped = transport.skipped
-            if self._replay(stop):
-                self._keeper.caught_up(service.loaded_task(), jumped)
-                self._stream(stop)
-                self._keeper.save(service.loaded_task())
+        with closing(self._transport):
+            while not stop.is_set():
+                self.service.health.beat()
+                if (claimed := self._transport.claim(CLAIM_SECONDS)) is None:
+                    self.service.health.waiting = "waiting for the group to hand over partitions"
+                    continue
+                try:
+                    return self._assignment(claimed, stop)
+                except Reassigned:
+                    self.service.stats.rebalances += 1
 
-    def _replay(self, stop: threading.Event) -> bool:
+    def _assignment(self, claimed: Collection[TaskId], stop: threading.Event) -> None:
+        """Bring the tasks up to their commits, and run them for as long as they are ours."""
+        service, transport = self.service, self._transport
+        self._keeper.restore(claimed)
+        if any(task.engine.settings.encoder for task in service.tasks.values()):
+            transport.most_records = ENCODED_RECORDS
+        jumped = transport.open({task.id: task.checkpoint() for task in service.tasks.values()})
+        service.stats.skipped = transport.skipped
+        service.health.waiting = "replaying committed events"
+        for task in service.tasks.values():
+            if not self._replay(task, stop):
+                return
+            self._keeper.caught_up(task, task.id in jumped)
+        service.health.waiting = None
+        self._stream(stop)
+        for task in service.tasks.values():
+            self._keeper.save(task)
+
+    def _replay(self, task: Task, stop: threading.Event) -> bool:
         """Learn, without publishing, what was committed after the task's positions.
 
         Return whether that was finished.
         """
-        task, health = self.service.loaded_task(), self.service.health
-        health.waiting = "replaying committed events"
-        for batch in self._transport.replay(self._keeper.recorded_order()):
-            self._process(batch, stop)
+        for batch in self._transport.replay(task.id, self._keeper.recorded_order(task)):
+            self._process(task, batch, stop)
             self.service.stats.replayed += len(batch.records)
             if batch.records:
-                health.beat()
+                self.service.health.beat()
             if stop.is_set():
                 return False
-        task.settle(self._transport.positions())
-        health.waiting = None
+        task.settle(self._transport.positions(task.id))
         return True
 
     def _stream(self, stop: threading.Event) -> None:
@@ -114,20 +135,23 @@ class Loop:
                 self._guard.finish()
                 break
             for batch in batches:
-                committer.add(batch)
-                self._answer(batch, stop)
+                task = self._patiently(partial(service.loaded_task, batch.task), stop)
+                committer.add(task, batch)
+                self._answer(task, batch, stop)
             if committer.seconds_left() == 0:
-                committer.commit(service.loaded_task())
-            if not service.loaded_task().is_ahead:
-                self._keeper.save_if_due(service.loaded_task())
+                committer.commit()
+            if committer.is_empty:
+                for task in service.tasks.values():
+                    self._keeper.save_if_due(task)
             service.stats.lag, service.stats.blocked = transport.lag(), transport.blocked()
             service.health.track(transport.awaited())
-            self._notices.look(service.loaded_task())
-        committer.commit(service.loaded_task())
+            for task in service.tasks.values():
+                self._notices[task.id].look(task)
+        committer.commit()
 
-    def _answer(self, batch: RecordBatch, stop: threading.Event) -> None:
+    def _answer(self, task: Task, batch: RecordBatch, stop: threading.Event) -> None:
         health, stats = self.service.health, self.service.stats
-        refusals, rows, predictions, reviews = self._process(batch, stop)
+        refusals, rows, predictions, reviews = self._process(task, batch, stop)
         self._guard.count(batch, refusals)
         if predictions:
             self._transport.publish(batch, rows, predictions)
@@ -144,13 +168,16 @@ class Loop:
         health.moved(batch.partition)
         health.beat()
 
-    def _process(self, batch: RecordBatch, stop: threading.Event) -> Outcome:
-        """Give a batch to the task, waiting for as long as its schemas cannot be fetched."""
+    def _process(self, task: Task, batch: RecordBatch, stop: threading.Event) -> Outcome:
+        return self._patiently(partial(task.process, batch), stop)
+
+    def _patiently(self, step: Callable[[], Result], stop: threading.Event) -> Result:
+        """Repeat a step until its schemas can be fetched, or a replica has its snapshot."""
         health, waiting = self.service.health, self.service.health.waiting
         while True:
             try:
-                outcome = self.service.loaded_task().process(batch)
-            except RegistryUnavailable as error:
+                result = step()
+            except (RegistryUnavailable, NotReady) as error:
                 if health.waiting == waiting:
                     log.warning("waiting: %s", error)
                 health.waiting = str(error)
@@ -159,4 +186,4 @@ class Loop:
                     raise _Abandoned from error
             else:
                 health.waiting = waiting
-                return outcome
+                return result

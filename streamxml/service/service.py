@@ -1,10 +1,12 @@
 """What the loop shares with the threads that serve HTTP and Prometheus."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from streamxml.errors import StreamxmlError
 from streamxml.service.health import STALL_SECONDS, Health
 from streamxml.service.stats import Stats
+from streamxml.state.checkpoint import WHOLE, TaskId
 
 if TYPE_CHECKING:  # Importing the engine is slow, and probes are answered meanwhile.
     from streamxml.service.task import Task
@@ -23,10 +25,29 @@ class Service:
         self.stats = Stats()
         self.inbox: Inbox | None = None
         """Takes the events of `POST /v1/events`. None on files."""
-        self.task: Task | None = None
-        """None while a model is loading. Each load replaces it, so read it once for each use."""
+        self.tasks: Mapping[TaskId, Task] = {}
+        """Those that are loaded. Each change replaces the mapping, so read it once for each use."""
 
-    def loaded_task(self) -> "Task":
-        if (task := self.task) is None:
+    @property
+    def task(self) -> "Task | None":
+        """The one task of a process that is not sharded, or None while it is loading."""
+        return self.tasks.get(WHOLE)
+
+    @task.setter
+    def task(self, task: "Task | None") -> None:
+        self.tasks = {WHOLE: task} if task else {}
+
+    def hold(self, task: "Task") -> None:
+        self.tasks = {**self.tasks, task.id: task}
+
+    def drop(self, task_id: TaskId) -> None:
+        self.tasks = {other: task for other, task in self.tasks.items() if other != task_id}
+
+    def loaded_task(self, partition: TaskId = WHOLE) -> "Task":
+        """Return the task that answers for a partition."""
+        tasks = self.tasks
+        if task := tasks.get(WHOLE) or tasks.get(partition):
+            return task
+        if not tasks:
             raise NotReady(f"no model is loaded: {self.health.waiting}")
-        return task
+        raise NotReady(f"no model is loaded for partition {partition}")

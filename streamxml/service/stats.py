@@ -34,6 +34,7 @@ class Stats(msgspec.Struct):
     """Offsets passed over in gaps."""
     commits: int = 0
     recoveries: int = 0
+    rebalances: int = 0
     latency: Histogram = msgspec.field(default_factory=Histogram)
     """From a Kafka record's timestamp, or a line's being read, to the commit after it."""
     lag: dict[str, int] = {}

@@ -16,7 +16,7 @@ from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
 from streamxml.events.predictions import PredictionBatch, Review, Served
 from streamxml.events.record import Record
-from streamxml.state.checkpoint import Checkpoint, Position
+from streamxml.state.checkpoint import WHOLE, Checkpoint, Position, TaskId
 from streamxml.state.exclusions import Exclusion
 from streamxml.state.label_times import LabelTimes
 from streamxml.transport.base import MAX_KEY_BYTES, Kind, RecordBatch
@@ -44,7 +44,9 @@ class Task:
         reader: Reader,
         start: Checkpoint | None = None,
         exclusions: Sequence[Exclusion] = (),
+        id: TaskId = WHOLE,
     ) -> None:
+        self.id = id
         self.engine = engine
         self.reader = reader
         self.first_report = engine.first_report
@@ -75,6 +77,7 @@ class Task:
             refusals += reading.refusals
             if reading.accepted:
                 predictions = self._process_events(reading, batch.partition)
+                refusals += [(reading.accepted[x], why) for x, why in predictions.refusals.items()]
                 polled = _rows_of(batch, reading.accepted)
                 is_whole = len(predictions) == len(polled)
                 return Outcome(

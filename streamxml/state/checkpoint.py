@@ -7,6 +7,11 @@ import msgspec
 
 from streamxml.codecs.settings import FieldMapping
 
+TaskId = int | None
+"""The number of the partition that a task learns, in each topic."""
+WHOLE: TaskId = None
+"""The one task of a learner that is not sharded, which learns every partition and file."""
+
 
 class Position(msgspec.Struct, frozen=True):
     """How far a partition or a file has been read."""

@@ -8,7 +8,7 @@ import msgspec
 
 from streamxml.errors import StreamxmlError
 from streamxml.events.record import Record
-from streamxml.state.checkpoint import Checkpoint, Position
+from streamxml.state.checkpoint import WHOLE, Checkpoint, Position, TaskId
 
 MAX_KEY_BYTES = 16_000
 """A key is sent again with the prediction or the dead letter, and must leave room for them."""
@@ -35,6 +35,8 @@ class RecordBatch(msgspec.Struct, gc=False):
     end: int
     """The position after them. Offsets have gaps, so it can move without any record."""
     kind: Kind = Kind.EVENTS
+    task: TaskId = WHOLE
+    """Whose they are."""
     _size: int = 0
 
     def size(self) -> int:
@@ -59,6 +61,10 @@ class Unreachable(Interrupted):
     """No broker answers."""
 
 
+class Reassigned(Exception):
+    """The group is dealing out the tasks again. It is never raised with work uncommitted."""
+
+
 class Fenced(StreamxmlError):
     """Another learner has taken over this one's identity."""
 
@@ -74,9 +80,9 @@ class Gap(StreamxmlError):
 class Transport:
     """A source of records and a place for their results, used from one thread.
 
-    The loop calls `open` and `replay`, and then `poll`, `publish` and `reject` in turn. The
-    committer calls `flush`, `send_positions` and `commit`, in that order. A subclass overrides
-    what it has a use for; this class itself is a source that never has a record.
+    The loop calls `claim`, `open` and `replay`, and then `poll`, `publish` and `reject` in turn.
+    The committer calls `flush`, `send_positions` and `commit`, in that order. A subclass overrides
+    what it has a use for; this class itself is a source of one task that never has a record.
     """
 
     inputs: Sequence[str] = ()
@@ -90,12 +96,19 @@ class Transport:
     review_limit: int | None = None
     """The most bytes that a review may have, known after `open`."""
 
-    def open(self, checkpoint: Checkpoint) -> bool:
-        """Connect at the checkpoint. Return whether the start had to jump away from it."""
-        return False
+    def claim(self, timeout: float) -> Collection[TaskId] | None:
+        """Return the tasks that are this process's, or None if that is not yet decided.
 
-    def replay(self, order: Iterable[tuple[str, int]]) -> Iterator[RecordBatch]:
-        """Yield what was committed after the checkpoint, following `order`'s (partition, end)."""
+        They stay so until `replay` or `poll` raises Reassigned, or the connection ends.
+        """
+        return [WHOLE]
+
+    def open(self, checkpoints: Mapping[TaskId, Checkpoint]) -> Collection[TaskId]:
+        """Connect at each task's checkpoint. Return the tasks that had to jump away from theirs."""
+        return ()
+
+    def replay(self, task: TaskId, order: Iterable[tuple[str, int]]) -> Iterator[RecordBatch]:
+        """Yield what was committed after a checkpoint, following `order`'s (partition, end)."""
         return iter(())
 
     def poll(self, timeout: float) -> list[RecordBatch] | None:
@@ -127,8 +140,8 @@ class Transport:
     def commit(self) -> None:
         """End the transaction, which makes its records and positions visible together."""
 
-    def positions(self) -> dict[str, Position]:
-        """Return the position after the last batch handed out."""
+    def positions(self, task: TaskId) -> dict[str, Position]:
+        """Return the positions after the last batches handed out to a task."""
         return {}
 
     def lag(self) -> dict[str, int]:

@@ -4,7 +4,7 @@ import logging
 import queue
 import sys
 import threading
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from itertools import chain, starmap
@@ -19,7 +19,7 @@ from streamxml.errors import InputError, SettingsError, StreamxmlError
 from streamxml.events.record import Record
 from streamxml.files import legacy
 from streamxml.files.reading import display_name, full_name, read_records
-from streamxml.state.checkpoint import Checkpoint, Position
+from streamxml.state.checkpoint import WHOLE, Checkpoint, Position, TaskId
 from streamxml.transport.base import Gap, RecordBatch, Transport
 
 log = logging.getLogger(__name__)
@@ -47,10 +47,10 @@ class StreamTransport(Transport):
         self._positions: dict[str, Position] = {}
         self._closed = False
 
-    def open(self, checkpoint: Checkpoint) -> bool:
-        self._positions = dict(checkpoint.positions)
+    def open(self, checkpoints: Mapping[TaskId, Checkpoint]) -> Collection[TaskId]:
+        self._positions = dict(checkpoints[WHOLE].positions)
         threading.Thread(target=self._read_ahead, name="reader", daemon=True).start()
-        return False
+        return ()
 
     def _steps(self) -> Iterator[Step]:
         for lines in filter(None, self._batches):
@@ -84,7 +84,7 @@ class StreamTransport(Transport):
     def publish(self, batch: RecordBatch, rows: Sequence[int], values: Sequence[bytes]) -> None:
         self._sink(values)
 
-    def positions(self) -> dict[str, Position]:
+    def positions(self, task: TaskId) -> dict[str, Position]:
         return dict(self._positions)
 
     def close(self) -> None:
@@ -129,13 +129,14 @@ class FileTransport(StreamTransport):
         if reviews and full_name(reviews) in map(full_name, (output, dead_letters or output)):
             raise SettingsError(f"{reviews} cannot take both reviews and another output")
 
-    def open(self, checkpoint: Checkpoint) -> bool:
+    def open(self, checkpoints: Mapping[TaskId, Checkpoint]) -> Collection[TaskId]:
+        checkpoint = checkpoints[WHOLE]
         self._saved = checkpoint.positions
         self._mapping = checkpoint.mapping_for(self.inputs, self._mapping)
         resuming = any(key in self._saved for key in self._inputs)
         for out in self._outputs:
             out.open(self._saved.get(out.key) if resuming else None)
-        return super().open(checkpoint)
+        return super().open(checkpoints)
 
     def _steps(self) -> Iterator[Step]:
         for key, path in self._inputs.items():
@@ -166,7 +167,7 @@ class FileTransport(StreamTransport):
             }
             self._dead_letters.write([msgspec.json.encode(letter)])
 
-    def positions(self) -> dict[str, Position]:
+    def positions(self, task: TaskId) -> dict[str, Position]:
         return self._positions | {o.key: Position(o.length) for o in self._outputs if o.regular}
 
     def close(self) -> None:

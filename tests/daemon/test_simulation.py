@@ -284,18 +284,19 @@ def test_at_least_once_repeats_predictions_but_learns_once(tmp_path, faults):
 
 
 def positions_before_flush(commit):
-    def broken(self, task):
+    def broken(self):
         self._transport.send_positions()
-        commit(self, task)
+        commit(self)
 
     return broken
 
 
 def snapshot_before_commit(commit):
-    def broken(self, task):
-        task.settle(self._transport.positions())
-        self._keeper.save(task)
-        commit(self, task)
+    def broken(self):
+        for task in self._runs:
+            task.settle(self._transport.positions(task.id))
+            self._keeper.save(task)
+        commit(self)
 
     return broken
 

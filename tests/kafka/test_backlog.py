@@ -6,7 +6,7 @@ import time
 import msgspec
 from confluent_kafka import Producer
 
-from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.checkpoint import WHOLE, Checkpoint
 from streamxml.transport.base import Kind
 from streamxml.transport.kafka import log as learners
 from streamxml.transport.kafka import reader
@@ -45,7 +45,7 @@ def test_commits_are_further_apart_only_while_there_is_a_backlog(monkeypatch):
     for _ in range(10):
         log.append("t/0", b"x")
     transport = KafkaTransport(log.connect, TopicSettings(topics=("t",)))
-    transport.open(Checkpoint())
+    transport.open({WHOLE: Checkpoint()})
     assert transport.commit_interval() == learners.BACKLOG_COMMIT_SECONDS
     while any(transport.lag().values()):
         transport.poll(0)
@@ -103,7 +103,7 @@ def test_no_poll_hands_out_more_than_it_is_allowed(broker, kafka):
     for kind in (KafkaTransport, GroupTransport):
         transport, counts = kind(lambda: connect(kafka), TopicSettings(topics=(topic,))), []
         transport.most_records = 256
-        transport.open(Checkpoint())
+        transport.open({WHOLE: Checkpoint()})
         while sum(counts) < 700:
             batches = until(lambda transport=transport: transport.poll(0.1))
             counts.append(sum(len(batch.records) for batch in batches))

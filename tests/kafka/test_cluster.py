@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from benchmarks import chaos
 from streamxml.cli import main
-from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.checkpoint import WHOLE, Checkpoint
 from streamxml.transport.base import BrokerError, Interrupted
 from streamxml.transport.kafka import log
 from streamxml.transport.kafka.connection import connect
@@ -115,7 +115,7 @@ def test_a_replica_needs_each_documented_right_and_no_other(cluster, client):
             lambda: connect(cluster.user(client)), TopicSettings(topics=(topic,))
         )
         try:
-            transport.open(Checkpoint())
+            transport.open({WHOLE: Checkpoint()})
             [batch] = until(lambda: transport.poll(0.1), seconds=50)
             transport.publish(batch, [0], [b"{}"])
             transport.flush()

@@ -10,7 +10,7 @@ import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
 
-from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.checkpoint import WHOLE, Checkpoint
 from streamxml.transport.base import BrokerError, Interrupted
 from streamxml.transport.kafka import client as library
 from streamxml.transport.kafka import failures, log, open_transactions
@@ -120,7 +120,7 @@ def test_a_client_setting_that_the_brokers_refuse_is_named(broker, kafka, option
     settings = msgspec.structs.replace(kafka, options=options)
     transport = GroupTransport(lambda: connect(settings), TopicSettings(topics=(broker.topic(),)))
     with pytest.raises(BrokerError, match=cause) as refusal:
-        transport.open(Checkpoint())
+        transport.open({WHOLE: Checkpoint()})
         until(lambda: transport.poll(0.1), seconds=30)
     transport.close()
     assert not isinstance(refusal.value, Interrupted)
@@ -252,7 +252,7 @@ def test_the_consumer_group_protocol_works_for_learners_and_replicas(broker, kaf
     broker.send(topic, events(10))
     assert drain(settings, topic).stats.published == 10
     replica = GroupTransport(lambda: connect(settings), TopicSettings(topics=(topic,)))
-    replica.open(Checkpoint())
+    replica.open({WHOLE: Checkpoint()})
     read = 0
     while read < 10:
         read += sum(len(batch.records) for batch in until(lambda: replica.poll(0.1)))
@@ -282,7 +282,7 @@ def test_reviews_of_the_largest_size_fit_and_commit_with_the_predictions(broker,
     broker.send(topic, events(2), partition=1, headers=[("trace", b"t" * 49_000)])
     settings = TopicSettings(topics=(topic,), review_topic=reviews)
     transport = log.KafkaTransport(lambda: connect(kafka), settings)
-    transport.open(Checkpoint())
+    transport.open({WHOLE: Checkpoint()})
     [batch] = until(lambda: transport.poll(0.1))
     transport.send_reviews(batch, [0], [value := b"r" * transport.review_limit])
     transport.flush()

@@ -2,12 +2,12 @@
 
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Collection, Mapping
 
-from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.checkpoint import Checkpoint, TaskId
 from streamxml.transport.base import RecordBatch
 from streamxml.transport.kafka.checks import replica_rights
-from streamxml.transport.kafka.client import POLL_RECORDS, Client, Mark, partitions_of
+from streamxml.transport.kafka.client import POLL_RECORDS, Client, Mark, partitions_of, split
 from streamxml.transport.kafka.connection import await_topics
 from streamxml.transport.kafka.publisher import SURVEY_SECONDS, Publisher
 from streamxml.transport.kafka.settings import TopicSettings
@@ -28,7 +28,7 @@ class GroupTransport(Publisher):
         self._transactional_id = f"{self._group}.{uuid.uuid4().hex}"
         self._lag: dict[str, int] = {}
 
-    def open(self, checkpoint: Checkpoint) -> bool:
+    def open(self, checkpoints: Mapping[TaskId, Checkpoint]) -> Collection[TaskId]:
         self._open_client(replica_rights(self._settings))
         topics = await_topics(self._client, self._settings.topics)
         self._ensure_as_wide(self._settings.output_topic, topics.values())
@@ -38,7 +38,7 @@ class GroupTransport(Publisher):
         self._finish = self._finish or {p: end for p, end in ends.items() if end > firsts[p]}
         self._client.subscribe(self._group, topics)
         self._committed: dict[str, int] = {}
-        return False
+        return ()
 
     def poll(self, timeout: float) -> list[RecordBatch] | None:
         """Return new records, or None once the whole group has reached the end."""
@@ -53,6 +53,8 @@ class GroupTransport(Publisher):
             for name, position in self._client.positions().items()
             if position > self._committed.get(name, 0)
         ]
+        for batch in batches:
+            batch.task = split(batch.partition)[1]
         self._handed_out = {batch.partition: batch.end for batch in batches}
         return batches
 

@@ -7,10 +7,10 @@ What lies between them has been answered already, and is replayed into the model
 import logging
 import time
 import uuid
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from streamxml.events.record import Record
-from streamxml.state.checkpoint import Checkpoint, Position
+from streamxml.state.checkpoint import WHOLE, Checkpoint, Position, TaskId
 from streamxml.transport.base import Fenced, Gap, Interrupted, Kind, RecordBatch
 from streamxml.transport.kafka.checks import learner_rights
 from streamxml.transport.kafka.client import POLL_RECORDS, Client, Mark, partitions_of, split
@@ -47,8 +47,8 @@ class KafkaTransport(Publisher):
         self._owner = OWNER_PREFIX + uuid.uuid4().hex
         self._claimed: set[str] = set()
 
-    def open(self, checkpoint: Checkpoint) -> bool:
-        settings = self._settings
+    def open(self, checkpoints: Mapping[TaskId, Checkpoint]) -> Collection[TaskId]:
+        settings, checkpoint = self._settings, checkpoints[WHOLE]
         self._open_client(learner_rights(settings))
         self._require_ownership()
         inputs = await_topics(self._client, settings.inputs).values()
@@ -70,8 +70,9 @@ class KafkaTransport(Publisher):
         self._reader.note_ends(ends)
         self._claim()
         self._finish = self._finish or ends
-        now = self.positions()
-        return checkpoint.rolled_back or any(now[name] != at for name, at in self._saved.items())
+        now = self.positions(WHOLE)
+        jumped = checkpoint.rolled_back or any(now[x] != at for x, at in self._saved.items())
+        return [WHOLE] if jumped else []
 
     def _plan(self, checkpoint: Checkpoint) -> tuple[dict[str, int], ...]:
         """Return where each partition starts, where its replay ends, and where its log ends."""
@@ -110,7 +111,7 @@ class KafkaTransport(Publisher):
         log.warning("%s; going on with what the log has", what)
         self.skipped += offsets
 
-    def replay(self, order: Iterable[tuple[str, int]]) -> Iterator[RecordBatch]:
+    def replay(self, task: TaskId, order: Iterable[tuple[str, int]]) -> Iterator[RecordBatch]:
         for name, end in [*order, *self._committed.items()]:
             if name in self._committed:
                 yield from self._reader.read_to(name, min(end, self._committed[name]))
@@ -190,7 +191,7 @@ class KafkaTransport(Publisher):
         if moved := dict(self._committed.items() - before.items()):
             self._send_offsets(moved, self._owner)
 
-    def positions(self) -> dict[str, Position]:
+    def positions(self, task: TaskId) -> dict[str, Position]:
         offsets = self._reader.positions()
         return self._saved | {p: Position(at, self._identities[p]) for p, at in offsets.items()}
 

@@ -6,7 +6,6 @@ from collections.abc import Callable
 from contextlib import closing
 
 from streamxml.events.record import Record
-from streamxml.state.checkpoint import Checkpoint
 from streamxml.transport.base import Interrupted, RecordBatch, Unreachable
 from streamxml.transport.kafka.client import Client, split
 from streamxml.transport.kafka.group import GroupTransport
@@ -36,7 +35,7 @@ class Relay(GroupTransport):
         while not stop.is_set():
             try:
                 with closing(self):
-                    self.open(Checkpoint())
+                    self.open({})
                     return self._relay(transform, stop)
             except Interrupted as error:
                 if isinstance(error, Unreachable) and not has_failed:
