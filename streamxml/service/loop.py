@@ -16,6 +16,7 @@ from functools import partial
 from typing import TypeVar
 
 from streamxml.codecs.registry import RegistryUnavailable
+from streamxml.errors import StateError
 from streamxml.service.committer import Committer
 from streamxml.service.keeper import Keeper
 from streamxml.service.notices import Notices
@@ -91,6 +92,9 @@ class Loop:
                     return self._assignment(claimed, stop)
                 except Reassigned:
                     self.service.stats.rebalances += 1
+                except StateError:
+                    self._transport.confirm_claims()  # A task's next owner deletes our files.
+                    raise
 
     def _assignment(self, claimed: Collection[TaskId], stop: threading.Event) -> None:
         """Bring the tasks up to their commits, and run them for as long as they are ours."""

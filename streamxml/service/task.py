@@ -69,6 +69,8 @@ class Task:
         if batch.kind is Kind.CONTROL:
             commands = _read_messages(records, LabelCommand, "a label command", refusals)
             self.apply(list(commands.values()))
+            if self.id not in (WHOLE, 0):  # Every task reads them, and one dead letter is enough.
+                refusals.clear()
         elif batch.kind is Kind.SERVED:
             served = _read_messages(records, Served, "a prediction", refusals)
             self._score_served(served, batch.partition)

@@ -103,6 +103,9 @@ class Transport:
         """
         return [WHOLE]
 
+    def confirm_claims(self) -> None:
+        """Raise Interrupted if the group has given one of those tasks to another learner."""
+
     def open(self, checkpoints: Mapping[TaskId, Checkpoint]) -> Collection[TaskId]:
         """Connect at each task's checkpoint. Return the tasks that had to jump away from theirs."""
         return ()
