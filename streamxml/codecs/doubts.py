@@ -1,9 +1,10 @@
 """Signs that an input is not read as its owner meant. Each names what settles it."""
 
+import functools
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import pairwise
@@ -87,9 +88,14 @@ def _text_left_out(sample: Sample) -> Iterator[str]:
     if sample.mapping.names_content:
         return
     unused: dict[str, list[str]] = defaultdict(list)
+
+    @functools.cache
+    def paths_read(names: tuple[str, ...]) -> Collection[str]:
+        return layout_of(names, sample.mapping, sample.schema, Purpose.EVENTS).paths
+
     for document in sample.documents:
         with suppress(InputError):
-            used = layout_of(tuple(document), sample.mapping, sample.schema, Purpose.EVENTS).paths
+            used = paths_read(tuple(document))
             for name, value in document.items():
                 if type(value) is str and value.strip() and name not in used:
                     unused[name].append(value)

@@ -31,22 +31,22 @@ class Texts:
 
     def words(self, analyser: int) -> Words:
         if analyser not in self._read:
-            text = pack_strings(_folded(self._texts, analyser))
+            text = _folded(self._texts, analyser)
             # A word takes two bytes at least, with what ends it.
             words = np.empty(len(text) // 2 + 1, WORD)
             starts = np.zeros(len(self._texts) + 1, np.int64)
-            _read_texts(text, words, starts)
-            longest = int(np.diff(starts).max(initial=0))
+            longest = _read_texts(text, words, starts)
             names = _folded_names(self._names, self._name_starts, analyser)
             self._read[analyser] = Words(text, words, starts, longest, *names)
         return self._read[analyser]
 
 
-def _folded(texts: list[str], analyser: int) -> list[str]:
-    whole = "".join(texts)
-    if whole.isascii() and "\0" not in whole:
-        return texts
-    return [fold(text, analyser).replace("\0", " ") for text in texts]
+def _folded(texts: list[str], analyser: int) -> Bytes:
+    """Return the texts folded, with a NUL after each and none inside."""
+    texts = [text if text.isascii() else fold(text, analyser) for text in texts]
+    if "\0" in "".join(texts):
+        texts = [text.replace("\0", " ") for text in texts]
+    return pack_strings(texts)
 
 
 def _folded_names(names: Bytes, starts: Longs, analyser: int) -> tuple[Bytes, Longs]:
@@ -58,11 +58,15 @@ def _folded_names(names: Bytes, starts: Longs, analyser: int) -> tuple[Bytes, Lo
 
 
 @kernel
-def _read_texts(texts: Bytes, words: Records, starts: Longs) -> None:
-    """Read NUL-terminated texts into `words`, and fill `starts`, of shape [texts + 1]."""
-    at = 0
+def _read_texts(texts: Bytes, words: Records, starts: Longs) -> int:
+    """Read NUL-terminated texts into `words`, and fill `starts`, of shape [texts + 1].
+
+    Return the most words in one text.
+    """
+    at = longest = 0
     for i in range(len(starts) - 1):
         count, following = read_words(texts, at, words[starts[i] :])
         starts[i + 1] = starts[i] + count
         read_layout(texts, at, words[starts[i] : starts[i + 1]])
-        at = following
+        at, longest = following, max(longest, count)
+    return longest

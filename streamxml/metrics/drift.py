@@ -1,5 +1,7 @@
 """A drift signal: River's ADWIN on whether the best label was right."""
 
+from itertools import compress, count
+
 import numpy as np
 
 # The detector behind `river.drift.ADWIN`, whose public module takes two seconds to import. River's
@@ -33,8 +35,7 @@ class DriftDetector:
         """Take one byte for each event: 1 for a hit, 0 for a miss."""
         while outcomes:
             piece = outcomes[: MAX_HISTORY - len(self._history)]
-            changes = (seen for seen, hit in enumerate(map(self._adwin.update, piece), 1) if hit)
-            change = next(changes, None)
+            change = next(compress(count(1), map(self._adwin.update, piece)), None)
             used = change or len(piece)
             self._history += piece[:used]
             outcomes = outcomes[used:]

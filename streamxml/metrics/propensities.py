@@ -25,7 +25,8 @@ _MIN_RING = 1024
 _MAX_HEAD_COUNT = 1 << 16
 _HEAD_INTERVAL = 256
 """Events between updates of the count at which the head begins."""
-_FIRST, _LAST, _EVENTS, _DISTINCT, _MASS, _HEAD, _SEEN, _SIZES = range(8)
+_FIRST_SLOTS = 4096
+_FIRST, _LAST, _EVENTS, _DISTINCT, _MASS, _HEAD, _SEEN, _SLOTS, _SIZES = range(9)
 
 
 class Weights(NamedTuple):
@@ -49,7 +50,7 @@ class _Counts(NamedTuple):
     ring: Keys
     """The labels of the events in the horizon, from `_FIRST` to `_LAST`."""
     keys: Keys
-    """A table with linear probing, at most half full."""
+    """A table with linear probing over the first `sizes[_SLOTS]`, at most half full."""
     counts: Longs
     labels_by_count: Ints
     sizes: Longs
@@ -76,6 +77,7 @@ class Propensities:
             np.zeros(_SIZES, np.int64),
         )
         self._counts.sizes[_HEAD] = 1
+        self._counts.sizes[_SLOTS] = min(slots, _FIRST_SLOTS) if table is None else slots
         if table is not None:
             self._counts.sizes[_EVENTS] = table.events
             counts = np.array(list(table.labels.values()), np.int64)
@@ -126,12 +128,12 @@ class Propensities:
 
 @routine
 def _home(table: _Counts, key: int) -> int:
-    return i64(((key >> u64(32)) * u64(len(table.keys))) >> u64(32))
+    return i64(((key >> u64(32)) * u64(table.sizes[_SLOTS])) >> u64(32))
 
 
 @routine
 def _next(table: _Counts, slot: int) -> int:
-    return slot + 1 if slot + 1 < len(table.keys) else 0
+    return slot + 1 if slot + 1 < table.sizes[_SLOTS] else 0
 
 
 @routine
@@ -146,7 +148,7 @@ def _slot(table: _Counts, key: int) -> int:
 @routine
 def _vacate(table: _Counts, hole: int) -> None:
     """Empty a slot, and move back the keys that probed past it."""
-    size = len(table.keys)
+    size = table.sizes[_SLOTS]
     slot = _next(table, hole)
     while table.keys[slot]:
         if (slot - _home(table, table.keys[slot])) % size >= (slot - hole) % size:
@@ -170,6 +172,23 @@ def _add(table: _Counts, key: int, change: int) -> None:
     table.sizes[_DISTINCT] += i64(after > 0) - i64(before > 0)
     if after == 0:
         _vacate(table, slot)
+
+
+@routine
+def _grow(table: _Counts, labels: int) -> None:
+    """Use enough slots for this many more labels. Few slots stay in the cache, and in few pages."""
+    sizes = table.sizes
+    if 2 * (sizes[_DISTINCT] + labels) <= sizes[_SLOTS]:
+        return
+    for slot in range(sizes[_SLOTS]):
+        table.keys[slot] = table.counts[slot] = 0
+    sizes[_SLOTS] = min(8 * (sizes[_DISTINCT] + labels), len(table.keys))
+    for at in range(sizes[_FIRST], sizes[_LAST]):
+        key = table.ring[at % len(table.ring)]
+        if key != _END and key != _WITHDRAWN:
+            slot = _slot(table, key)
+            table.keys[slot] = key
+            table.counts[slot] += 1
 
 
 @routine
@@ -206,6 +225,7 @@ def _push(table: _Counts, horizon: int, labels: Keys) -> None:
     size = min(len(labels), len(table.keys) // 2)
     while sizes[_EVENTS] >= horizon or not _has_room(table, size):
         _drop_oldest(table)
+    _grow(table, size)
     for at in range(size):
         ring[(sizes[_LAST] + at) % len(ring)] = labels[at]
         if labels[at] != _WITHDRAWN:
@@ -237,6 +257,7 @@ def _extend_newest(table: _Counts, labels: Keys) -> None:
         while sizes[_EVENTS] > 1 and not _has_room(table, 1):
             _drop_oldest(table)
         if _has_room(table, 1):
+            _grow(table, 1)
             ring[(sizes[_LAST] - 1) % len(ring)], ring[sizes[_LAST] % len(ring)] = key, _END
             sizes[_LAST] += 1
             _add(table, key, 1)
