@@ -132,7 +132,7 @@ def test_an_audit_measures_precision_when_nothing_else_is_labelled():
 
 
 def test_complaints_do_not_bias_an_audit():
-    engine, events = Engine(settings("fast", threshold=0.5, audit=0.2, top_k=1)), doubtful(4000)
+    engine, events = Engine(settings("fast", threshold=0.5, audit=0.4, top_k=1)), doubtful(4000)
     right = []
     for start in range(0, len(events), 200):
         part = events[start : start + 200]
