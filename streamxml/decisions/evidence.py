@@ -8,8 +8,14 @@ from streamxml.decisions.candidates import Candidates
 from streamxml.kernels.types import Array, Flags, Longs, Records
 from streamxml.metrics.batch import RIGHT, UNKNOWN
 
-LABELLED_ITEMS = 4096
-RECENT_ITEMS = 1024
+
+class Sizes(NamedTuple):
+    """How many items the two rings hold."""
+
+    labelled: int = 4096
+    recent: int = 1024
+    refit_every: int = 128
+    """Verdicts between two fits. The results therefore do not depend on where a batch ends."""
 
 
 class Outcomes(NamedTuple):
@@ -29,22 +35,22 @@ class Outcomes(NamedTuple):
 
 
 class Evidence:
-    """Two rings. The nth item that was scored has the row n % LABELLED_ITEMS of the first."""
+    """Two rings. The nth item that was scored has the row n % its length of the first."""
 
-    def __init__(self, width: int) -> None:
-        shape = LABELLED_ITEMS, width
+    def __init__(self, width: int, sizes: Sizes) -> None:
+        shape = sizes.labelled, width
         self.scores = np.zeros(shape, np.float32)
         """The model's own, and 0 where there was no candidate or its truth is unknown."""
         self.floors = np.zeros(shape, np.float32)
         self.depths = np.zeros(shape, np.uint8)
         self.hits = np.zeros(shape, np.bool_)
-        self.weights = np.zeros(LABELLED_ITEMS, np.float32)
-        self.revised = np.zeros(LABELLED_ITEMS, np.bool_)
+        self.weights = np.zeros(sizes.labelled, np.float32)
+        self.revised = np.zeros(sizes.labelled, np.bool_)
         """Whether a correction changed which of the item's candidates were right."""
 
-        self.recent_scores = np.zeros((RECENT_ITEMS, width), np.float32)
+        self.recent_scores = np.zeros((sizes.recent, width), np.float32)
         """Of the latest items, labelled or not."""
-        self.recent_floors = np.zeros((RECENT_ITEMS, width), np.float32)
+        self.recent_floors = np.zeros((sizes.recent, width), np.float32)
         self.counts = np.zeros(2, np.int64)
         """The highest number of a scored item, and the number of recent items so far."""
 
@@ -55,12 +61,11 @@ class Evidence:
 
     def record(self, outcomes: Outcomes) -> None:
         self.counts[0] = outcomes.numbers.max(initial=self.counts[0])
-        if (
-            outcomes.corrects.any()
-        ):  # An item that has left the ring must not take a newer one's row.
-            outcomes = outcomes.take(outcomes.numbers > self.counts[0] - LABELLED_ITEMS)
+        if outcomes.corrects.any():
+            # An item that has left the ring must not take a newer one's row.
+            outcomes = outcomes.take(outcomes.numbers > self.counts[0] - len(self.weights))
         numbers, corrects, candidates, grades, weights = outcomes
-        rows, hits = numbers % LABELLED_ITEMS, grades == RIGHT
+        rows, hits = numbers % len(self.weights), grades == RIGHT
         # First verdicts go in before any corrections of them, whichever batch each came in.
         for part in filter(np.any, (~corrects, corrects)):
             changed = self.revised[rows] | (self.hits[rows] != hits).any(axis=1)
@@ -72,7 +77,7 @@ class Evidence:
 
     def see(self, candidates: Candidates, steps: Longs) -> None:
         """Note the candidates of these steps, which are new items."""
-        rows = np.arange(self.counts[1], self.counts[1] + len(steps)) % RECENT_ITEMS
+        rows = np.arange(self.counts[1], self.counts[1] + len(steps)) % len(self.recent_scores)
         self.recent_scores[rows] = candidates.rankings.scores[steps]
         self.recent_floors[rows] = candidates.floors[steps]
         self.counts[1] += len(steps)

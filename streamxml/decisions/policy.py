@@ -8,12 +8,11 @@ import numpy as np
 
 from streamxml.decisions import calibration, precision
 from streamxml.decisions.candidates import Candidates, is_chosen
-from streamxml.decisions.evidence import Evidence, Outcomes
+from streamxml.decisions.evidence import Evidence, Outcomes, Sizes
 from streamxml.events.predictions import SCORE_DECIMALS, Rankings
 from streamxml.kernels.types import Array, Longs
 
-REFIT_EVERY = 128
-"""Verdicts between two fits. The results therefore do not depend on where a batch ends."""
+_USUAL_SIZES = Sizes()
 
 
 class Rule(NamedTuple):
@@ -53,8 +52,11 @@ class Decisions(NamedTuple):
 class Policy:
     """With a `target` precision the threshold follows the evidence, and is otherwise fixed."""
 
-    def __init__(self, width: int, threshold: float, target: float | None) -> None:
-        self.evidence = Evidence(width)
+    def __init__(
+        self, width: int, threshold: float, target: float | None, sizes: Sizes = _USUAL_SIZES
+    ) -> None:
+        self.evidence = Evidence(width, sizes)
+        self._refit_every = sizes.refit_every
         self.rule = Rule(calibration.NO_KNOTS, math.inf if target else threshold)
         self._target = target
         self._verdicts = 0
@@ -64,9 +66,9 @@ class Policy:
     ) -> list[tuple[int, Rule]]:
         """Take a batch's items and verdicts in order. Return each rule, and its first step."""
         rules, taken, seen = [(0, self.rule)], 0, 0
-        first_due = REFIT_EVERY - self._verdicts % REFIT_EVERY
+        first_due = self._refit_every - self._verdicts % self._refit_every
         last_due = len(verdict_steps) if self._can_change(outcomes) else 0
-        for due in range(first_due, last_due + 1, REFIT_EVERY):
+        for due in range(first_due, last_due + 1, self._refit_every):
             stop = int(verdict_steps[due - 1]) + 1
             items = int(np.searchsorted(item_steps, stop))
             self.evidence.see(candidates, item_steps[seen:items])
@@ -103,7 +105,7 @@ class Policy:
         if self.rule.threshold < math.inf:
             return None
         items = np.count_nonzero(self.evidence.weights)
-        if items < precision.MIN_ITEMS or self._verdicts < REFIT_EVERY:
+        if items < precision.MIN_ITEMS or self._verdicts < self._refit_every:
             return f"only {items} labelled items count as evidence, too few to choose a threshold"
         return f"no threshold is sure to be {self._target:.1%} right, on {items:,} labelled items"
 

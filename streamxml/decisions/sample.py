@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from streamxml.decisions.evidence import LABELLED_ITEMS, Evidence
+from streamxml.decisions.evidence import Evidence
 from streamxml.kernels.types import Array, Flags
 
 HALF_LIFE = 1024
@@ -26,7 +26,7 @@ def sample_of(evidence: Evidence) -> Sample:
     items, columns = np.nonzero(evidence.weights[:, np.newaxis] * evidence.scores)
     scores, floors = evidence.scores[items, columns], evidence.floors[items, columns]
     hits = evidence.hits[items, columns]
-    ages = (evidence.counts[0] - items) % LABELLED_ITEMS / HALF_LIFE
+    ages = (evidence.counts[0] - items) % len(evidence.weights) / HALF_LIFE
     if evidence.is_audited:
         # An audit's evidence spans many items, over which a young model's scores change meaning.
         shift = _trend(_logit(scores), ages, hits) * ages

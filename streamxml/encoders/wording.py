@@ -5,6 +5,8 @@ A vector is an average, so whatever is left in a text dilutes it.
 
 import re
 
+from streamxml.events import namespaces
+
 MAX_CHARACTERS = 16_384
 _QUOTED_LINE = re.compile(r"^[ \t]*>.*", re.MULTILINE)
 _ID = re.compile(
@@ -27,4 +29,5 @@ def own_words(text: str) -> str:
 
 def spoken(label: str) -> str:
     """Return `card_declined`, `card-declined` or `cardDeclined` as two words."""
+    label = label.lstrip(namespaces.DIGITS)
     return _JOINS.sub(" ", label).strip() or label

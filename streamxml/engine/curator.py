@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from streamxml.encoders.encoder import Encoder
 from streamxml.engine.runner import Runner
+from streamxml.engine.tenants import Tenants
 from streamxml.events.commands import LabelCommand
 from streamxml.labels.hierarchy import ancestors
 
@@ -11,8 +12,9 @@ from streamxml.labels.hierarchy import ancestors
 class Curator:
     """In a hierarchy, a command on a node applies to all that is under it."""
 
-    def __init__(self, runner: Runner, encoder: Encoder | None) -> None:
+    def __init__(self, runner: Runner, tenants: Tenants, encoder: Encoder | None) -> None:
         self._encoder = encoder
+        self._tenants = tenants
         self._taxonomy = runner.taxonomy
         self._runner = runner
         self._registries = [model.labels for model in runner.models.values()]
@@ -20,9 +22,12 @@ class Curator:
     def apply(self, commands: Iterable[LabelCommand]) -> None:
         moves: list[tuple[str, str]] = []
         for command in commands:
-            label = self._taxonomy.present_name(command.label)
+            if self._tenants.why_refused(command.tenant, admit=True):
+                continue
+            space = self._tenants.admit(command.tenant)
+            label = self._taxonomy.present_name(space + command.label)
             if command.to is not None:
-                moves += self._move(label, command.to, command.action == "rename")
+                moves += self._move(label, space + command.to, command.action == "rename")
             elif command.text is not None:
                 self._describe(label, command.text)
             elif command.action == "retire":
@@ -31,6 +36,16 @@ class Curator:
                 self._restore(label)
         if moves:
             self._runner.scoreboard.rename(moves)
+
+    def commands(self) -> list[LabelCommand]:
+        """Return commands that give another engine the same renamed and retired labels."""
+        local, owner = self._tenants.local, self._tenants.name_of
+        renames = [
+            LabelCommand("rename", local(old), to=local(new), tenant=owner(old))
+            for old, new in sorted(self._taxonomy.aliases().items())
+        ]
+        retired = sorted(self._taxonomy.retired)
+        return renames + [LabelCommand("retire", local(x), tenant=owner(x)) for x in retired]
 
     def _move(self, label: str, to: str, rename: bool) -> list[tuple[str, str]]:
         under = self._under(label)

@@ -17,12 +17,13 @@ from streamxml.engine.curator import Curator
 from streamxml.engine.explain import find_reasons
 from streamxml.engine.joiner import Joiner
 from streamxml.engine.plan import Plan
-from streamxml.engine.report import Report
-from streamxml.engine.reporting import report_of
+from streamxml.engine.report import Report, TenantReport
+from streamxml.engine.reporting import report_of, tenant_reports
 from streamxml.engine.runner import Answers, Runner
 from streamxml.engine.saved import fit_to_saved, load_models
 from streamxml.engine.settings import EngineSettings
-from streamxml.errors import StateError
+from streamxml.engine.tenants import Tenant, Tenants
+from streamxml.errors import InputError, StateError
 from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
 from streamxml.events.predictions import PredictionBatch, Review, Served
@@ -66,6 +67,7 @@ class Engine:
         self._taxonomy = Taxonomy(separator=settings.hierarchy) if taxonomy is None else taxonomy
         self._joiner = Joiner(settings, self._taxonomy, self.database)
         self._runner = Runner(settings, self._models, self._taxonomy)
+        self.tenants = Tenants(settings.tenant_field, self._runner.most_tenants)
         self._counts = Counts()
         self.first_report = self.report()
         """The figures that this object started from: zeros, or those of the saved state."""
@@ -94,7 +96,9 @@ class Engine:
 
     def process(self, events: EventBatch, now: float = math.nan) -> PredictionBatch:
         """Predict each item, and then score and learn whatever labels the events bring."""
-        events = self._taxonomy.translate(_with_rejections_as_verdicts(events))
+        given = _with_rejections_as_verdicts(events)
+        events, refusals = self.tenants.qualify(given, admit=self._runner.learning)
+        events = self._taxonomy.translate(events)
         if self._encoder:
             events = self._encoder.fill(self._joiner.with_held_vectors(events))
         self._counts.add(events)
@@ -113,9 +117,13 @@ class Engine:
         if self.settings.replicas:  # They publish, and this engine does not.
             rows, versions, decisions, compared = [], [], decisions.take(np.arange(0)), compared[:0]
         self._counts.abstained += int(np.count_nonzero(decisions.published.counts == 0))
-        reviews = [review for part in parts for review in part.reviews]
-        predictions = self._predictions(events, rows, versions, decisions)
-        return replace(predictions, compared=compared, reviews=reviews)
+        reviews = [
+            (row, replace(self.tenants.local_review(x), id=given.id[row], tenant=given.tenant[row]))
+            for part in parts
+            for row, x in part.reviews
+        ]
+        predictions = self._predictions(given, rows, versions, decisions)
+        return replace(predictions, compared=compared, reviews=reviews, refusals=refusals)
 
     def predict(
         self,
@@ -126,12 +134,15 @@ class Engine:
         explain: bool = False,
     ) -> PredictionBatch:
         """Return the published model's predictions. Labels are ignored, and nothing changes."""
+        given, (events, refusals) = events, self.tenants.qualify(events, admit=False)
+        for reason in refusals.values():
+            raise InputError(reason)
         events = self._taxonomy.translate(events)
         if self._encoder:
             events = self._encoder.fill(replace(events, labels=[None] * len(events)))
         decisions = self._runner.predict(self._name, events, k or self.settings.top_k, threshold)
         rows, versions = range(len(events)), [self.learned] * len(events)
-        predictions = self._predictions(events, rows, versions, decisions)
+        predictions = self._predictions(given, rows, versions, decisions)
         if not explain:
             return predictions
         model = self._models[self._name]
@@ -143,43 +154,64 @@ class Engine:
         self, events: EventBatch, rows: Sequence[int], versions: list[int], decisions: Decisions
     ) -> PredictionBatch:
         items = events if len(rows) == len(events) else events.take(rows)
+        local = self.tenants.local_rankings
         return PredictionBatch(
             rows=rows,
             ids=items.id,
             sources=items.source,
             model=self._name,
             versions=versions,
-            rankings=decisions.published,
+            rankings=local(decisions.published),
             candidates=decisions.labels,
-            suggestions=decisions.suggestions() if self.settings.suggestions else None,
+            suggestions=local(decisions.suggestions()) if self.settings.suggestions else None,
+            tenants=items.tenant if self.tenants.field else None,
         )
 
+    def why_refused(self, command: LabelCommand) -> str | None:
+        return self.tenants.why_refused(command.tenant, admit=True)
+
     def apply(self, commands: Iterable[LabelCommand]) -> None:
-        """Change the taxonomy."""
+        """Change the taxonomy. A command that `why_refused` has a reason for does nothing."""
         commands = list(commands)
         self._counts.events["command"] += len(commands)
         encoder = self._encoder if any(command.text for command in commands) else None
-        Curator(self._runner, encoder).apply(commands)
+        Curator(self._runner, self.tenants, encoder).apply(commands)
 
     def score_served(self, served: Sequence[Served], now: float = math.nan) -> None:
         """Take what replicas published, to be scored in place of this engine's own rankings."""
         self._counts.events["served"] += len(served)
         if self.settings.replicas:
+            served = self.tenants.qualify_served(served)
             self._joiner.join_served(served, lambda plan: self._runner.run(plan, now))
 
     def truth(self, events: EventBatch) -> tuple[Longs, Truth]:
         """Return the events that can be scored, and what their predictions should hold."""
-        events = self._taxonomy.translate(_with_rejections_as_verdicts(events))
+        events, _ = self.tenants.qualify(_with_rejections_as_verdicts(events), admit=False)
+        events = self._taxonomy.translate(events)
         labels = hash_labels([true or () for true in events.labels])
         return self._runner.truth(Plan(events), events, labels, self._runner.unstated(events))
 
     def review_queue(self, limit: int) -> list[Review]:
         """Return the latest items that were sent for review and have no verdict, newest first."""
-        return self._runner.reviews.waiting(self._joiner.items, self._taxonomy, limit)
+        reviews = self._runner.reviews.waiting(self._joiner.items, self._taxonomy, limit)
+        return list(map(self.tenants.local_review, reviews))
 
-    def forget(self, ids: Iterable[str | int]) -> int:
+    def forget(self, ids: Iterable[str | int], tenant: Tenant | None = None) -> int:
         """Drop held items, and leave nothing of them on disk. Return how many there were."""
-        keys = list(map(str, ids))
+        if tenant is not None and self.tenants.field and tenant not in self.tenants:
+            return 0
+        namespace = self.tenants.namespace(tenant)
+        return self._drop_held([f"{namespace}{id}" for id in ids])
+
+    def forget_tenant(self, tenant: Tenant) -> None:
+        """Drop a tenant, with its items, words, labels, label commands and figures."""
+        namespace = self.tenants.namespace(tenant)
+        ids = chain((id for id, _ in self._joiner.items.entries()), self._runner.reviews.ids())
+        self._drop_held([id for id in ids if id.startswith(namespace)])
+        self._runner.forget(namespace)
+        self.tenants.forget(tenant)
+
+    def _drop_held(self, keys: list[str]) -> int:
         self._runner.reviews.forget(keys)
         count = self._joiner.forget(keys)
         if self.items_on_disk:
@@ -202,19 +234,22 @@ class Engine:
         self._models[self._name].prune(threshold)
 
     def report(self, now: float = math.nan) -> Report:
-        return report_of(self._runner, self._joiner, self._counts, now)
+        return report_of(self._runner, self._joiner, self._counts, self.tenants, now)
 
-    def label_quality(self) -> list[LabelQuality]:
+    def tenant_reports(self, names: Iterable[Tenant]) -> list[TenantReport]:
+        return tenant_reports(self._runner, self.tenants, names)
+
+    def label_quality(self, tenant: Tenant | None = None) -> list[LabelQuality]:
         """Return how the frequent labels have fared, the most frequent first."""
-        return self.scoreboard.labels.qualities()
+        return self.scoreboard.label_quality(self.tenants.naming(tenant))
 
-    def advice(self, shown: int = SHOWN) -> Advice:
+    def advice(self, shown: int = SHOWN, tenant: Tenant | None = None) -> Advice:
         """Return what to fix next, with at most `shown` of each kind."""
-        return self.scoreboard.advice(shown)
+        return self.scoreboard.advice(shown, self.tenants.naming(tenant))
 
     def label_commands(self) -> list[LabelCommand]:
         """Return commands that give another engine this one's renamed and retired labels."""
-        return self._taxonomy.commands()
+        return Curator(self._runner, self.tenants, None).commands()
 
     def state(self) -> tuple[dict[str, Any], dict[str, Array]]:
         """Return all but `database` that is needed to continue. The models' arrays are views."""
@@ -232,6 +267,9 @@ class Engine:
             "reviews": self._runner.reviews.state(),
         }
         arrays = {"held": held} | {f"metrics.{n}": a for n, a in self.scoreboard.state().items()}
+        if self.tenants.field:
+            meta["tenants"] = self.tenants.state()
+            arrays["tenant_scores"] = self._runner.tenant_scores.state()
         for name, model in self._models.items():
             arrays |= {f"model.{name}.{part}": a for part, a in model.arrays().items()}
             policy = self._runner.policies[name].state()
@@ -260,6 +298,8 @@ class Engine:
             models = load_models(meta["models"], saved, settings, arrays, frozen)
             taxonomy = Taxonomy(meta["retired"], meta["aliases"], settings.hierarchy)
             engine = cls(settings, models, taxonomy, database)
+            if settings.tenant_field:
+                engine.tenants.restore(meta["tenants"])
             for name, policy in engine._runner.policies.items():
                 if evidence := with_prefix(f"policy.{name}.", arrays):
                     policy.restore(evidence)
@@ -279,6 +319,8 @@ class Engine:
         self._counts = Counts(dict(meta["events"]), meta["abstained"], meta.get("empty_labels", 0))
         self._runner.last_label_time = meta["last_label_time"]
         self.scoreboard.restore(with_prefix("metrics.", arrays))
+        if self.tenants.field:
+            self._runner.tenant_scores.restore(arrays["tenant_scores"])
         if "reviews" in meta:
             self._runner.reviews.restore(meta["reviews"])
         self._joiner.restore(meta["joiner"], arrays["held"], saved)

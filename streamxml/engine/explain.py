@@ -81,7 +81,8 @@ def _masked_features(event: Event) -> Iterator[tuple[str, Event]]:
 def _masked_known(event: Event) -> Iterator[tuple[str, Event]]:
     known = event.known or []
     for name in dict.fromkeys(known):
-        yield f"known: {name}", replace(event, known=[_mask(label, name) for label in known])
+        shown = name.removeprefix(str(event.tenant or ""))
+        yield f"known: {shown}", replace(event, known=[_mask(label, name) for label in known])
 
 
 def _mask(name: str, hidden: str) -> str:

@@ -56,6 +56,7 @@ class Joiner:
             expiring=[ORPHAN] if settings.upsert else STAGES,
             results=Layout.of(settings).nbytes,
             top_k=settings.top_k,
+            has_tenants=bool(settings.tenant_field),
         )
         self.items = ItemStore(limits, database, self.joins)
 

@@ -38,6 +38,21 @@ class ModelReport(msgspec.Struct, frozen=True):
     evictions: dict[str, int]
 
 
+class TenantReport(msgspec.Struct, frozen=True):
+    """One tenant's part of the published model. It encodes to what HTTP and `inspect` give."""
+
+    tenant: str
+    learned: int
+    labels: int
+    scored: int
+    quality: dict[str, float]
+    """Over its latest scored events."""
+    total_quality: dict[str, float]
+    threshold: float | None
+    abstaining: str | None
+    estimated_precision: float | None
+
+
 class Report(msgspec.Struct, frozen=True):
     models: list[ModelReport]
     """The published model, then its challengers."""
@@ -50,7 +65,8 @@ class Report(msgspec.Struct, frozen=True):
     abstained: int
     """Predictions that held no label."""
     threshold: float | None
-    """The one in force, or None while a target precision lets nothing be published."""
+    """The one in force, or None while a target precision lets nothing be published, or is held
+    by each tenant with a threshold of its own."""
     abstaining: str | None
     """Why, in that case."""
     target_precision: float | None
@@ -79,8 +95,11 @@ class Report(msgspec.Struct, frozen=True):
     propensity: tuple[float, float, int]
     """A, B, and the number of events that the label counts cover."""
     retired: int
+    tenants: int
+    most_tenants: int
+    """How many `--memory` has room for, or 0 in a state without tenants."""
     memory: dict[str, int]
-    """Bytes of `models`, `held items` and `metrics`."""
+    """Bytes of `models`, `held items`, `metrics` and any `tenants`."""
     memory_budget: int
 
     @property

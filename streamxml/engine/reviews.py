@@ -86,6 +86,9 @@ class Reviews:
             reviews.append(review)
         return reviews
 
+    def ids(self) -> list[str]:
+        return list(self._latest)
+
     def forget(self, ids: list[str]) -> None:
         for id in ids:
             self._latest.pop(id, None)

@@ -6,23 +6,27 @@ from typing import NamedTuple
 
 from streamxml.decisions.candidates import Candidates, best_labels
 from streamxml.decisions.evidence import Outcomes
-from streamxml.decisions.policy import Decisions, Policy, decide
+from streamxml.decisions.policies import Policies, bytes_per_tenant
+from streamxml.decisions.policy import Decisions, decide
 from streamxml.engine.held_results import Layout, Results
 from streamxml.engine.plan import Plan
 from streamxml.engine.reviews import Reviews
 from streamxml.engine.settings import HIERARCHY_DEPTH, EngineSettings
 from streamxml.events.event import EventBatch
+from streamxml.events.namespaces import number_of
 from streamxml.events.predictions import Rankings, Review
 from streamxml.kernels.types import Longs, Records
 from streamxml.labels.hierarchy import Hierarchy
 from streamxml.labels.sets import LabelSets, hash_labels
 from streamxml.labels.taxonomy import Taxonomy
+from streamxml.metrics import by_tenant
 from streamxml.metrics.batch import Truth
 from streamxml.metrics.scoreboard import Scoreboard
 from streamxml.metrics.scoring import grade
 from streamxml.model.model import Model
 from streamxml.model.tokenised import tokenise
 
+_NAME_BYTES = 512
 _STALE_LABELS = 1000
 """The hierarchy is made again when it has this many more than twice the models' labels."""
 
@@ -46,10 +50,16 @@ class Runner:
         self._layout = Layout.of(settings)
         self._cuts = bool(settings.threshold or settings.precision)
         self.models = models
-        self.policies = {
-            name: Policy(self._layout.width, settings.threshold, settings.precision)
-            for name in models
-        }
+        rule = self._layout.width, settings.threshold, settings.precision
+        self.policies = {name: Policies(*rule, settings.policies_by_tenant) for name in models}
+        self.bytes_per_tenant = _NAME_BYTES + by_tenant.BYTES_PER_TENANT
+        if settings.policies_by_tenant:
+            self.bytes_per_tenant += len(models) * bytes_per_tenant(self._layout.width)
+        self.most_tenants = min(
+            settings.tenants_budget // self.bytes_per_tenant,
+            *(model.most_tenants for model in models.values()),
+        )
+        self.tenant_scores = by_tenant.TenantScores(self.most_tenants, settings.metrics.window)
         self.reviews = Reviews(settings)
         self.scoreboard = Scoreboard(settings.metrics, list(models), settings.metrics_budget)
         self.hierarchy = self._known_hierarchy()
@@ -85,9 +95,10 @@ class Runner:
         decisions = []
         for model, policy in enumerate(self.policies.values()):
             outcomes = Outcomes(numbers, corrects, judged[:, model], grades[:, model], weights)
-            rules = [(0, policy.rule)]
             if self.learning:
-                rules = policy.follow(candidates[model], items, scored, outcomes)
+                rules = policy.follow(tokens.tenants, candidates[model], items, scored, outcomes)
+            else:
+                rules = policy.rules(tokens.tenants)
             decisions.append(decide(ranked[model], candidates[model], rules, self._layout.k))
             results.publish(model, decisions[model].published)
         reviews = (
@@ -99,6 +110,8 @@ class Runner:
         # 4. What was published is scored, and held items keep their results for later feedback.
         best = best_labels(judged[:, 0])
         receipts = self.scoreboard.score(truth, results.shown(scored), now, revisions, best)
+        if self.settings.tenant_field:
+            self.tenant_scores.add(tokens.tenants[scored], receipts, revisions.receipts)
         results.hold(decisions[0].published, scored, receipts)
         if not math.isnan(now) and (len(scored) or tokens.learn.any()):
             self.last_label_time = now
@@ -107,11 +120,26 @@ class Runner:
 
     def predict(self, name: str, events: EventBatch, k: int, threshold: float | None) -> Decisions:
         """Decide as `run` would now, and change nothing."""
-        labels = self.models[name].step(tokenise(events, learn=False), self.settings.depth(k))
-        rule = self.policies[name].rule
+        tokens = tokenise(events, learn=False)
+        labels = self.models[name].step(tokens, self.settings.depth(k))
+        rules = self.policies[name].rules(tokens.tenants)
         if threshold is not None:
-            rule = rule._replace(threshold=threshold)
-        return decide(labels, self._candidates(labels, k, rule.threshold > 0), [(0, rule)], k)
+            rules = [(first, rule._replace(threshold=threshold)) for first, rule in rules]
+        cuts = self._cuts if threshold is None else threshold > 0
+        return decide(labels, self._candidates(labels, k, cuts), rules, k)
+
+    def forget(self, namespace: str) -> None:
+        """Drop all that was learned of a tenant, and all that was counted under its labels."""
+        number, scoreboard = number_of(namespace), self.scoreboard
+        names = {name for model in self.models.values() for name in model.labels.names()}
+        names.update(scoreboard.labels.names())
+        scoreboard.forget([name for name in names if name.startswith(namespace)])
+        self.tenant_scores.forget(number)
+        self.taxonomy.forget(namespace)
+        for name, model in self.models.items():
+            model.forget(number)
+            self.policies[name].forget(number)
+        self.hierarchy = self._known_hierarchy()
 
     def truth(
         self, plan: Plan, steps: EventBatch, labels: LabelSets, unstated: Mapping[int, list[str]]

@@ -24,6 +24,7 @@ def fit_to_saved(wanted: EngineSettings, saved: EngineSettings) -> EngineSetting
     A published model that has no dense sources cannot grow them, so when vectors come it goes on
     as it was, beside a challenger that has them.
     """
+    _check_tenants(wanted, saved)
     wanted = replace(wanted, encoder=wanted.encoder or saved.encoder)
     before = saved.models()
     if not (wanted.encoder or any(x.vectors for x in (wanted.model, *before.values()))):
@@ -43,6 +44,16 @@ def fit_to_saved(wanted: EngineSettings, saved: EngineSettings) -> EngineSetting
         )
     gained = wanted.gained_vectors or saved.gained_vectors or not model.vectors
     return replace(wanted, model=model, challengers=tuple(others), gained_vectors=gained)
+
+
+def _check_tenants(wanted: EngineSettings, saved: EngineSettings) -> None:
+    if saved.tenant_field and not wanted.tenant_field:
+        raise StateError(f"the saved state has tenants: pass --tenant-field {saved.tenant_field}")
+    if wanted.tenant_field and not saved.tenant_field:
+        raise StateError(
+            "the saved state has learned without tenants, and cannot be divided among them: "
+            "leave out --tenant-field, or learn the input again into another --state"
+        )
 
 
 def load_models(

@@ -6,7 +6,9 @@ from collections import Counter
 import msgspec
 from msgspec.structs import replace
 
+from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import SettingsError
+from streamxml.events import namespaces
 from streamxml.metrics.settings import MetricSettings
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
 
@@ -15,6 +17,7 @@ MIN_MODEL_MEMORY = 4 * MIB
 HOLD_SHARE = 8
 METRICS_SHARE = 16
 MAX_METRICS_MEMORY = 32 * MIB
+TENANTS_SHARE, TENANT_POLICIES_SHARE = 16, 4
 SUGGESTIONS = 5
 VECTORS_SUFFIX = "+vectors"
 HIERARCHY_DEPTH = 10
@@ -71,6 +74,10 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError("give either a precision or a threshold: the one sets the other")
         if self.hierarchy is not None and not self.hierarchy.strip("\0"):
             raise SettingsError("the hierarchy's separator is empty")
+        if self.tenant_field and not set(self.hierarchy or "").isdisjoint(namespaces.DIGITS):
+            raise SettingsError("with tenants, the hierarchy's separator cannot be a control code")
+        if self.tenant_field and self.metrics.label_counts:
+            raise SettingsError("--label-counts has one table, and each tenant has its own labels")
         for share in "review_budget", "audit":
             if not 0 <= getattr(self, share) <= 1:
                 raise SettingsError(f"{share} must be from 0 to 1, not {getattr(self, share)}")
@@ -115,9 +122,24 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
         return min(self.memory // METRICS_SHARE, MAX_METRICS_MEMORY)
 
     @property
+    def policies_by_tenant(self) -> bool:
+        return bool(self.tenant_field and (self.precision or self.audit))
+
+    @property
+    def tenants_budget(self) -> int:
+        """Bytes for the tenants' names, quality and thresholds."""
+        share = TENANT_POLICIES_SHARE if self.policies_by_tenant else TENANTS_SHARE
+        return self.memory // share if self.tenant_field else 0
+
+    @property
     def model_budget(self) -> int:
-        spare = self.memory - self.hold_budget - self.metrics_budget
+        spare = self.memory - self.hold_budget - self.metrics_budget - self.tenants_budget
         return spare // (1 + len(self.challengers))
+
+    def reading(self, mapping: FieldMapping) -> "EngineSettings":
+        """Return these settings for events that have the vectors and tenants that flags name."""
+        settings = replace(self, tenant_field=mapping.tenant)
+        return settings.with_vectors() if mapping.vector else settings
 
     def with_vectors(self) -> "EngineSettings":
         """Return these settings with the dense sources added to every model."""
@@ -143,5 +165,5 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
             kind = model.name + VECTORS_SUFFIX * (model.vectors and self.gained_vectors)
             seen[kind] += 1
             name = kind if seen[kind] == 1 else f"{kind}-{seen[kind]}"
-            named[name] = replace(model, memory=self.model_budget)
+            named[name] = replace(model, memory=self.model_budget, tenants=bool(self.tenant_field))
         return named

@@ -73,6 +73,7 @@ class Teacher:
             text=content.text,
             features=content.features,
             vector=content.vector,
+            tenant=content.tenant,
             known=known,
             labels=verdict.labels,
             rejected=verdict.rejected or None,

@@ -23,6 +23,7 @@ class Census:
         self.empty = 0
         """Verdicts that no label applies."""
         self.labels: Counter[str] = Counter()
+        self.tenant_labels: Counter[tuple[str, str]] = Counter()
         self.order = Order()
 
     @property
@@ -45,6 +46,8 @@ class Census:
         self.verdicts += 1
         self.empty += not (row.labels or row.partial)
         self.labels.update(dict.fromkeys(row.labels, 1))
+        if row.tenant is not None:
+            self.tenant_labels.update({(str(row.tenant), label): 1 for label in row.labels})
         self.order.see(row)
 
 

@@ -48,7 +48,7 @@ class Judge:
         self._result = record(
             published=(RANKED, (len(models), k)), candidates=(CANDIDATE, (self._width,))
         )
-        self._waiting: OrderedDict[str, _Answered] = OrderedDict()
+        self._waiting: OrderedDict[tuple[str, str], _Answered] = OrderedDict()
         self._ready: list[_Answered] = []
 
     def see(self, rows: EventBatch, predictions: PredictionBatch) -> None:
@@ -59,7 +59,7 @@ class Judge:
                 content = fingerprint(row)
                 answered = _Answered(row, results[at], content, content in self._repeats)
                 self._ready += [answered] if row.labels is not None else self._hold(answered)
-            elif row.labels is not None and (held := self._waiting.get(str(row.id))):
+            elif row.labels is not None and (held := self._waiting.get(_key(row))):
                 held.item.labels, held.item.partial = row.labels, row.partial
                 content = held.content
             else:
@@ -108,10 +108,14 @@ class Judge:
         """Keep an item for its feedback, and return any that it displaces."""
         if not self._learning:  # A frozen engine joins no feedback.
             return []
-        id = str(answered.item.id)
+        id = _key(answered.item)
         displaced = [self._waiting.pop(id)] if id in self._waiting else []
-        without_content = Event(text="", known=answered.item.known)
+        without_content = Event(text="", known=answered.item.known, tenant=answered.item.tenant)
         self._waiting[id] = answered._replace(item=without_content)
         if len(self._waiting) > MAX_WAITING:
             displaced.append(self._waiting.popitem(last=False)[1])
         return displaced
+
+
+def _key(event: Event) -> tuple[str, str]:
+    return str(event.tenant), str(event.id)

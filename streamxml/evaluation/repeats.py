@@ -16,7 +16,8 @@ _four_hashes = struct.Struct("4I").unpack
 
 def fingerprint(item: Event) -> bytes:
     """Return a hash of an item's content. Case and spacing make no difference, as to a model."""
-    content = _encode([(item.text or "").casefold().split(), item.features or {}, item.vector])
+    words = (item.text or "").casefold().split()
+    content = _encode([words, item.features or {}, item.vector, str(item.tenant)])
     return hashlib.blake2b(content, digest_size=16).digest()
 
 

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamxml.engine.engine import Engine
 from streamxml.engine.report import Report
 from streamxml.engine.settings import EngineSettings
+from streamxml.errors import InputError
 from streamxml.evaluation import cautions
 from streamxml.evaluation.census import Census
 from streamxml.evaluation.curve import Curves
@@ -78,7 +79,9 @@ class Evaluation:
         """Score each event with the model and the propensities frozen."""
         [train] = self._files
         given = self.engine.settings.metrics.label_counts
-        counts = given or LabelCounts(train.verdicts, train.labels)
+        namespace = self.engine.tenants.namespace
+        by_tenant = {namespace(of) + label: n for (of, label), n in train.tenant_labels.items()}
+        counts = given or LabelCounts(train.verdicts, by_tenant or train.labels)
         self.engine.freeze(counts)
         self._judge = Judge(self.engine, self._repeats, counts)
         for batch in self._open(name).count(batches):
@@ -104,6 +107,8 @@ class Evaluation:
         start = time.process_time()
         predictions = self.engine.process(events)
         self.seconds += time.process_time() - start
+        for row, reason in predictions.refusals.items():
+            raise InputError(f"{events.source[row]}: {reason}")
         self._judge.see(rows, predictions)
         return predictions
 
@@ -129,10 +134,10 @@ class Evaluation:
         return self._curves.of(model, figure)
 
     def label_quality(self) -> list[LabelQuality]:
-        return self._scoreboard.labels.qualities()
+        return self._scoreboard.label_quality(self.engine.tenants.naming(None))
 
     def advice(self) -> Advice:
-        return self._scoreboard.advice()
+        return self._scoreboard.advice(naming=self.engine.tenants.naming(None))
 
     def trade_off(self) -> list[OperatingPoint]:
         """Return what the published model gives at each threshold, whichever was set."""

@@ -120,10 +120,15 @@ class Simulation:
     def _schedule_feedback(self, sent: float, row: Event, wrong: list[str] | None) -> None:
         due = sent + self._delay
         if wrong:
-            self._schedule(due, Event(id=row.id, labels=wrong, ts=row.ts))
+            self._schedule(due, Event(id=row.id, labels=wrong, ts=row.ts, tenant=row.tenant))
             due += self._arrival.gap.amount
         feedback = Event(
-            id=row.id, labels=row.labels, rejected=row.rejected, partial=row.partial, ts=row.ts
+            tenant=row.tenant,
+            id=row.id,
+            labels=row.labels,
+            rejected=row.rejected,
+            partial=row.partial,
+            ts=row.ts,
         )
         self._schedule(due, feedback)
 

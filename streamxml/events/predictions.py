@@ -134,7 +134,7 @@ class PredictionBatch(msgspec.Struct, frozen=True):
     compared: Records | None = None
     """[predictions, models, k]: what each model published or would have, as hashes and scores."""
     candidates: Rankings | None = None
-    """The best labels, whether or not they reach the threshold."""
+    """The best labels, whether or not they reach the threshold. Each name has its namespace."""
     suggestions: Rankings | None = None
     reviews: Sequence[tuple[int, Review]] = ()
     """Each with the row of its item, in order. A learner behind replicas has these too."""

@@ -19,6 +19,7 @@ from streamxml.kernels.arena import Arena, Extent
 from streamxml.kernels.hashing import mix
 from streamxml.kernels.jit import routine
 from streamxml.kernels.simd import prefetch
+from streamxml.kernels.tenancy import Tenancy
 from streamxml.kernels.types import Bytes, Keys, Record, Records, f32, i64, u64
 
 _QUOTED_FOCUS = f32(0.15)
@@ -44,20 +45,26 @@ class Analyser(NamedTuple):
     spellings: Spellings
     courtesies: Courtesies
     habits: Records
-    """One record."""
+    """By tenant."""
     lead: int
     trust: float
     """The most credit that a known word gets for a rare one."""
 
 
 def make_analyser(
-    arena: Arena, features: Extent, counts: Counts, version: int, lead: int, trust: float
+    arena: Arena,
+    tenancy: Tenancy,
+    features: Extent,
+    counts: Counts,
+    version: int,
+    lead: int,
+    trust: float,
 ) -> Analyser:
     if version == 1:
         spellings, habits = spelling.no_spellings(), np.zeros(1, focus.HABITS)
     else:
-        spellings = spelling.make_spellings(arena, features, counts)
-        habits = arena.array("features.habits", focus.HABITS, 1)
+        spellings = spelling.make_spellings(arena, tenancy, features, counts)
+        habits = tenancy.array("features.habits", focus.HABITS)
     return Analyser(version, counts, spellings, make_courtesies(), habits, lead, f32(trust))
 
 
@@ -69,11 +76,13 @@ def analyse(
     tokens: Records,
     keys: Keys,
     clock: int,
+    events: int,
     learn: bool,
 ) -> int:
     """Fill `tokens`, and return how many. They are the same whether or not the text is learned.
 
-    `keys` is working space.
+    `keys` is working space. The model has learned `clock` events, of which `events` were the
+    present tenant's.
     """
     as_typed = tokens[: len(words)]
     for i in range(len(words)):
@@ -81,7 +90,7 @@ def analyse(
     if analyser.version == 1 or len(words) == 0:
         return len(words)
 
-    counts, habits = analyser.counts, analyser.habits[0]
+    counts, habits = analyser.counts, analyser.habits[table.entered(analyser.counts.table)]
     _look_up(counts, as_typed)
     _dim_ids_and_quotes(words, as_typed)
     sentences = _mark_fixed_sentences(counts, as_typed, keys)
@@ -97,10 +106,10 @@ def analyse(
     # Where texts are long, few are repaired, and filing all their words would not pay.
     has_short_texts = length <= _SHORT or habits.log_length < _LOG_SHORT
     if length <= _SHORT:
-        size = repair(analyser.spellings, counts, text, words, tokens, keys, clock, analyser.trust)
+        size = repair(analyser.spellings, counts, text, words, tokens, keys, events, analyser.trust)
     for i in range(len(words) if learn else 0):
         count = i64(as_typed[i].count) + 1
-        is_due = count in _FILED_AT or (count == 1 and clock < _YOUNG)
+        is_due = count in _FILED_AT or (count == 1 and events < _YOUNG)
         if is_due and has_short_texts and not words[i].unspaced:
             spelling.file_word(analyser.spellings, counts, text, words[i], keys)
     return size

@@ -15,6 +15,7 @@ from streamxml.kernels import table
 from streamxml.kernels.arena import Arena, Extent
 from streamxml.kernels.hashing import EMPTY_HASH, absorb, combine, mix
 from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.tenancy import Tenancy, owner_of
 from streamxml.kernels.types import Bytes, Flags, Keys, Record, Records, f32, i64, record, u64
 
 NONE = table.MISSING
@@ -43,10 +44,11 @@ class Spellings(NamedTuple):
     """The known word that each key leads to."""
 
 
-def make_spellings(arena: Arena, features: Extent, counts: Counts) -> Spellings:
+def make_spellings(arena: Arena, tenancy: Tenancy, features: Extent, counts: Counts) -> Spellings:
     extent = arena.extent("features.spellings", _MEMORY_SHARE)
+    owners = tenancy.extra("features.spellings.owners", np.uint32, per=extent)
     spellings = Spellings(
-        table.make_table(arena, "features.spellings", extent),
+        table.make_table(arena, "features.spellings", extent, owners),
         arena.array("features.spellings.entries", _ENTRY, per=extent),
     )
 
@@ -71,6 +73,7 @@ def no_spellings() -> Spellings:
 def _flag_stale(spellings: Spellings, features: table.Table, gone: Flags, stale: Flags) -> None:
     """Flag the entries whose words are among the features that are `gone`."""
     for number in range(len(stale)):
+        table.enter(features, owner_of(spellings.table.owners, number))
         feature = table.find(features, spellings.entries[number].key)
         stale[number] = feature == table.MISSING or gone[feature]
 

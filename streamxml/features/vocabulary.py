@@ -18,6 +18,7 @@ from streamxml.kernels.hashing import combine, mix
 from streamxml.kernels.jit import routine
 from streamxml.kernels.maths import log
 from streamxml.kernels.simd import prefetch
+from streamxml.kernels.tenancy import Tenancy
 from streamxml.kernels.types import Array, Floats, Ids, Ints, Keys, Records, f32, record, u64
 
 _TERM = record(key=np.uint64, amount=np.float64, weight=np.float32, number=np.int32)
@@ -72,14 +73,19 @@ def saved_analyser(arrays: Mapping[str, Array]) -> int:
     return 2 if "features.habits" in arrays else 1
 
 
-def make_vocabulary(arena: Arena, extent: Extent, settings: FeatureSettings) -> Vocabulary:
+def make_vocabulary(
+    arena: Arena, tenancy: Tenancy, extent: Extent, settings: FeatureSettings
+) -> Vocabulary:
+    owners = tenancy.extra("features.owners", np.uint32, per=extent)
     counts = Counts(
-        table.make_table(arena, "features", extent),
+        table.make_table(arena, "features", extent, owners),
         arena.array("features.usage", USAGE, per=extent),
     )
     return Vocabulary(
         *counts,
-        make_analyser(arena, extent, counts, settings.analyser, settings.lead, settings.spelling),
+        make_analyser(
+            arena, tenancy, extent, counts, settings.analyser, settings.lead, settings.spelling
+        ),
         f32(settings.pairs),
         f32(settings.prefixes),
         settings.signatures,
@@ -97,6 +103,13 @@ def make_workbench(size: int, name_words: int) -> Workbench:
         lazy_zeros((terms,), _TERM),
         lazy_zeros((4 * terms,), np.int32),
     )
+
+
+@routine
+def enter(vocabulary: Vocabulary, tenant: int) -> None:
+    """Look words up among this tenant's from now on."""
+    table.enter(vocabulary.table, tenant)
+    table.enter(vocabulary.analyser.spellings.table, tenant)
 
 
 @routine
@@ -194,19 +207,20 @@ def weigh(
     named: int,
     plain: int,
     clock: int,
+    events: int,
     learn: bool,
     features: Ids,
     values: Floats,
 ) -> tuple[int, int]:
     """Write the vector of `terms`. Return where its plain terms end, and where it ends.
 
-    The plain terms alone have unit length. Weights come from the events before this one, so they
-    are the same whether or not it is learned. A new term is left out unless it is learned.
+    The plain terms alone have unit length. Weights come from the tenant's earlier `events`, so
+    they are the same whether or not this one is learned. A new term is left out unless it is.
     """
     for term in terms:
         term.number = table.find(vocabulary.table, term.key)
         prefetch(vocabulary.usage, term.number)
-    rarest = log(f32(clock + 1)) + f32(1)
+    rarest = log(f32(events + 1)) + f32(1)
     size, plain_size, squares = 0, 0, f32(0)
     for i in range(len(terms)):
         term = terms[i]

@@ -26,10 +26,12 @@ class Content(msgspec.Struct, gc=False, array_like=True, omit_defaults=True):
     allow: list[str] | None = None
     deny: list[str] | None = None
     vector: bytes | None = None
+    tenant: str | int | None = None
 
     @classmethod
     def of(cls, event: Event) -> Self:
-        return cls(event.text, event.features, event.known, event.allow, event.deny, event.vector)
+        lists = event.known, event.allow, event.deny
+        return cls(event.text, event.features, *lists, event.vector, event.tenant)
 
 
 class Verdict(msgspec.Struct, gc=False, array_like=True, omit_defaults=True):

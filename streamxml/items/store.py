@@ -17,6 +17,7 @@ from streamxml.items.clock import LEAP_SECONDS, EventClock
 from streamxml.items.database import ItemDatabase
 from streamxml.items.disk import DiskEntries
 from streamxml.items.entry import JOINED, ORPHAN, STAGES, UNCONFIRMED, WAITING, Entry
+from streamxml.items.shares import Shares
 from streamxml.kernels.types import Array
 
 PAGE_ENTRIES = 256
@@ -39,6 +40,8 @@ class Limits(NamedTuple):
     results: int
     """The bytes of an item's rankings and receipt, which are filled in after it is put."""
     top_k: int
+    has_tenants: bool = False
+    """Whether each id begins with a namespace. Only the tenants with the most waiting lose any."""
 
 
 class ItemStore:
@@ -61,6 +64,7 @@ class ItemStore:
         self._names_bytes = _BYTES_PER_NAME * limits.top_k
         self._none_older = -math.inf
         """No entry that can expire was touched before this."""
+        self._shares = {stage: Shares({}) for stage in (WAITING, UNCONFIRMED) if limits.has_tenants}
 
     def count(self, *stages: int) -> int:
         return sum(len(self._recent[stage]) + self.disk.counts[stage] for stage in stages)
@@ -86,12 +90,20 @@ class ItemStore:
             if id in recent:
                 entry = recent.pop(id)
                 self._recent_bytes -= entry.size + _MEMORY_OVERHEAD
-                return entry
-        return self.disk.take(id)
+                break
+        else:
+            if (on_disk := self.disk.take(id)) is None:
+                return None
+            entry = on_disk
+        if entry.stage in self._shares:
+            self._shares[entry.stage].add(id, -1)
+        return entry
 
     def put(self, id: str, entry: Entry, touched: float | None = None) -> None:
         entry.touched = self.clock.elapsed if touched is None else touched
         self._insert(id, entry)
+        if entry.stage in self._shares:
+            self._shares[entry.stage].add(id, 1)
         if self._recent_bytes > self._recent_budget:
             if entry.size > max(self._recent_budget - _MEMORY_OVERHEAD, self._limits.disk):
                 self.take(id)  # It would displace every other entry, and still not fit.
@@ -131,8 +143,12 @@ class ItemStore:
     def take_oldest(self, stage: int) -> list[tuple[str, Entry]]:
         """Remove a stage's oldest page from disk, or if it has none its oldest entry."""
         if self.disk.counts[stage]:
-            return self.disk.take_oldest_page(stage)
-        return self._take_recent(stage, 1)
+            oldest = self.disk.take_oldest_page(stage)
+        else:
+            oldest = self._take_recent(stage, 1)
+        for id, _ in oldest if stage in self._shares else ():
+            self._shares[stage].add(id, -1)
+        return oldest
 
     def entries(self) -> Iterator[tuple[str, Entry]]:
         yield from self.disk.entries()
@@ -169,7 +185,17 @@ class ItemStore:
         elif self.count(JOINED, ORPHAN):
             self._drop_oldest(JOINED if self.count(JOINED) else ORPHAN, "evicted")
         else:
-            self._drop_oldest(min(WAITING, UNCONFIRMED, key=self.oldest_time), "evicted")
+            self._evict_waiting(min(WAITING, UNCONFIRMED, key=self.oldest_time))
+
+    def _evict_waiting(self, stage: int) -> None:
+        """Drop a stage's oldest items. Those of small tenants go to the back of the queue."""
+        for id, entry in self.take_oldest(stage):
+            if stage in self._shares and self._shares[stage].is_small(id):
+                entry.touched = self.clock.elapsed
+                self._insert(id, entry)
+                self._shares[stage].add(id, 1)
+            else:
+                self._count_loss(entry, "evicted")
 
     def _drop_oldest(self, stage: int, cause: str) -> None:
         for _, entry in self.take_oldest(stage):
@@ -195,12 +221,15 @@ class ItemStore:
     def state(self) -> tuple[dict[str, Any], Array]:
         """Return all but the database's contents: plain data, and the entries in memory."""
         entries = [pair for recent in self._recent for pair in recent.items()]
-        meta = {"clock": self.clock.state(), "disk": self.disk.state()}
+        meta: dict[str, Any] = {"clock": self.clock.state(), "disk": self.disk.state()}
+        if self._shares:
+            meta["shares"] = [shares.state() for shares in self._shares.values()]
         return meta, np.frombuffer(msgspec.msgpack.encode(entries), np.uint8)
 
     def restore(self, meta: dict[str, Any], entries: Array) -> None:
         """Entries that the limits have no room for leave at the next `put`."""
         self.clock.restore(meta["clock"])
         self.disk.restore(meta["disk"])
+        self._shares = dict(zip(self._shares, map(Shares, meta.get("shares", ())), strict=True))
         for id, entry in msgspec.msgpack.decode(entries.data, type=list[tuple[str, Entry]]):
             self._insert(id, entry)

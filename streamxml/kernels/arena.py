@@ -166,7 +166,7 @@ class Arena:
             if saved is None or (saved.dtype, saved.shape) != (live.dtype, live.shape):
                 raise StateError(f"the saved model's {name} does not match these settings")
             if self._adopt:
-                array = saved.reshape(-1).view(dtype).reshape(-1, *array.shape[1:])
+                array = saved.reshape(-1).view(dtype).reshape(len(saved), *array.shape[1:])
             else:
                 live[...] = saved
         self._state[name] = array, per

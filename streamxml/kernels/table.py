@@ -1,4 +1,7 @@
-"""A hash table that gives 64-bit keys small dense numbers, and takes numbers back for reuse."""
+"""A hash table that gives 64-bit keys small dense numbers, and takes numbers back for reuse.
+
+Each tenant has keys of its own: they are salted for the tenant that was last entered.
+"""
 
 from typing import NamedTuple
 
@@ -17,6 +20,10 @@ _NUMBER_BITS = u64(28)
 _NUMBER_MASK = u64((1 << 28) - 1)
 _SLOTS_PER_KEY = 3
 _SIZE, _FREE = range(2)
+_TENANT, _SALT = range(2)
+_SALT_STEP = u64(0xD1B54A32D192ED03)
+"""Odd, so that no two tenants' salts agree in the bits that a slot holds."""
+_NO_OWNERS = np.zeros(0, np.uint32)
 
 
 class Table(NamedTuple):
@@ -28,16 +35,33 @@ class Table(NamedTuple):
     used: Longs
     sizes: Longs
     """How many slots are in use, and how many numbers are in `free`."""
+    owners: Ids
+    """By number: the tenant that added it. Empty where nobody asks."""
+    scope: Keys
+    """The present tenant, and its salt. Both are 0 without tenants."""
 
 
-def make_table(arena: Arena, name: str, extent: Extent) -> Table:
+def make_table(arena: Arena, name: str, extent: Extent, owners: Ids = _NO_OWNERS) -> Table:
     return Table(
         arena.array(f"{name}.slots", np.uint64, _SLOTS_PER_KEY, per=extent).reshape(-1),
         arena.array(f"{name}.keys", np.uint64, per=extent),
         arena.array(f"{name}.free", np.uint32, per=extent),
         extent.used,
         arena.array(f"{name}.sizes", np.int64, 2),
+        owners,
+        np.zeros(2, np.uint64),
     )
+
+
+@routine
+def enter(table: Table, tenant: int) -> None:
+    """Make `find` and `add` work on this tenant's keys."""
+    table.scope[_TENANT], table.scope[_SALT] = tenant, u64(tenant) * _SALT_STEP
+
+
+@routine
+def entered(table: Table) -> int:
+    return i64(table.scope[_TENANT])
 
 
 @routine
@@ -63,7 +87,7 @@ def _next(table: Table, slot: int) -> int:
 @routine
 def prefetch_slot(table: Table, key: int) -> None:
     """Hint that this key is about to be looked up."""
-    prefetch(table.slots, _home(table, key))
+    prefetch(table.slots, _home(table, key ^ table.scope[_SALT]))
 
 
 @routine
@@ -71,6 +95,7 @@ def find(table: Table, key: int) -> int:
     """Return the key's number, or `MISSING`."""
     if table.sizes[_SIZE] == 0:
         return MISSING
+    key ^= table.scope[_SALT]
     slot = _home(table, key)
     while table.slots[slot]:
         if table.slots[slot] & ~_NUMBER_MASK == key << _NUMBER_BITS:
@@ -90,7 +115,9 @@ def add(table: Table, key: int) -> int:
         table.used[0] += 1
     else:
         return MISSING
-    table.keys[number] = key
+    table.keys[number] = key ^ table.scope[_SALT]
+    if len(table.owners):
+        table.owners[number] = entered(table)
     if 3 * table.used[0] > 2 * table.sizes[_SIZE]:
         _reindex(table)
     else:

@@ -4,12 +4,14 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator
 from itertools import pairwise
 
+from streamxml.events import namespaces
+
 
 def ancestors(label: str, separator: str) -> list[str]:
     """Return the nodes above a label, from the top down. Spaces around a separator are optional."""
     parts = label.split(separator)
     paths = (separator.join(parts[:depth]).rstrip() for depth in range(1, len(parts)))
-    return list(dict.fromkeys(filter(None, paths)))
+    return list(dict.fromkeys(path for path in paths if path.strip(namespaces.DIGITS)))
 
 
 class Hierarchy:

@@ -10,6 +10,7 @@ from streamxml.kernels import table
 from streamxml.kernels.arena import Arena
 from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.tenancy import Tenancy
 from streamxml.kernels.types import Array, Bytes, Flags, Ids, Longs, Records, i64, record, u64
 
 NAME_WORDS = 8
@@ -29,6 +30,7 @@ class LabelTable(NamedTuple):
     entries: Records
     words: Ids
     retired: Bytes
+    owners: Ids
     text: Bytes
     """The names, as UTF-8. An entry has the start and length of its own."""
     text_used: Longs
@@ -37,7 +39,7 @@ class LabelTable(NamedTuple):
 class LabelRegistry:
     """`evict` is called when a new name needs room, and must `drop` some labels."""
 
-    def __init__(self, arena: Arena, evict: Callable[[], None]) -> None:
+    def __init__(self, arena: Arena, tenancy: Tenancy, evict: Callable[[], None]) -> None:
         self._evict = evict
         self.extent = arena.extent("labels", share=1)
         text = arena.extent("labels.text", share=0.15)
@@ -46,6 +48,7 @@ class LabelRegistry:
             arena.array("labels.entries", _ENTRY, per=self.extent),
             arena.array("labels.words", np.uint32, NAME_WORDS, per=self.extent),
             arena.array("labels.retired", np.uint8, per=self.extent),
+            tenancy.extra("labels.owners", np.uint32, per=self.extent),
             arena.array("labels.text", np.uint8, per=text),
             text.used,
         )

@@ -5,7 +5,6 @@ from dataclasses import dataclass, field
 
 from msgspec.structs import replace
 
-from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
 from streamxml.kernels.hashing import label_keys
 from streamxml.labels.hierarchy import ancestors
@@ -99,11 +98,11 @@ class Taxonomy:
         more.former |= {old, *fewer.former}
         more.present = new
 
-    def commands(self) -> list[LabelCommand]:
-        return [
-            *(LabelCommand("rename", old, to=new) for old, new in sorted(self.aliases().items())),
-            *(LabelCommand("retire", label) for label in sorted(self.retired)),
-        ]
+    def forget(self, prefix: str) -> None:
+        """Take back every command on the labels whose names begin so."""
+        self._key_changes = None
+        self.retired = {label for label in self.retired if not label.startswith(prefix)}
+        self._names = {old: x for old, x in self._names.items() if not old.startswith(prefix)}
 
     def current(self, labels: Iterable[str]) -> list[str]:
         """Return these labels by their present names, less the retired ones."""

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 
 from streamxml.kernels.arena import Arena, Extent
 from streamxml.kernels.hashing import label_keys
+from streamxml.kernels.tenancy import Tenancy
 from streamxml.kernels.types import Array, Ids, Keys, Longs, Record, record
 from streamxml.learners.minibatch import Minibatch
 
@@ -41,15 +42,21 @@ class Space:
     keeps their numbers anywhere else must listen, with `labels.on_clear` or `features.on_clear`. A
     whole batch is numbered before any of it is learned, so some numbers belong to later rows: a
     label that a learner has not been taught must not affect it.
+
+    Each feature and each label belongs to one tenant, and `propose` refuses another's label.
     """
 
     arena: Arena
+    tenancy: Tenancy
     name: str
     seed: int
     width: int
     """Of dense vectors, or 0 if the model takes none."""
     features: Extent
     labels: Extent
+    feature_owners: Ids
+    label_owners: Ids
+    """The tenant of each feature and label. Both are empty in a model without tenants."""
     label_keys: Keys
     """By label: the hash of its name."""
     label_words: Ids
@@ -63,6 +70,10 @@ class Space:
 
     def array(self, name: str, dtype: DTypeLike, *shape: int, per: Extent | None = None) -> Array:
         return self.arena.array(f"{self.name}.{name}", dtype, *shape, per=per)
+
+    def by_tenant(self, name: str, dtype: DTypeLike, *shape: int) -> Array:
+        """Return state of shape [tenant, *shape], for what is kept by neither feature nor label."""
+        return self.tenancy.array(f"{self.name}.{name}", dtype, *shape)
 
     def scratch(self, dtype: DTypeLike, *shape: int, per: Extent | None = None) -> Array:
         return self.arena.scratch(dtype, *shape, per=per)

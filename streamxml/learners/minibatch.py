@@ -18,6 +18,7 @@ import numpy as np
 from streamxml.kernels.jit import routine, view
 from streamxml.kernels.selection import item_of, pack, select
 from streamxml.kernels.simd import prefetch
+from streamxml.kernels.tenancy import owner_of
 from streamxml.kernels.types import Bytes, Floats, Ids, Longs, Record, Records, f32, record, u64
 
 PREDICT, LEARN, REHEARSE, CORRECT = range(4)
@@ -46,6 +47,8 @@ ROW = record(
     truths=np.uint64,
     last=np.uint64,
     clock=np.int64,  # events learned before this one
+    events=np.int64,  # those of them that were its tenant's
+    tenant=np.uint32,
     uniform_value=np.float32,  # what each plain value would be if all were equal
     vector=np.uint32,  # where its dense vector is in `vectors`
     size=np.int32,  # how many candidates it has
@@ -88,6 +91,8 @@ class Minibatch(NamedTuple):
     """By label, for the open row only: its annotations, and its position plus one."""
     retired: Bytes
     """By label."""
+    owners: Ids
+    """By label: its tenant. Empty in a model without tenants."""
     depth: int
     """How many labels the caller wants. A learner proposes at least this many if it can."""
     anchor: int
@@ -180,12 +185,18 @@ def position_of(batch: Minibatch, label: int) -> int:
 
 
 @routine
+def is_own(batch: Minibatch, row: Record, label: int) -> bool:
+    """Return whether a label belongs to the row's tenant."""
+    return owner_of(batch.owners, label) == row.tenant
+
+
+@routine
 def eligible(batch: Minibatch, row: Record, label: int) -> bool:
     """Return whether the label may be predicted for the open row."""
     if not row.filtered:
         return True
     kinds = batch.notes[label].kinds
-    barred = batch.retired[label] or kinds & (KNOWN | DENIED)
+    barred = batch.retired[label] or kinds & (KNOWN | DENIED) or not is_own(batch, row, label)
     return not barred and (kinds & ALLOWED != 0 or not row.restricted)
 
 

@@ -47,6 +47,9 @@ class LabelTracker:
         for row in first + np.flatnonzero(self._rows[first : first + _WAYS, _KEY] == key):
             self._rows[row], self._names[row] = 0, ""
 
+    def names(self) -> list[str]:
+        return list(filter(None, self._names))
+
     def qualities(self) -> list[LabelQuality]:
         """Return the tracked labels, the most frequent first."""
         counts = self._rows[:, [_TRUE, _PREDICTED, _HITS]].tolist()

@@ -1,9 +1,10 @@
 """Everything that is measured when true labels meet rankings."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
+from msgspec.structs import replace
 
 from streamxml.kernels.types import Array, Keys, Records
 from streamxml.metrics.advice import SHOWN, Advice, advise
@@ -12,12 +13,13 @@ from streamxml.metrics.confusions import Confusions
 from streamxml.metrics.drift import MAX_HISTORY, DriftDetector
 from streamxml.metrics.per_label import LabelTracker
 from streamxml.metrics.propensities import Propensities, Replaced
-from streamxml.metrics.quality import Quality, summarise
+from streamxml.metrics.quality import LabelQuality, Quality, summarise
 from streamxml.metrics.scoring import judge
 from streamxml.metrics.settings import MetricSettings
 from streamxml.metrics.window import Window
 
-_Part = Window | DriftDetector | LabelTracker | Confusions | Propensities
+Naming = Callable[[str], str | None]
+"""Gives the name under which a label is shown, or None to leave it out."""
 
 
 class Scoreboard:
@@ -69,13 +71,24 @@ class Scoreboard:
     def rename(self, moves: Sequence[tuple[str, str]]) -> None:
         """Count each label's past as that of its new name, in this order."""
         self.propensities.rename(moves)
-        for old, _ in moves:
-            self.labels.forget(old)
-        self._confusions.forget(old for old, _ in moves)
+        self.forget([old for old, _ in moves])
 
-    def advice(self, shown: int = SHOWN) -> Advice:
-        labels = self.labels.qualities()
-        return advise(labels, self._confusions.counts([x.label for x in labels]), shown)
+    def forget(self, names: Sequence[str]) -> None:
+        """Drop these labels' own results."""
+        for name in names:
+            self.labels.forget(name)
+        self._confusions.forget(names)
+
+    def label_quality(self, naming: Naming = str) -> list[LabelQuality]:
+        """Return the tracked labels, the most frequent first."""
+        named = ((naming(x.label), x) for x in self.labels.qualities())
+        return [replace(quality, label=name) for name, quality in named if name]
+
+    def advice(self, shown: int = SHOWN, naming: Naming = str) -> Advice:
+        names = {x.label: name for x in self.labels.qualities() if (name := naming(x.label))}
+        counts = self._confusions.counts(list(names))
+        confusions = {(names[true], names[guess]): n for (true, guess), n in counts.items()}
+        return advise(self.label_quality(naming), confusions, shown)
 
     def recent(self, model: str, now: float = math.nan) -> Quality:
         return summarise(self._windows[model].recent(now))

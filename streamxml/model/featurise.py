@@ -7,7 +7,7 @@ import numpy as np
 from streamxml.features.analyser import analyse
 from streamxml.features.text import read_words
 from streamxml.features.tokens import FAINT
-from streamxml.features.vocabulary import Vocabulary, Workbench, gather, weigh
+from streamxml.features.vocabulary import Vocabulary, Workbench, enter, gather, weigh
 from streamxml.kernels import table
 from streamxml.kernels.hashing import end_of_string
 from streamxml.kernels.jit import kernel, routine
@@ -30,6 +30,10 @@ class Featuriser(NamedTuple):
     vocabulary: Vocabulary
     labels: LabelTable
     learned: Longs
+    tenant_events: Longs
+    """By tenant: its part of `learned`. Empty in a model without tenants."""
+    tenants: Longs
+    """One number: how many tenants have a row in the model's arrays."""
     dropped: Longs
     """Labels of an event so large that they did not all fit."""
     propensity: float
@@ -47,7 +51,7 @@ def read_rows(
     """Fill up to `batch.size` rows with the events from `first` on.
 
     Return how many, and which table needs an eviction before the next. `hiding` says that some
-    label is retired or merged.
+    label is retired, merged or another tenant's.
     """
     features = stems = annotations = u64(0)
     size = min(batch.size, len(events.learn) - first)
@@ -63,6 +67,7 @@ def read_rows(
         if learn:
             row.mode = minibatch.CORRECT if events.corrects[event] else minibatch.LEARN
         row.clock, row.size, row.trains_blender = state.learned[0], 0, False
+        _enter_tenant(state, i64(events.tenants[event]), row)
         row.partial, row.restricted = events.partial[event], events.restricted[event]
         annotated = events.annotation_starts[event] < events.annotation_starts[event + 1]
         row.filtered = hiding or row.restricted or annotated
@@ -102,6 +107,20 @@ def _shortage(state: Featuriser) -> int:
 
 
 @routine
+def _enter_tenant(state: Featuriser, tenant: int, row: Record) -> None:
+    """Count the row as this tenant's, and look words up among that tenant's from now on."""
+    row.tenant, row.events = 0, row.clock
+    if len(state.tenant_events):
+        learn = row.mode != minibatch.PREDICT
+        state.tenants[0] = max(state.tenants[0], (tenant + 1) * learn)
+        row.tenant = tenant if tenant < state.tenants[0] else 0
+        row.events = state.tenant_events[row.tenant]
+        if learn:
+            state.tenant_events[row.tenant] += 1
+        enter(state.vocabulary, row.tenant)
+
+
+@routine
 def _stem(word: Record) -> int:
     return max(u32(word.stem), u32(1))
 
@@ -118,7 +137,9 @@ def _read_content(
     texts, learn = events.texts, row.mode != minibatch.PREDICT
     words = texts.words[texts.starts[event] : texts.starts[event + 1]]
     analyser = state.vocabulary.analyser
-    size = analyse(analyser, texts.text, words, bench.tokens, bench.keys, row.clock, learn)
+    size = analyse(
+        analyser, texts.text, words, bench.tokens, bench.keys, row.clock, row.events, learn
+    )
     tokens = bench.tokens[:size]
     row.last_stem = row.first_stem
     for token in tokens:
@@ -135,6 +156,7 @@ def _read_content(
         named,
         plain,
         row.clock,
+        row.events,
         row.mode == minibatch.LEARN,
         batch.features[row.start :],
         batch.values[row.start :],
@@ -147,7 +169,7 @@ def _read_vector(events: Tokenised, event: int, batch: Minibatch, i: int) -> Non
     row, given = batch.rows[i], events.vectors.of_events[event]
     row.vector, row.has_vector = i, False
     if given and batch.vectors.shape[1]:
-        row.has_vector = vectors.fit(events.vectors.matrix[given - 1], batch.vectors[i])
+        row.has_vector = vectors.fit(events.vectors.matrix[given - 1], batch.vectors[i], row.tenant)
         row.blank &= not row.has_vector
 
 
@@ -163,12 +185,12 @@ def _read_true_labels(
     for at in range(events.labels.starts[event], events.labels.starts[event + 1]):
         label = table.find(state.labels.table, events.labels.keys[at])
         if label == table.MISSING:
-            label = _add_label(state.labels, bench, events, at)
+            label = _add_label(state.labels, bench, events, at, row.tenant)
         if label == table.MISSING:
             state.dropped[0] += 1
             continue
         entry = state.labels.entries[label]
-        weight = propensity_weight(entry.count, row.clock, state.propensity)
+        weight = propensity_weight(entry.count, row.events, state.propensity)
         batch.annotations[row.last].name_vector = events.vectors.of_names[at]
         _annotate(batch, row, label, minibatch.TRUE, weight)
         entry.count += f32(1)
@@ -206,7 +228,9 @@ def _annotate(batch: Minibatch, row: Record, label: int, kind: int, weight: floa
 
 
 @routine
-def _add_label(labels: LabelTable, bench: Workbench, events: Tokenised, at: int) -> int:
+def _add_label(
+    labels: LabelTable, bench: Workbench, events: Tokenised, at: int, tenant: int
+) -> int:
     """Register the label `events.labels.keys[at]`. Return its number, or `MISSING` if full."""
     start = events.labels.name_starts[at]
     name = events.labels.names[start : end_of_string(events.labels.names, start)]
@@ -215,6 +239,8 @@ def _add_label(labels: LabelTable, bench: Workbench, events: Tokenised, at: int)
     label = table.add(labels.table, events.labels.keys[at])
     if label != table.MISSING:
         write_name(labels, label, name)
+        if len(labels.owners):
+            labels.owners[label] = tenant
         words, _ = read_words(events.texts.names, events.texts.name_starts[at], bench.name_words)
         for j in range(words):
             labels.words[label, j] = _stem(bench.name_words[j])

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from streamxml.errors import InputError, SettingsError, StateError
 from streamxml.events.event import Event, EventBatch
+from streamxml.events.namespaces import namespace_of
 from streamxml.events.predictions import Rankings
 from streamxml.features.vocabulary import saved_analyser
 from streamxml.kernels.arena import Arena
@@ -66,7 +67,7 @@ class Model:
         workspace.fit(events.longest, k)
         counts, numbers = np.zeros(size, np.int32), np.empty((size, k), np.int32)
         scores, keys = np.zeros((size, k), np.float32), np.zeros((size, k), np.uint64)
-        restricted, hiding = events.restricted.any(), self.labels.hides_any
+        restricted, hiding = events.restricted.any(), self.labels.hides_any or self.settings.tenants
         names = []
         done = 0
         while done < size:
@@ -125,6 +126,7 @@ class Model:
             text=f"{name} {text}",
             labels=[name],
             partial=True,
+            tenant=namespace_of(name) if self.settings.tenants else None,
             vector=vector or name_vector,
             label_vectors={name: name_vector} if name_vector else None,
         )
@@ -136,6 +138,24 @@ class Model:
         self._pipeline.rehearsal.clear()
         for learner in self._pipeline.learners:
             learner.prune(threshold)
+
+    def forget(self, tenant: int) -> None:
+        """Drop a tenant's features, labels and examples, with all that was learned of them."""
+        self._pipeline.forget(tenant)
+
+    def learned_of(self, tenant: int) -> int:
+        """Return how many of a tenant's events and label descriptions have been learned."""
+        events = self._pipeline.featuriser.tenant_events
+        return int(events[tenant]) if tenant < len(events) else 0
+
+    def labels_by_tenant(self) -> Array:
+        owners = self.labels.arrays.owners[: len(self.labels.entries)]
+        return np.bincount(owners, minlength=self.most_tenants + 1)
+
+    @property
+    def most_tenants(self) -> int:
+        tenants = self._pipeline.tenancy.extent
+        return tenants.capacity - 1 if tenants else 0
 
     @property
     def vector_length(self) -> int:

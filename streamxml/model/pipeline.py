@@ -12,19 +12,22 @@ from streamxml.features.vocabulary import FeatureSettings, make_vocabulary
 from streamxml.kernels import table
 from streamxml.kernels.arena import Arena
 from streamxml.kernels.simd import LANES
-from streamxml.kernels.types import Array, Flags, Records, f32
+from streamxml.kernels.tenancy import Tenancy
+from streamxml.kernels.types import Flags, Ids, Records, f32
 from streamxml.labels.registry import LabelRegistry
 from streamxml.learners import base, registry
 from streamxml.learners.minibatch import NOTE
 from streamxml.model.blender import Blender
 from streamxml.model.calibrator import Calibrator
+from streamxml.model.eviction import least_useful
 from streamxml.model.featurise import MAX_ALLOWED, Featuriser
 from streamxml.model.ranking import RECENT, Ranker
 from streamxml.model.rehearsal import Rehearsal
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
 from streamxml.model.stage import Stage
 
-_EVICTED_SHARE = 8
+_TENANTS_FEATURE_SHARE = 3
+"""Tenants each have their own words, and few labels for each."""
 
 
 class TrainingSettings(base.Settings, frozen=True):
@@ -64,8 +67,9 @@ class Pipeline:
             seed[0] = settings.seed % 2**64
         elif seed[0] != settings.seed % 2**64:
             raise StateError(f"the saved model has seed {seed[0]}, not {settings.seed}")
-        self._features = arena.extent("features", share=1)
-        self.labels = LabelRegistry(arena, self.evict_labels)
+        self.tenancy = tenancy = Tenancy(arena, settings.tenants)
+        self._features = arena.extent("features", _TENANTS_FEATURE_SHARE if settings.tenants else 1)
+        self.labels = LabelRegistry(arena, tenancy, self.evict_labels)
         self.evicted = {
             kind: arena.array(f"counters.evicted_{kind}", np.int64, 1)
             for kind in ("features", "labels", "weights")
@@ -78,9 +82,11 @@ class Pipeline:
             else np.zeros(1, np.int64)
         )
         self.featuriser = Featuriser(
-            make_vocabulary(arena, self._features, options["features"]),
+            make_vocabulary(arena, tenancy, self._features, options["features"]),
             self.labels.arrays,
             arena.array("counters.learned", np.int64, 1),
+            tenancy.extra("counters.tenant_events", np.int64),
+            tenancy.extent.used if tenancy.extent else np.ones(1, np.int64),
             self.evicted["labels"],
             f32(options["training"].propensity),
         )
@@ -91,11 +97,14 @@ class Pipeline:
             known = self.labels.arrays
             return base.Space(
                 arena=arena,
+                tenancy=tenancy,
                 name=name,
                 seed=settings.seed,
                 width=self.width,
                 features=self._features,
                 labels=self.labels.extent,
+                feature_owners=self.featuriser.vocabulary.table.owners,
+                label_owners=known.owners,
                 label_keys=known.table.keys,
                 label_words=known.words,
                 evicted=self.evicted["weights"],
@@ -121,8 +130,8 @@ class Pipeline:
             self.stages.append(Stage(dense, self.stages[0].output + 1, blender("dense-blender")))
         self.ranker = Ranker(
             arena.array("labels.ranked_counts", np.float32, per=self.labels.extent),
-            arena.array("labels.recent", np.uint32, RECENT),
-            arena.array("labels.written", np.int64, 1),
+            tenancy.array("labels.recent", np.uint32, tenancy.listed(RECENT)),
+            tenancy.array("labels.written", np.int64),
             arena.scratch(np.int64, self.most_candidates(MAX_TOP_K)),
             f32(settings.tail),
         )
@@ -132,27 +141,29 @@ class Pipeline:
 
     def evict_features(self) -> None:
         vocabulary = self.featuriser.vocabulary
-        gone = self._least_useful(vocabulary.table, vocabulary.usage)
-        self._features.clear(gone)
-        table.reindex(vocabulary.table)
+        gone = self._least_useful(vocabulary.table, vocabulary.usage, vocabulary.table.owners)
+        self._drop_features(gone)
         self.evicted["features"] += np.count_nonzero(gone)
 
     def evict_labels(self) -> None:
-        labels = self.labels
-        gone = self._least_useful(labels.arrays.table, labels.arrays.entries)
-        gone = labels.with_merged(gone)
-        labels.drop(gone)
+        known = self.labels.arrays
+        gone = self.labels.with_merged(self._least_useful(known.table, known.entries, known.owners))
+        self.labels.drop(gone)
         self.evicted["labels"] += np.count_nonzero(gone)
 
-    def _least_useful(self, known: table.Table, usage: Records) -> Flags:
-        """Flag the members with the fewest examples for the time since their last one."""
-        usage = usage[: known.used[0]]
-        age = (self.featuriser.learned[0] + base.GRACE - usage["seen"]).astype(np.float32)
-        merit: Array = np.where(known.keys[: len(usage)], usage["count"] / age, np.inf)
-        count = -(-int(table.population(known)) // _EVICTED_SHARE)
-        gone = np.zeros(len(usage), np.bool_)
-        if count:
-            limit = np.partition(merit, count - 1)[count - 1]
-            gone = merit < limit
-            gone[np.flatnonzero(merit == limit)[: count - np.count_nonzero(gone)]] = True
-        return gone
+    def forget(self, tenant: int) -> None:
+        """Drop all that a tenant has, so that its number can go to another."""
+        tenants, feature_owners = self.tenancy.extent, self.featuriser.vocabulary.table.owners
+        assert tenants is not None
+        self.labels.drop(self.labels.arrays.owners[: self.labels.extent.used[0]] == tenant)
+        self._drop_features(feature_owners[: self._features.used[0]] == tenant)
+        tenants.clear(np.arange(tenants.used[0]) == tenant)
+
+    def _drop_features(self, gone: Flags) -> None:
+        self._features.clear(gone)
+        table.reindex(self.featuriser.vocabulary.table)
+
+    def _least_useful(self, known: table.Table, usage: Records, owners: Ids) -> Flags:
+        state = self.featuriser
+        tenant_events = state.tenant_events[: state.tenants[0]]
+        return least_useful(known, usage, owners, int(state.learned[0]), tenant_events)

@@ -15,6 +15,7 @@ from streamxml.learners import minibatch
 from streamxml.learners.minibatch import Minibatch
 
 RECENT = 256
+"""A power of two."""
 _FILLER_LOGIT = f32(-12)
 _WITHDRAWN = f32(-np.inf)
 """The logit of a label whose examples have all been withdrawn. It is not ranked."""
@@ -24,7 +25,7 @@ class Ranker(NamedTuple):
     counts: Floats
     """By label: its examples up to the open row. The registry's count includes the whole batch."""
     recent: Ids
-    """A ring of the latest true labels, to fill a short ranking."""
+    """By tenant: a ring of the latest true labels, to fill a short ranking."""
     written: Longs
     packed: Longs
     tail: float
@@ -69,9 +70,10 @@ def rank(
             numbers[out, j] = table.MISSING
         for annotation in batch.annotations[row.first : row.last]:
             ranker.counts[annotation.label] += minibatch.change(annotation.kind)
+        recent = ranker.recent[row.tenant]
         for annotation in minibatch.truths(batch, row):
-            ranker.recent[ranker.written[0] % RECENT] = annotation.label
-            ranker.written[0] += 1
+            recent[ranker.written[row.tenant] & (len(recent) - 1)] = annotation.label
+            ranker.written[row.tenant] += 1
         minibatch.close_row(batch, i)
         out += 1
 
@@ -98,7 +100,7 @@ def _list_candidates(ranker: Ranker, labels: LabelTable, batch: Minibatch, i: in
         if merit == _WITHDRAWN:
             continue
         if ranker.tail:
-            weight = propensity_weight(ranker.counts[label], row.clock, ranker.tail)
+            weight = propensity_weight(ranker.counts[label], row.events, ranker.tail)
             merit = log(sigmoid(merit) * weight)
         ranker.packed[size] = pack(merit, position)
         size += not (row.filtered and labels.entries[label].merged_into)
@@ -111,10 +113,11 @@ def _fill(ranker: Ranker, labels: LabelTable, batch: Minibatch, i: int, size: in
     row, logit = batch.rows[i], _FILLER_LOGIT
     for position in range(row.size if size < batch.depth else 0):
         logit = min(logit, batch.signals[i, position, -1])
-    for age in range(min(ranker.written[0], RECENT)):
+    recent, written = ranker.recent[row.tenant], ranker.written[row.tenant]
+    for age in range(min(written, len(recent))):
         if size >= batch.depth:
             break
-        label, position = ranker.recent[(ranker.written[0] - 1 - age) % RECENT], row.size
+        label, position = recent[(written - 1 - age) & (len(recent) - 1)], row.size
         # A label with no count was evicted or withdrawn since.
         usable = ranker.counts[label] and not labels.entries[label].merged_into
         if usable and minibatch.propose(batch, i, label) == position:

@@ -5,7 +5,7 @@ wear it away. Such runs are noticed, and old events are rehearsed for as long as
 
 The runs would also teach the blender that the latest label is always right. So a few of their
 events are deferred: they are first learned when they come up for rehearsal, out of order. The
-blender learns from those alone.
+blender learns from those alone. Among tenants none is deferred, as others teach the blender.
 """
 
 from typing import Annotated
@@ -43,6 +43,8 @@ _EARLY = 5000
 """Every event before this one is stored, since an import's first run cannot be told as a run."""
 _SAMPLED = 8
 """One event in this many is stored while nothing is being rehearsed."""
+_MAX_DRAWS = 32
+_NONE = -1
 _DEFERRED_SHARE = f32(0.15)
 _LEAST_EXAMPLES = 4
 """An event is deferred only if each of its labels has had more examples than this."""
@@ -74,8 +76,8 @@ class Rehearsal:
             filled=pool.used,
             # [label]: its last event, the length of its current run, and its count.
             runs=space.array("runs", _RUN, per=space.labels),
-            # One number: the share of recent events that were in surprising runs.
-            in_runs=space.array("in_runs", np.float32, 1),
+            # [tenant]: the share of recent events that were in surprising runs.
+            in_runs=space.by_tenant("in_runs", np.float32),
             # No memory before this one is unseen.
             first_unseen=space.array("first_unseen", np.int64, 1),
             random=space.random(),
@@ -84,6 +86,8 @@ class Rehearsal:
         )
         space.labels.on_clear(lambda gone: _forget(self._state, gone, _LABELS, _LABELS))
         space.features.on_clear(lambda gone: _forget(self._state, gone, _PLAIN, _FEATURES))
+        if space.tenancy.extent:  # A tenant's labels go before it does.
+            space.tenancy.extent.on_clear(lambda _: _drop_unlabelled(self._state))
 
     def interleave(self, batch: Minibatch, rows: Records) -> int:
         """Copy the batch's rows to `rows` with rehearsals between them. Return the new size."""
@@ -115,25 +119,41 @@ def _interleave(state: State, batch: Minibatch, rows: Records) -> int:
         owed = _skip_seen(state) and not is_sorted
         repeats = max(i64(rate + random_unit(state.random)), i64(owed))
         for repeat in range(repeats if state.remembered[0] else 0):
-            drawn = random_below(state.random, state.remembered[0])
+            drawn = _draw(state, batch, row)
+            if drawn == _NONE:
+                break
             rehearsal = rows[size]
             rehearsal.start, rehearsal.first_stem = tail.stop, tail.last_stem
             rehearsal.first, rehearsal.clock = tail.last, row.clock + 1
+            rehearsal.tenant, rehearsal.events = row.tenant, row.events + 1
             rehearsal.filtered, rehearsal.vector = row.filtered, len(batch.vectors) - size
             memory = state.memories[state.first_unseen[0] if owed and repeat == 0 else drawn]
             _recall(state, memory, batch, rehearsal)
             tail = rehearsal
             size += 1
-        if _is_wanted(state, row) and _remember(state, batch, row) and is_sorted:
+        if _is_wanted(state, row) and _remember(state, batch, row) and is_sorted and not row.tenant:
             _maybe_defer(state, batch, row)
     return size
 
 
 @routine
+def _draw(state: State, batch: Minibatch, row: Record) -> int:
+    """Return a random memory of the row's tenant, or `_NONE` if it has too few to find one."""
+    for _ in range(_MAX_DRAWS):
+        drawn = random_below(state.random, state.remembered[0])
+        memory = state.memories[drawn]
+        if not row.tenant:
+            return drawn
+        if memory.ends[_LABELS] and minibatch.is_own(batch, row, state.cells[memory.start].number):
+            return drawn
+    return _NONE
+
+
+@routine
 def _is_wanted(state: State, row: Record) -> bool:
     """Return whether to remember an event. A sample will do while nothing is being rehearsed."""
-    likely_needed = state.rate > 0 or state.in_runs[0] > _SORTED / 4 or row.clock < _EARLY
-    return state.sorted_rate > 0 and (likely_needed or row.clock % _SAMPLED == 0)
+    likely_needed = state.rate > 0 or state.in_runs[row.tenant] > _SORTED / 4 or row.events < _EARLY
+    return state.sorted_rate > 0 and (likely_needed or row.events % _SAMPLED == 0)
 
 
 @routine
@@ -162,13 +182,14 @@ def _is_sorted(state: State, batch: Minibatch, row: Record) -> bool:
     surprise = f32(0)
     for annotation in minibatch.truths(batch, row):
         run = state.runs[annotation.label]
-        run.length = run.length + f32(1) if run.count and run.last == row.clock - 1 else f32(0)
-        share = (run.count - run.length + f32(1)) / (f32(row.clock) - run.length + f32(2))
+        run.length = run.length + f32(1) if run.count and run.last == row.events - 1 else f32(0)
+        share = (run.count - run.length + f32(1)) / (f32(row.events) - run.length + f32(2))
         surprise = max(surprise, -run.length * log(share))
-        run.last = row.clock
+        run.last = row.events
         run.count += f32(1)
-    state.in_runs[0] += _SMOOTHING * (f32(surprise > _SURPRISE) - state.in_runs[0])
-    return state.in_runs[0] > _SORTED
+    in_runs = state.in_runs[row.tenant]
+    state.in_runs[row.tenant] = in_runs + _SMOOTHING * (f32(surprise > _SURPRISE) - in_runs)
+    return state.in_runs[row.tenant] > _SORTED
 
 
 @routine
@@ -299,15 +320,30 @@ def _thin(state: State, spare_unseen: bool) -> None:
     kept, end = 0, u64(0)
     for m in range(state.remembered[0]):
         if random_bits(state.random) & u64(3) or (spare_unseen and state.memories[m].unseen):
-            state.memories[kept] = state.memories[m]
-            memory = state.memories[kept]
-            cells = state.cells[memory.start : memory.start + memory.ends[_STEMS]]
-            memory.start = end
-            for cell in cells:
-                state.cells[end] = cell
-                end += u64(1)
-            kept += 1
+            kept, end = kept + 1, _slide(state, m, kept, end)
     state.remembered[0], state.filled[0], state.first_unseen[0] = kept, end, 0
+
+
+@kernel
+def _drop_unlabelled(state: State) -> None:
+    """Drop those of `state.memories` that have no label left, and with it no tenant."""
+    kept, end = 0, u64(0)
+    for m in range(state.remembered[0]):
+        if state.memories[m].ends[_LABELS]:
+            kept, end = kept + 1, _slide(state, m, kept, end)
+    state.remembered[0], state.filled[0], state.first_unseen[0] = kept, end, 0
+
+
+@routine
+def _slide(state: State, m: int, place: int, start: int) -> int:
+    """Move memory `m` to an earlier place, and its cells to `start`. Return where they end."""
+    state.memories[place] = state.memories[m]
+    memory, end = state.memories[place], start
+    for cell in state.cells[memory.start : memory.start + memory.ends[_STEMS]]:
+        state.cells[end] = cell
+        end += u64(1)
+    memory.start = start
+    return end
 
 
 @kernel

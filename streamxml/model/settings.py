@@ -22,6 +22,8 @@ class ModelSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """Settings of the model's parts, such as `sparse-index.row_size`."""
     vectors: bool = False
     """Whether to add the sources that read events' dense vectors."""
+    tenants: bool = False
+    """Whether events come from many tenants, each with its own features and labels."""
 
     def __post_init__(self) -> None:
         if self.name not in MODELS:

@@ -8,9 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamxml.events.event import EventBatch
+from streamxml.events.namespaces import tenant_numbers
 from streamxml.features.texts import Texts
 from streamxml.kernels.hashing import label_keys
-from streamxml.kernels.types import Array, Bytes, Flags, Keys, Longs
+from streamxml.kernels.types import Array, Bytes, Flags, Ids, Keys, Longs
 from streamxml.labels.sets import LabelSets, hash_labels
 from streamxml.learners.minibatch import ALLOWED, DENIED, FORMER, KNOWN, REJECTED, UNSTATED
 from streamxml.model.vectors import Vectors, read_vectors
@@ -31,7 +32,8 @@ class Tokenised(NamedTuple):
     annotation_starts: Longs
     vectors: Vectors
     learn: Flags
-    """By event, as are the next three."""
+    """By event, as are the next four."""
+    tenants: Ids
     corrects: Flags
     partial: Flags
     restricted: Flags
@@ -89,6 +91,7 @@ def tokenise(
         annotation_starts=annotation_starts,
         vectors=read_vectors(events, len(labels.keys)),
         learn=learned,
+        tenants=tenant_numbers(events.tenant),
         corrects=corrects,
         partial=np.fromiter(events.partial, np.bool_, size),
         restricted=_present(events.allow),

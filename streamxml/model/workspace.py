@@ -51,6 +51,7 @@ class Workspace:
             lazy_zeros((*candidates, pipeline.stages[-1].output + 1), np.float32),
             pipeline.notes,
             pipeline.labels.arrays.retired,
+            pipeline.labels.arrays.owners,
             self._k,
             pipeline.stages[0].anchor,
             pipeline.softness,

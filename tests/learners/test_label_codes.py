@@ -57,9 +57,9 @@ def test_the_shortlist_keeps_its_books_through_evictions(name):
     step(model, stream(range(12_000), repeats=1), 1)
     assert model.evictions()["labels"] > 0
     shortlist = state_of(model).shortlist
-    listed, known = shortlist.sizes
+    listed, known = shortlist.sizes[0]
     assert known == len(model.labels)
-    assert shortlist.tallies["rank"][shortlist.frequent[:listed]].tolist() == [
+    assert shortlist.tallies["rank"][shortlist.frequent[0, :listed]].tolist() == [
         *range(1, listed + 1)
     ]
     mentioned = shortlist.companions["label"][shortlist.companions["count"] > 0]

@@ -70,8 +70,7 @@ def command(
     from streamxml.evaluation.run import Evaluation
 
     _check_paths(train, test, html)
-    if mapping.vector:
-        settings = settings.with_vectors()
+    settings = settings.reading(mapping)
     share_compiling(settings.model)
     evaluation = Evaluation(settings, arrival, _described(click.get_current_context()))
     refusals = Refusals()

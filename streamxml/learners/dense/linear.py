@@ -177,7 +177,8 @@ def _count(state: State, batch: Minibatch, row: Record, annotation: Record, vect
     embeddings.touch(state.pool, label, row.clock)
     own = _vectors_of(state, label)
     if change > 0 and annotation.name_vector and not known.has_name:
-        known.has_name = vectors.fit(batch.name_vectors[annotation.name_vector - 1], own[_NAME])
+        name = batch.name_vectors[annotation.name_vector - 1]
+        known.has_name = vectors.fit(name, own[_NAME], row.tenant)
         add_scaled(own[_SUM], f32(1), own[_NAME])
         add_scaled(own[_WEIGHTS], _NAME_WEIGHT, own[_NAME])
     add_scaled(own[_SUM], change, vector)

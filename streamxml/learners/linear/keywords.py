@@ -5,7 +5,7 @@ rare label's words are. So a label with n of the N examples so far gets, on top 
 
     θ · evidence · max(0, log(N / 50 n))
 
-where the evidence is the Euclidean length of its features' votes. θ is one number for the model.
+where the evidence is the Euclidean length of its features' votes. θ is one number for a tenant.
 It starts high, and is learned on the log loss, so it soon falls where such words are accidents.
 """
 
@@ -23,12 +23,11 @@ _LEAST_WEIGHT = f32(1e-3)
 WEIGHT, _SQUARES = range(2)
 
 
-def make_keywords(space: Space, weight: float) -> Floats:
-    """Return θ and its AdaGrad sum. A θ of 0, which models saved by 0.1.0 have, stays 0."""
-    keywords = space.arena.optional(f"{space.name}.keywords", np.float32, 2)
-    if space.arena.fresh:
-        keywords[WEIGHT] = weight
-    return keywords
+def make_keywords(space: Space) -> Floats:
+    """Return θ and its AdaGrad sum, by tenant. A θ of 0, as in models of 0.1.0, stays 0."""
+    if space.tenancy.extent:
+        return space.by_tenant("keywords", np.float32, 2)
+    return space.arena.optional(f"{space.name}.keywords", np.float32, 2)[np.newaxis]
 
 
 @routine

@@ -2,7 +2,7 @@
 
 A row takes 1, 2, 4... cache lines from the end of the pool, and is padded with zeros. Outgrown
 lines are reclaimed by sliding the rest down. When the pool is full, the same pass drops the rows
-that have been least useful.
+that have been least useful, of the tenants that hold the most.
 """
 
 from typing import NamedTuple
@@ -12,6 +12,7 @@ import numpy as np
 from streamxml.kernels.jit import kernel, routine, view
 from streamxml.kernels.maths import log
 from streamxml.kernels.simd import prefetch
+from streamxml.kernels.tenancy import fair_share
 from streamxml.kernels.types import Flags, Ids, Longs, Record, Records, f32, i64, record, u32, u64
 from streamxml.learners.base import GRACE, Space
 
@@ -42,6 +43,10 @@ class Postings(NamedTuple):
     evicted: Longs
     histogram: Longs
     """By grade: working space for counting lines."""
+    tenants: Ids
+    """By feature. Empty without tenants, as is the next."""
+    held: Longs
+    """By tenant: working space for counting lines."""
     longest: int
     """The most entries in a row."""
 
@@ -57,6 +62,8 @@ def make_postings(space: Space, longest: int, share: float) -> Postings:
         space.array("outgrown", np.int64, 1),
         space.evicted,
         space.scratch(np.int64, _GRADES),
+        space.feature_owners,
+        space.tenancy.scratch(np.int64),
         longest,
     )
     space.labels.on_clear(lambda gone: _forget(postings, gone))
@@ -119,17 +126,21 @@ def _nearly_full(postings: Postings) -> bool:
 @routine
 def compact(postings: Postings, clock: int) -> None:
     """Slide the rows together, without the least useful ones if the pool is nearly full."""
-    _slide(postings, clock, _lowest_grade_kept(postings, clock) if _nearly_full(postings) else 0)
+    share = lowest_grade = 0
+    if _nearly_full(postings):
+        share = _fair_share(postings)
+        lowest_grade = _lowest_grade_kept(postings, clock, share)
+    _slide(postings, clock, lowest_grade, share)
 
 
 @routine
-def _slide(postings: Postings, clock: int, lowest_grade: int) -> None:
+def _slide(postings: Postings, clock: int, lowest_grade: int, share: int) -> None:
     end = 0
     for line in range(postings.used[0]):
         header = postings.headers[postings.owners[line]]
         if header.line != line or header.lines == 0:
             continue
-        if _grade(header, clock) >= lowest_grade:
+        if _grade(header, clock) >= lowest_grade or _is_within(postings, line, share):
             _move(postings, postings.owners[line], end)
             end += header.lines
         else:
@@ -163,16 +174,44 @@ def _grade(header: Record, clock: int) -> int:
 
 
 @routine
-def _lowest_grade_kept(postings: Postings, clock: int) -> int:
+def _lines_kept(postings: Postings) -> int:
+    return len(postings.owners) - len(postings.owners) // _EVICTED_SHARE
+
+
+@routine
+def _fair_share(postings: Postings) -> int:
+    """Count each tenant's lines in `held`. Return how many it may have and still lose none."""
+    for tenant in range(len(postings.held)):
+        postings.held[tenant] = 0
+    surplus = -_lines_kept(postings)
+    for line in range(postings.used[0] if len(postings.held) else 0):
+        header = postings.headers[postings.owners[line]]
+        if header.line == line:
+            postings.held[postings.tenants[postings.owners[line]]] += header.lines
+            surplus += header.lines
+    return fair_share(postings.held, surplus)
+
+
+@routine
+def _is_within(postings: Postings, line: int, share: int) -> bool:
+    """Return whether the row that starts at a line is of a tenant within its fair share."""
+    if len(postings.held) == 0:
+        return False
+    return postings.held[postings.tenants[postings.owners[line]]] <= share
+
+
+@routine
+def _lowest_grade_kept(postings: Postings, clock: int, share: int) -> int:
     """Return the grade below which rows must go to free one part in `_EVICTED_SHARE`."""
     for grade in range(_GRADES):
         postings.histogram[grade] = 0
-    surplus = len(postings.owners) // _EVICTED_SHARE - len(postings.owners)
+    surplus = -_lines_kept(postings)
     for line in range(postings.used[0]):
         header = postings.headers[postings.owners[line]]
         if header.line == line:
-            postings.histogram[_grade(header, clock)] += header.lines
             surplus += header.lines
+            if not _is_within(postings, line, share):
+                postings.histogram[_grade(header, clock)] += header.lines
     grade = 0
     while surplus > 0:
         surplus -= postings.histogram[grade]
@@ -198,7 +237,7 @@ def prune(postings: Postings, threshold: float) -> None:
             if abs(entry.weight) + entry.mass / (header.mass + VOTE_PRIOR) < threshold:
                 _remove(postings, header, j)
         header.lines = (header.size + LINE - 1) // LINE
-    _slide(postings, 0, 0)
+    _slide(postings, 0, 0, 0)
 
 
 @routine

@@ -116,9 +116,9 @@ class SparseIndex(base.Learner):
             labels=space.array("labels", _LABEL, per=space.labels),
             # [label]: the rest.
             extras=space.array("extras", _LABEL_EXTRA, per=space.labels),
-            # One number: the running mean of true labels in an event.
-            cardinality=space.array("cardinality", np.float32, 1),
-            keywords=keywords.make_keywords(space, settings.keywords),
+            # [tenant]: the running mean of true labels in an event.
+            cardinality=space.by_tenant("cardinality", np.float32),
+            keywords=keywords.make_keywords(space),
             random=space.random(),
             touched=space.scratch(np.uint32, per=space.labels),
             packed=space.scratch(np.int64, per=space.labels),
@@ -157,7 +157,7 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
             _add_first_scores(state, batch, i)
         _propose(state, batch, i, touched)
         _write_signals(state, batch, i, column)
-        if state.keywords[keywords.WEIGHT]:
+        if state.keywords[row.tenant, keywords.WEIGHT]:
             _credit_keywords(state, batch, i, column)
         if row.mode == CORRECT:
             _recount(state, batch, row, f32(-1))
@@ -244,8 +244,8 @@ def _propose(state: State, batch: Minibatch, i: int, touched: Ids) -> None:
             priority = _margin(sums) + _COSINE_WEIGHT * sums.overlap * sums.inverse_norm
             state.packed[u64(size)] = pack(priority, label)
             size += 1
-    further = min(i64(state.settings.per_label * state.cardinality[0]), _MAX_FURTHER_PROPOSALS)
-    wanted = max(state.settings.proposals + further, batch.depth)
+    further = i64(state.settings.per_label * state.cardinality[row.tenant])
+    wanted = max(state.settings.proposals + min(further, _MAX_FURTHER_PROPOSALS), batch.depth)
     minibatch.propose_best(batch, i, state.packed, size, wanted)
 
 
@@ -278,11 +278,11 @@ def _credit_keywords(state: State, batch: Minibatch, i: int, column: int) -> Non
     for position in range(row.size):
         label, signals = batch.candidates[i, position], batch.signals[i, position, column:]
         if signals[3] > _LEAST_EVIDENCE:
-            credit = keywords.credit(signals[3], state.extras[label].examples, row.clock)
-            signals[0] += state.keywords[keywords.WEIGHT] * credit
+            credit = keywords.credit(signals[3], state.extras[label].examples, row.events)
+            signals[0] += state.keywords[row.tenant, keywords.WEIGHT] * credit
             gradient += credit * minibatch.residual(batch, row, label, sigmoid(signals[0]))
     if minibatch.is_fair_sample(batch, row):
-        keywords.step(state.keywords, gradient)
+        keywords.step(state.keywords[row.tenant], gradient)
 
 
 @routine
@@ -290,7 +290,10 @@ def _learn(state: State, batch: Minibatch, i: int) -> None:
     """Take a logistic AdaGrad step on the candidates and the true labels."""
     row = batch.rows[i]
     taught = state.taught[: minibatch.training_labels(batch, i, state.taught)]
-    state.cardinality[0] += f32(0.01) * (f32(row.truths - row.first) - state.cardinality[0])
+    surplus = f32(row.truths - row.first) - state.cardinality[row.tenant]
+    state.cardinality[row.tenant] += f32(0.01) * surplus
+    if row.events == 0:
+        state.keywords[row.tenant, keywords.WEIGHT] = state.settings.keywords
     squared_length = _squared_length(batch, row)
 
     # Labels that deserve an entry for every feature go to the front.

@@ -76,8 +76,9 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
     """
     for i in range(batch.size):
         row = minibatch.open_row(batch, i)
+        table.enter(state.table, row.tenant)
         found = state.found[: _find_words(state, batch.stems[row.first_stem : row.last_stem])]
-        rarest = log(f32(row.clock + 2))
+        rarest = log(f32(row.events + 2))
         _propose(state, batch, i, found, rarest)
         for position in range(row.size if len(found) else 0):
             label = batch.candidates[i, position]

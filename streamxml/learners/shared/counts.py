@@ -6,9 +6,9 @@ place in a list of frequent labels plus one, or 0 if it is not listed.
 
 import numpy as np
 
-from streamxml.kernels.jit import routine
+from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import exp
-from streamxml.kernels.types import Flags, Ids, Record, Records, f32, record
+from streamxml.kernels.types import Flags, Ids, Longs, Record, Records, f32, record
 
 COUNTER = record(label=np.uint32, count=np.float32)
 OWN = f32(-1)
@@ -27,12 +27,21 @@ def add(tally: Record, examples: float, clock: int, decay: float) -> None:
     tally["seen"] = clock
 
 
-def unlist(frequent: Ids, tallies: Records, gone: Flags) -> int:
-    """Close the gaps that flagged labels leave in a list of frequent ones. Return its new size."""
-    kept = frequent[~gone[frequent]]
-    frequent[: len(kept)] = kept
-    tallies["rank"][kept] = np.arange(1, len(kept) + 1)
-    return len(kept)
+@kernel
+def unlist(frequent: Ids, sizes: Longs, tallies: Records, gone: Flags) -> None:
+    """Close the gaps that flagged labels leave in each tenant's list of frequent ones.
+
+    frequent: [tenants, places]. sizes: [tenants]. tallies and gone: [labels].
+    """
+    for tenant in range(len(frequent)):
+        kept = 0
+        for label in frequent[tenant, : sizes[tenant]]:
+            if not gone[label]:
+                frequent[tenant, kept] = label
+                kept += 1
+                tallies[label]["rank"] = kept
+        if kept < sizes[tenant]:
+            sizes[tenant] = kept
 
 
 @routine

@@ -10,7 +10,7 @@ from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import routine
 from streamxml.kernels.maths import add_scaled, clear
 from streamxml.kernels.simd import LANES, prefetch
-from streamxml.kernels.types import Floats, Ids, Keys, Longs, Records, f32, record, u32
+from streamxml.kernels.types import Flags, Floats, Ids, Keys, Longs, Records, f32, record, u32
 from streamxml.learners.base import GRACE, Space
 from streamxml.learners.minibatch import SparseVector
 
@@ -19,6 +19,7 @@ _HEADER = record(row=np.uint32, squares=np.float32, count=np.uint32, seen=np.uin
 
 _SAMPLED = 4
 """Rows that compete for being taken over when all are in use."""
+_MAX_DRAWS = 8
 
 
 class Embeddings(NamedTuple):
@@ -34,6 +35,10 @@ class Embeddings(NamedTuple):
     rate: float
     patience: int
     """A feature gets a row once it has been learned more often than this."""
+    tenants: Ids
+    """[feature]. Empty without tenants, as is the next."""
+    held: Longs
+    """[tenant]: its rows."""
 
 
 @routine
@@ -50,9 +55,9 @@ def make_embeddings(
     patience: int = 0,
     keys: Extent | None = None,
 ) -> Embeddings:
-    """Return rows for features, or for the members of another extent, `keys`."""
+    """Return rows for features, or for labels if `keys` is their extent."""
     pool = space.extent("rows", share)
-    return Embeddings(
+    embeddings = Embeddings(
         space.array("heads", _HEADER, per=keys or space.features),
         space.array("rows", np.float32, padded(width), per=pool),
         space.array("owners", np.uint32, per=pool),
@@ -61,7 +66,19 @@ def make_embeddings(
         space.evicted,
         f32(rate),
         patience,
+        space.label_owners if keys else space.feature_owners,
+        space.tenancy.extra(f"{space.name}.held", np.int64),
     )
+    if space.tenancy.extent:
+        (keys or space.features).on_clear(lambda gone: _release(embeddings, gone))
+    return embeddings
+
+
+def _release(embeddings: Embeddings, gone: Flags) -> None:
+    """Blank the rows of the flagged features, and stop counting them as their tenants'."""
+    features = np.flatnonzero(gone & (embeddings.headers["row"][: len(gone)] != 0))
+    embeddings.rows[embeddings.headers["row"][features] - 1] = 0
+    np.subtract.at(embeddings.held, embeddings.tenants[features], 1)
 
 
 @routine
@@ -115,7 +132,7 @@ def _claim(embeddings: Embeddings, feature: int, clock: int) -> int:
     else:
         least = f32(np.inf)
         for _ in range(_SAMPLED):
-            other = random_below(embeddings.random, len(embeddings.rows))
+            other = _draw(embeddings, feature)
             header = embeddings.headers[embeddings.owners[other]]
             # A row whose feature was evicted is no longer that feature's, and has no merit.
             age = f32(u32(clock - header.seen)) + GRACE
@@ -125,6 +142,28 @@ def _claim(embeddings: Embeddings, feature: int, clock: int) -> int:
         if least > 0:
             embeddings.headers[embeddings.owners[row]].row = 0
             embeddings.evicted[0] += 1
+            _hold(embeddings, embeddings.owners[row], -1)
         clear(embeddings.rows[row])
     embeddings.owners[row] = feature
+    _hold(embeddings, feature, 1)
     return row
+
+
+@routine
+def _draw(embeddings: Embeddings, feature: int) -> int:
+    """Return a random row, and if one is soon found, none of a smaller tenant than a feature's."""
+    held, tenants = embeddings.held, embeddings.tenants
+    row = random_below(embeddings.random, len(embeddings.rows))
+    for _ in range(_MAX_DRAWS if len(held) else 0):
+        holder = embeddings.owners[row]
+        is_free = embeddings.headers[holder].row != row + 1
+        if is_free or held[tenants[holder]] >= held[tenants[feature]]:
+            break
+        row = random_below(embeddings.random, len(embeddings.rows))
+    return row
+
+
+@routine
+def _hold(embeddings: Embeddings, feature: int, rows: int) -> None:
+    if len(embeddings.held):
+        embeddings.held[embeddings.tenants[feature]] += rows

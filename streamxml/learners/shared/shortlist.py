@@ -42,9 +42,9 @@ class Shortlist(NamedTuple):
     tallies: Records
     """[label], as in `counts`."""
     frequent: Ids
-    """Labels, roughly by falling decayed count."""
+    """[tenant, place]: labels, roughly by falling decayed count."""
     sizes: Longs
-    """How many labels are in `frequent`, and how many have been counted at all."""
+    """[tenant, 2]: how many labels are in `frequent`, and how many have been counted at all."""
     companions: Records
     """[feature, _COMPANIONS]: a Space-Saving summary of the feature's labels."""
     random: Keys
@@ -52,6 +52,7 @@ class Shortlist(NamedTuple):
     """By label, and 0 between rows."""
     packed: Longs
     proposals: int
+    most_companions: int
 
 
 def make_shortlist(space: Space, size: int, proposals: int) -> Shortlist:
@@ -61,8 +62,8 @@ def make_shortlist(space: Space, size: int, proposals: int) -> Shortlist:
         space.scratch(np.uint32, per=space.labels),
         space.scratch(np.float32, per=space.labels),
         space.array("shortlist.tallies", _TALLY, per=space.labels),
-        space.array("shortlist.frequent", np.uint32, size),
-        space.array("shortlist.sizes", np.int64, 2),
+        space.by_tenant("shortlist.frequent", np.uint32, space.tenancy.listed(size)),
+        space.by_tenant("shortlist.sizes", np.int64, 2),
         space.array("shortlist.companions", counts.COUNTER, _COMPANIONS, per=space.features)
         if size
         else np.zeros((0, _COMPANIONS), counts.COUNTER),
@@ -70,30 +71,33 @@ def make_shortlist(space: Space, size: int, proposals: int) -> Shortlist:
         space.scratch(np.float32, per=space.labels),
         space.scratch(np.int64, per=space.labels),
         proposals,
+        size // _PART,
     )
-    space.labels.on_clear(lambda gone: _forget(shortlist, gone, space.features.used[0]))
+    space.labels.on_clear(lambda gone: _forget(shortlist, gone, space))
     return shortlist
 
 
-def _forget(shortlist: Shortlist, gone: Flags, features: int) -> None:
-    frequent = shortlist.frequent[: shortlist.sizes[_LISTED]]
-    shortlist.sizes[_LISTED] = counts.unlist(frequent, shortlist.tallies, gone)
-    shortlist.sizes[_KNOWN] -= np.count_nonzero(shortlist.tallies["recent"][: len(gone)][gone])
-    companions = shortlist.companions[:features]
+def _forget(shortlist: Shortlist, gone: Flags, space: Space) -> None:
+    counts.unlist(shortlist.frequent, shortlist.sizes[:, _LISTED], shortlist.tallies, gone)
+    counted = np.flatnonzero(gone & (shortlist.tallies["recent"][: len(gone)] != 0))
+    tenants = space.label_owners[counted] if len(space.label_owners) else np.zeros_like(counted)
+    np.subtract.at(shortlist.sizes[:, _KNOWN], tenants, 1)
+    companions = shortlist.companions[: space.features.used[0]]
     companions[gone[companions["label"]]] = 0
 
 
 @routine
 def gather(shortlist: Shortlist, batch: Minibatch, i: int) -> int:
     """List the open row's candidates in order, and then other distinct labels. Count them."""
-    row, size, frequent = batch.rows[i], 0, shortlist.sizes[_LISTED]
+    row, size = batch.rows[i], 0
+    frequent = shortlist.sizes[row.tenant, _LISTED]
     for label in batch.candidates[i, : row.size]:
         shortlist.labels[size] = label
         size += 1
-    if shortlist.sizes[_KNOWN] > frequent:
-        frequent = min(frequent, len(shortlist.frequent) // _PART)
+    if shortlist.sizes[row.tenant, _KNOWN] > frequent:
+        frequent = min(frequent, shortlist.most_companions)
         size = _add_companions(shortlist, batch, row, size, frequent)
-    for label in shortlist.frequent[:frequent]:
+    for label in shortlist.frequent[row.tenant, :frequent]:
         if minibatch.position_of(batch, label) == NOWHERE:
             shortlist.labels[size] = label
             size += 1
@@ -125,7 +129,7 @@ def _add_companions(
         shortlist.packed[others] = pack(shortlist.votes[label], label)
         others += not listed and minibatch.position_of(batch, label) == NOWHERE
         shortlist.votes[label] = 0
-    for j in range(select(shortlist.packed, others, len(shortlist.frequent) // _PART)):
+    for j in range(select(shortlist.packed, others, shortlist.most_companions)):
         shortlist.labels[size] = item_of(shortlist.packed[j])
         size += 1
     return size
@@ -153,9 +157,9 @@ def propose_scored(shortlist: Shortlist, batch: Minibatch, i: int, size: int, co
 def observe(shortlist: Shortlist, batch: Minibatch, row: Record) -> None:
     """Count the open row's new true labels. A withdrawn one may stay listed, and will score low."""
     for annotation in minibatch.recounted(batch, row):
-        if minibatch.change(annotation.kind) <= 0 or len(shortlist.frequent) == 0:
+        if minibatch.change(annotation.kind) <= 0 or shortlist.frequent.shape[1] == 0:
             continue
-        _count(shortlist, annotation.label, row.clock)
+        _count(shortlist, annotation.label, row)
         for feature in batch.features[row.start : row.plain]:
             companions = shortlist.companions[feature]
             place, _ = counts.find_counter(companions, _COMPANIONS, annotation.label)
@@ -164,22 +168,23 @@ def observe(shortlist: Shortlist, batch: Minibatch, row: Record) -> None:
 
 
 @routine
-def _count(shortlist: Shortlist, label: int, clock: int) -> None:
+def _count(shortlist: Shortlist, label: int, row: Record) -> None:
     """Count an example, and swap its label with a random one above it, if that is now rarer.
 
     This keeps a long list roughly in order in constant time.
     """
-    tally, listed = shortlist.tallies[label], shortlist.sizes[_LISTED]
-    shortlist.sizes[_KNOWN] += tally.recent == 0
+    frequent, sizes, clock = shortlist.frequent[row.tenant], shortlist.sizes[row.tenant], row.events
+    tally, listed = shortlist.tallies[label], sizes[_LISTED]
+    sizes[_KNOWN] += tally.recent == 0
     counts.add(tally, f32(1), clock, _DECAY)
-    if tally.rank == 0 and listed < len(shortlist.frequent):
-        shortlist.frequent[listed] = label
-        shortlist.sizes[_LISTED] = tally.rank = listed + 1
+    if tally.rank == 0 and listed < len(frequent):
+        frequent[listed] = label
+        sizes[_LISTED] = tally.rank = listed + 1
     above = tally.rank - 1 if tally.rank else listed
     place = above // 2 + random_below(shortlist.random, above - above // 2)
-    rival = shortlist.frequent[place]
+    rival = frequent[place]
     if above and counts.decayed(shortlist.tallies[rival], clock, _DECAY) < tally.recent:
         if tally.rank:
-            shortlist.frequent[tally.rank - 1] = rival
-        shortlist.frequent[place] = label
+            frequent[tally.rank - 1] = rival
+        frequent[place] = label
         shortlist.tallies[rival].rank, tally.rank = tally.rank, place + 1
