@@ -39,7 +39,14 @@ class Preset(NamedTuple):
 
 _ENSEMBLE = Preset(
     ("sparse-index", "related-labels", "label-names", "popularity", "low-rank"),
-    {"low-rank.proposals": 0, "low-rank.rank": 64, "low-rank.rate": 0.6, "low-rank.patience": 3},
+    {
+        "related-labels.proposals": 4,
+        "popularity.proposals": 1,
+        "low-rank.proposals": 0,
+        "low-rank.rank": 64,
+        "low-rank.rate": 0.6,
+        "low-rank.patience": 3,
+    },
 )
 
 MODELS = {
