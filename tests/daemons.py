@@ -19,6 +19,7 @@ from streamxml.transport.archive import Archive
 from streamxml.transport.kafka.connection import connect
 from streamxml.transport.kafka.log import KafkaTransport
 from streamxml.transport.kafka.settings import TopicSettings
+from streamxml.transport.kafka.sharded import ShardedTransport
 from tests.broker import DEADLINE_SECONDS, STREAMXML
 from tests.memory_log import MemoryLog
 
@@ -78,7 +79,8 @@ def learner(cluster, topic, state=None, settings=SMALL, keeping=None, mapping=No
     """`cluster` is KafkaSettings, or a function that returns a client."""
     client = cluster if callable(cluster) else partial(connect, cluster)
     names = (topic,) if isinstance(topic, str) else tuple(topic)
-    transport = KafkaTransport(client, TopicSettings(topics=names, **topics))
+    kind = ShardedTransport if topics.get("sharded") else KafkaTransport
+    transport = kind(client, TopicSettings(topics=names, **topics))
     origin = Origin(topics={name: kind.name for name, kind in transport.kinds.items()})
     keeping = LearnerSettings(state=state, origin=origin, **keeping or {})
     return learning_loop(transport, settings, mapping, keeping)

@@ -9,7 +9,15 @@ import msgspec
 
 from streamxml.events.record import Record
 from streamxml.transport.base import Interrupted, RecordBatch
-from streamxml.transport.kafka.client import Cluster, Commit, Mark, Message, Topic, partitions_of
+from streamxml.transport.kafka.client import (
+    Assignment,
+    Cluster,
+    Commit,
+    Mark,
+    Message,
+    Topic,
+    partitions_of,
+)
 from streamxml.transport.kafka.settings import KafkaSettings
 
 
@@ -20,6 +28,38 @@ class _Transaction(msgspec.Struct):
 
 
 _NO_TRANSACTION = _Transaction(committed=True)
+PATIENT_POLLS = 5
+"""A group's member that finds nothing this often has outwaited others' transactions."""
+
+
+class Membership:
+    """A consumer group's members. A rebalance ends as soon as one of them asks for its share."""
+
+    def __init__(self) -> None:
+        self.members: list[object] = []
+        self.generation = 0
+        self.before_poll = lambda: None
+        self._dealt_to: list[object] = []
+        self._shares: list[Assignment] = []
+
+    def share(self, member: object, partitions: int) -> Assignment:
+        self.before_poll()
+        if member not in self.members:
+            self.members.append(member)
+        if self.members != self._dealt_to:
+            self.generation, self._dealt_to = self.generation + 1, list(self.members)
+            numbers, count = list(range(partitions)), len(self.members)
+            self._shares = [Assignment(numbers[n::count], self.generation) for n in range(count)]
+        return self._shares[self.members.index(member)]
+
+    def expel_all(self) -> None:
+        self.members, self._dealt_to = [], []
+        self.generation += 1
+
+    def validate(self, generation: int | None) -> None:
+        """As brokers do, let a commit pass if it names no generation."""
+        if generation not in (None, self.generation):
+            raise Interrupted("the generation is not the group's")
 
 
 class MemoryLog:
@@ -32,6 +72,9 @@ class MemoryLog:
         self.times: dict[tuple[str, int], float | None] = {}
         self.groups: dict[str, dict[str, Commit]] = defaultdict(dict)
         self.producers: dict[str, MemoryClient] = {}
+        self.memberships: dict[str, Membership] = defaultdict(Membership)
+        self.commits_in_flight = False
+        """Whether an abandoned transaction that has its offsets still commits, or times out."""
         self._ids = itertools.count()
 
     def create(self, topic: str, partitions: int = 1) -> None:
@@ -72,6 +115,12 @@ class MemoryLog:
             if within.committed
         ]
 
+    def end_abandoned(self, survivor: "MemoryClient | None" = None) -> None:
+        """Let time pass, until the transactions of all other producers have ended."""
+        for producer in self.producers.values():
+            if producer is not survivor:
+                producer.end_transaction(self.commits_in_flight)
+
     def connect(self) -> "MemoryClient":
         return MemoryClient(self)
 
@@ -88,6 +137,9 @@ class MemoryClient:
         self._unflushed: list[tuple[str, Message]] = []
         self._transaction = _NO_TRANSACTION
         self._fenced = False
+        self._membership = Membership()
+        self._generation: int | None = None
+        self._idle_polls = 0
 
     def describe(self, topics: Collection[str]) -> dict[str, Topic]:
         return {name: self._log.topics[name] for name in topics if name in self._log.topics}
@@ -109,6 +161,27 @@ class MemoryClient:
     def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
         return {name: at for name, at in self._log.groups[group].items() if name in partitions}
 
+    def decided_commits(
+        self, group: str, partitions: Collection[str], timeout: float
+    ) -> dict[str, Commit] | None:
+        transactions = (producer._transaction for producer in self._log.producers.values())
+        if any(x.committed is None and x.offsets.keys() & partitions for x in transactions):
+            self._log.end_abandoned(self)
+            return None
+        return self.commits(group, partitions)
+
+    def join(self, group: str, topic: str) -> None:
+        self._group, self._membership = self._log.groups[group], self._log.memberships[group]
+        self._topic = topic
+
+    def assignment(self, timeout: float) -> Assignment:
+        share = self._membership.share(self, self._log.topics[self._topic].partitions)
+        self._generation = share.membership
+        return share
+
+    def unassign(self) -> None:
+        self._positions, self._paused = {}, set()
+
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
         self._group = self._log.groups[group]
         self._positions |= positions
@@ -123,6 +196,9 @@ class MemoryClient:
         """Read the partition that is furthest behind."""
         backlog = {name: self._log.end(name) - at for name, at in self._positions.items()}
         waiting = [name for name in backlog if backlog[name] and name not in self._paused]
+        self._idle_polls = 0 if waiting else self._idle_polls + 1
+        if self._generation and self._idle_polls == PATIENT_POLLS:
+            self._log.end_abandoned(self)
         if not waiting:
             time.sleep(timeout)
             return []
@@ -162,19 +238,34 @@ class MemoryClient:
             self._log.entries[partition].append((message, self._transaction))
         self._unflushed = []
 
-    def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
+    def send_offsets(self, commits: Mapping[str, Commit]) -> None:
         self._require_epoch()
-        self._transaction.offsets = {name: Commit(at, owner) for name, at in offsets.items()}
+        self._membership.validate(self._generation)
+        self._transaction.offsets = dict(commits)
 
     def commit_transaction(self) -> None:
         self.flush()
-        self._transaction.committed = True
-        self._group |= self._transaction.offsets
+        if self._transaction.committed is None:
+            self._transaction.committed = True
+            self._group |= self._transaction.offsets
 
-    def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        self._group |= {name: Commit(at, owner) for name, at in offsets.items()}
+    def end_transaction(self, commit: bool) -> None:
+        """End an open transaction from the broker's side."""
+        if self._transaction.committed is not None:
+            return
+        self._transaction.committed = commit and bool(self._transaction.offsets)
+        if self._transaction.committed:
+            self._group |= self._transaction.offsets
+        else:
+            self._fenced = True
+
+    def commit_offsets(self, commits: Mapping[str, Commit]) -> None:
+        self._membership.validate(self._generation)
+        self._group |= commits
 
     def close(self) -> None:
+        if self in self._membership.members:
+            self._membership.members.remove(self)
         self._unflushed = []
 
     def _require_epoch(self) -> None:

@@ -1,7 +1,8 @@
 """The Prometheus metrics, read from the service at each scrape.
 
 Counters count from this process's first model, and never fall: `rate()` would take a fall for a
-restart, and count the whole total again.
+restart, and count the whole total again. In a sharded state, each task's series have its
+`partition`, and count from when it came to this process.
 """
 
 import threading
@@ -9,6 +10,7 @@ import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from itertools import accumulate
+from typing import TYPE_CHECKING
 
 from prometheus_client import CollectorRegistry, Metric, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
@@ -21,6 +23,10 @@ from streamxml.metrics.quality import BANDS, KS
 from streamxml.service.health import Health
 from streamxml.service.service import Service
 from streamxml.service.stats import Stats
+from streamxml.state.checkpoint import WHOLE, TaskId
+
+if TYPE_CHECKING:  # Importing the engine is slow, and scrapes are answered meanwhile.
+    from streamxml.service.task import Task
 
 PREFIX = "streamxml_"
 PATIENCE_SECONDS = 0.25
@@ -62,6 +68,7 @@ _LOOP_COUNTERS = {
     "skipped": "Offsets passed over in gaps.",
     "commits": "Batches committed.",
     "recoveries": "Returns to a snapshot after a failed commit.",
+    "rebalances": "Times that the group dealt out its partitions again.",
     "snapshots": "Snapshots saved, or on a replica loaded.",
     "snapshot_failures": "Snapshots that failed.",
 }
@@ -78,16 +85,40 @@ def registry(service: Service) -> CollectorRegistry:
 class _ServiceCollector(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
+        self._series: dict[TaskId, _TaskSeries] = {}
+
+    def collect(self) -> Iterator[Metric]:
+        service, tasks = self._service, self._service.tasks
+        yield from _loop(service.stats, service.health)
+        yield _value("tasks", "Models held: with --sharded, one for each partition.", len(tasks))
+        counted = [task for task in tasks.values() if task.id not in service.stats.arriving]
+        for family, *others in zip(*map(self._families, counted), strict=True):
+            family.samples += [sample for other in others for sample in other.samples]
+            yield family
+
+    def _families(self, task: "Task") -> list[Metric]:
+        series = self._series.get(task.id)
+        if series is None or (task.id is not WHOLE and series.began is not task.first_report):
+            series = self._series[task.id] = _TaskSeries(task.first_report, self._service.role)
+        families = series.families(task.report(PATIENCE_SECONDS), task.first_report)
+        for family in families if task.id is not WHOLE else ():
+            family.samples = [
+                sample._replace(labels={**sample.labels, "partition": str(task.id)})
+                for sample in family.samples
+            ]
+        return families
+
+
+class _TaskSeries:
+    def __init__(self, began: Report, role: str) -> None:
+        self.began = began
+        self._role = role
         self._highest: dict[tuple[str, ...], float] = {}
         self._lock = threading.Lock()
 
-    def collect(self) -> Iterator[Metric]:
-        service = self._service
-        yield from _loop(service.stats, service.health)
-        if task := service.task:
-            reports = task.report(PATIENCE_SECONDS), task.first_report
-            now, first = (_engine(report, service.role) for report in reports)
-            yield from map(self._counted_since, now, first)
+    def families(self, report: Report, first: Report) -> list[Metric]:
+        now, start = _engine(report, self._role), _engine(first, self._role)
+        return list(map(self._counted_since, now, start))
 
     def _counted_since(self, family: Metric, first: Metric) -> Metric:
         """Take from each counter what it held in the first report.
@@ -133,10 +164,11 @@ def _loop(stats: Stats, health: Health) -> Iterator[Metric]:
     offsets, seconds = sum(x for x, _ in blocked), max((x for _, x in blocked), default=0)
     yield _value("open_transaction_offsets", "Offsets behind open transactions.", offsets)
     yield _value("open_transaction_seconds", "The longest that one has held them up.", seconds)
-    if stats.snapshot_time is not None:
-        age = time.time() - stats.snapshot_time
+    yield _counter("spread", "Found in two partitions.", ["kind"], _rows(stats.spread.copy()))
+    if saved := list(stats.saved.values()):
+        age, size = time.time() - min(x.time for x in saved), sum(x.size for x in saved)
         yield _value("snapshot_age_seconds", "The age of the newest snapshot.", age)
-        yield _value("snapshot_bytes", "The size of the newest snapshot.", stats.snapshot_bytes)
+        yield _value("snapshot_bytes", "The size of the newest snapshot.", size)
         pause = stats.snapshot_pause
         yield _value("snapshot_pause_seconds", "How long it held up the stream.", pause)
 

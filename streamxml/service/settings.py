@@ -11,6 +11,8 @@ from streamxml.state.checkpoint import Origin
 
 class LearnerSettings(msgspec.Struct, frozen=True, kw_only=True):
     state: Path | None = None
+    state_is_cache: bool = False
+    """Whether `state` only holds working copies, since the state itself is the published one."""
     snapshot_interval: float = 300.0
     keep_snapshots: int = 3
     undo_window: float = 86_400.0

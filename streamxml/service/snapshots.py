@@ -5,41 +5,58 @@ import time
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Thread
+from typing import Protocol
 
-from streamxml.errors import StateError
+from streamxml.errors import StateError, StreamxmlError
+from streamxml.service.notices import heading
 from streamxml.service.service import Service
 from streamxml.service.settings import LearnerSettings
+from streamxml.service.stats import Saved
 from streamxml.service.task import Task
 from streamxml.state import background, mirror
-from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.checkpoint import WHOLE, Checkpoint, TaskId
 from streamxml.state.folder import Snapshot
 from streamxml.state.remote import Remote
 from streamxml.state.store import Store
+from streamxml.transport.base import BrokerError, Revoked
 
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 30.0
 
 
-class Snapshotter:
-    """Call its methods only when all that the engine has seen is committed.
+class Owner(Protocol):
+    """The keeper of the task that is saved."""
 
-    `before_each` is given the number and the checkpoint of a snapshot that is about to be taken.
-    """
+    task_id: TaskId
+
+    def next_number(self) -> int:
+        """Return the number for a snapshot, or raise Interrupted if the task may not be saved."""
+
+    def before_snapshot(self, number: int, checkpoint: Checkpoint) -> None:
+        """Hear of a snapshot that is about to be taken."""
+
+    def confirm_ownership(self) -> None:
+        """Raise Revoked if the task has another owner by now. Any thread may ask."""
+
+
+class Snapshotter:
+    """Call its methods only when all that the engine has seen is committed."""
 
     def __init__(
         self,
         store: Store,
         settings: LearnerSettings,
         service: Service,
-        before_each: Callable[[int, Checkpoint], None],
+        remote: Remote | None,
+        owner: Owner,
     ) -> None:
         self._store = store
         self._settings = settings
         self._stats, self._health = service.stats, service.health
-        self._before_each = before_each
-        url = settings.publish_snapshots
-        self._remote = Remote(url, settings.storage_options) if url else None
+        self._remote = remote
+        self._owner = owner
+        self._fetched: list[int] = []
         self._due = time.monotonic() + settings.snapshot_interval
         self._saved: Snapshot | None = None
         self._saved_records = 0
@@ -55,17 +72,26 @@ class Snapshotter:
             while not wait([download], timeout=1).done:
                 self._health.beat()
         download.result()
+        self._fetched = self._store.numbers()
 
     def resumed(self, snapshot: Snapshot) -> None:
         self._note(snapshot)
-        self._upload(snapshot)
+        if snapshot.number not in self._fetched:
+            self._upload(snapshot)
+
+    def bring_forward(self) -> None:
+        """Make a snapshot due now, if anything has changed since the last."""
+        self._due = time.monotonic()
 
     def hurry(self) -> None:
         """Make a snapshot due now, even if no record has come since the last."""
         self._due, self._saved = time.monotonic(), None
 
     def is_due(self) -> bool:
-        return time.monotonic() >= self._due and not _running(self._writer)
+        return time.monotonic() >= self._due and not self.is_writing()
+
+    def is_writing(self) -> bool:
+        return _running(self._writer)
 
     def start(self, task: Task) -> None:
         """Save in the background. A failure is logged and counted, and the stream goes on."""
@@ -73,7 +99,7 @@ class Snapshotter:
         self._due = began + self._settings.snapshot_interval
         if self._is_saved(checkpoint):
             return
-        number = self._store.next_number()
+        number = self._owner.next_number()
         try:
             with task.lock:
                 self._prepare(number, task, checkpoint)
@@ -89,7 +115,7 @@ class Snapshotter:
         """Save before returning. A failure raises StateError."""
         self.wait()
         if not self._is_saved(checkpoint := task.checkpoint()):
-            number = self._store.next_number()
+            number = self._owner.next_number()
             with task.lock:
                 self._prepare(number, task, checkpoint)
                 self._store.stage(number, task.engine, checkpoint)
@@ -103,7 +129,8 @@ class Snapshotter:
 
     def _is_saved(self, checkpoint: Checkpoint) -> bool:
         # A pipe has no positions, so they alone cannot tell.
-        if self._saved is None or self._stats.records != self._saved_records:
+        has_read = self._owner.task_id is WHOLE and self._stats.records != self._saved_records
+        if self._saved is None or has_read:
             return False
         if not self._saved.path.exists():
             log.warning("%s has been deleted, so the state is saved again", self._saved.path)
@@ -113,7 +140,7 @@ class Snapshotter:
     def _prepare(self, number: int, task: Task, checkpoint: Checkpoint) -> None:
         self._saved, self._saved_records = None, self._stats.records
         self._store.prepare(number, task.engine)
-        self._before_each(number, checkpoint)
+        self._owner.before_snapshot(number, checkpoint)
 
     def _finish(self, number: int, staged: Callable[[], None]) -> None:
         try:
@@ -125,7 +152,7 @@ class Snapshotter:
 
     def _adopt(self, number: int) -> None:
         snapshot = self._store.adopt(number)
-        log.info("saved snapshot %d", number)
+        log.info("%ssaved snapshot %d", heading(self._owner.task_id), number)
         self._stats.snapshots += 1
         self._note(snapshot)
         if self._uploader:
@@ -135,8 +162,7 @@ class Snapshotter:
 
     def _note(self, snapshot: Snapshot) -> None:
         self._saved = snapshot
-        self._stats.snapshot_time = snapshot.created
-        self._stats.snapshot_bytes = snapshot.size
+        self._stats.saved[self._owner.task_id] = Saved(snapshot.created, snapshot.size)
 
     def _upload(self, snapshot: Snapshot) -> None:
         if self._remote:
@@ -144,12 +170,16 @@ class Snapshotter:
             self._uploader.start()
 
     def _publish(self, remote: Remote, snapshot: Snapshot) -> None:
+        keep = self._settings.keep_snapshots
         try:
-            mirror.publish(self._store, snapshot, remote, self._settings.keep_snapshots)
-        except StateError as error:
+            mirror.publish(self._store, snapshot, remote, keep, self._owner.confirm_ownership)
+        except (StateError, BrokerError) as error:
             self._fail(error)
 
-    def _fail(self, error: StateError) -> None:
+    def _fail(self, error: StreamxmlError) -> None:
+        if isinstance(error, Revoked) or self._store.is_fenced():
+            log.info("dropped a snapshot of %s, which has a new owner", self._store.directory.name)
+            return
         log.error("a snapshot failed: %s", error)
         self._stats.snapshot_failures += 1
         self._saved = None

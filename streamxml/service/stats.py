@@ -1,9 +1,12 @@
 """What this process has done since it started. The engine's report has the lasting totals."""
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import msgspec
 import numpy as np
+
+from streamxml.state.checkpoint import TaskId
 
 LATENCY_BOUNDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 10, 60, 600)
 
@@ -22,8 +25,13 @@ class Histogram:
         self.total += float(seconds.sum())
 
 
+class Saved(NamedTuple):
+    time: float
+    size: int
+
+
 class Stats(msgspec.Struct):
-    """Any thread may read these. A collection is replaced whole, and never changed in place."""
+    """Any thread may read these. `saved` and `spread` change in place, so copy them first."""
 
     records: int = 0
     """Read live, whatever became of them."""
@@ -35,6 +43,10 @@ class Stats(msgspec.Struct):
     commits: int = 0
     recoveries: int = 0
     rebalances: int = 0
+    arriving: frozenset[TaskId] = frozenset()
+    """The tasks that are still replaying what another learner has counted."""
+    spread: dict[str, int] = {}
+    """With `--sharded`, how many of a kind, `tenant` or `feedback`, were in two partitions."""
     latency: Histogram = msgspec.field(default_factory=Histogram)
     """From a Kafka record's timestamp, or a line's being read, to the commit after it."""
     lag: dict[str, int] = {}
@@ -43,8 +55,7 @@ class Stats(msgspec.Struct):
     """By partition, the offsets behind an open upstream transaction, and for how many seconds."""
     snapshots: int = 0
     snapshot_failures: int = 0
-    snapshot_time: float | None = None
-    """When the newest snapshot was taken, or on a replica the one in use."""
-    snapshot_bytes: int = 0
+    saved: dict[TaskId, Saved] = {}
+    """Each task's newest snapshot, or on a replica the one in use."""
     snapshot_pause: float = 0.0
     """The seconds for which the last snapshot held up the stream."""

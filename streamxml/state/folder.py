@@ -51,6 +51,9 @@ class Folder:
     def path(self, number: int) -> Path:
         return self.directory / f"{number:08d}.snapshot"
 
+    def names(self) -> list[str]:
+        return [path.name for path in self.directory.glob("*")]
+
     def numbers(self) -> list[int]:
         """Return the number of every snapshot, whole or not, oldest first."""
         matches = (NAME.fullmatch(path.name) for path in self.directory.glob("*.snapshot"))

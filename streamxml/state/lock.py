@@ -16,7 +16,10 @@ class StateInUse(StateError):
 
 
 class FolderLock:
-    def __init__(self, directory: Path) -> None:
+    """Sharded learners share it, since Kafka fences them, and a frozen one would never let go."""
+
+    def __init__(self, directory: Path, shared: bool = False) -> None:
+        self._mode = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
         self._path = directory / "lock"
         self._file: IO[str] | None = None
 
@@ -30,9 +33,9 @@ class FolderLock:
             if self._file and os.path.samestat(os.fstat(self._file.fileno()), self._path.stat()):
                 return
         self._path.parent.mkdir(parents=True, exist_ok=True)
-        file = self._path.open("a")
+        file = self._path.open("a+")
         try:
-            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+            fcntl.flock(file, self._mode | fcntl.LOCK_NB)
         except BlockingIOError:
             file.close()
             raise StateInUse(f"another learner is using the state {self._path.parent}") from None
@@ -43,3 +46,12 @@ class FolderLock:
         if self._file:
             self._file.close()
         self._file = None
+
+    def __enter__(self) -> None:
+        try:
+            self.acquire()
+        except OSError as error:
+            raise StateError(f"cannot write to {self._path.parent}: {error.strerror}") from error
+
+    def __exit__(self, *_: object) -> None:
+        self.release()

@@ -4,9 +4,10 @@ The files of items on disk are named there by their content, so each is sent onl
 """
 
 import logging
+from collections.abc import Callable
 
 from streamxml.errors import StateError
-from streamxml.state import disk, format, item_files
+from streamxml.state import disk, format, item_files, partitions
 from streamxml.state.folder import EXCLUSIONS, Snapshot
 from streamxml.state.remote import Remote
 from streamxml.state.store import Store
@@ -16,11 +17,23 @@ log = logging.getLogger(__name__)
 ITEM_FILES = "item-files"
 
 
-def publish(store: Store, snapshot: Snapshot, remote: Remote, keep: int) -> None:
-    """Upload a snapshot, and leave only the newest `keep` of those that the store still has."""
-    if any(name > snapshot.path.name for name, _ in remote.versions()):
+def publish(
+    store: Store,
+    snapshot: Snapshot,
+    remote: Remote,
+    keep: int,
+    confirm_ownership: Callable[[], None] = lambda: None,
+) -> None:
+    """Upload a snapshot, and leave only the newest `keep` of those that the store still has.
+
+    Only what was there before ownership was confirmed is deleted. So a learner that stalls here,
+    and loses its task meanwhile, cannot delete what the next owner has uploaded.
+    """
+    partitions.refuse_sharded(remote.name, remote.names())
+    published, pooled = {name for name, _ in remote.versions()}, set(remote.names(ITEM_FILES))
+    confirm_ownership()
+    if any(name > snapshot.path.name for name in published):
         raise StateError(f"{remote.name} holds later snapshots of another state: empty it")
-    pooled = set(remote.names(ITEM_FILES))
     for name, file in snapshot.manifest.items.items():
         if (pooled_name := _pooled(name, file)) not in pooled:
             remote.upload(item_files.folder_of(snapshot.path) / name, f"{ITEM_FILES}/{pooled_name}")
@@ -29,7 +42,7 @@ def publish(store: Store, snapshot: Snapshot, remote: Remote, keep: int) -> None
     remote.upload(snapshot.path, snapshot.path.name)  # Last, so that it is never without its items.
 
     kept = [s for s in store.snapshots() if s.number <= snapshot.number][-keep:]
-    for name in {name for name, _ in remote.versions()} - {s.path.name for s in kept}:
+    for name in published - {s.path.name for s in kept}:
         remote.delete(name)
     needed = {_pooled(*entry) for s in kept for entry in s.manifest.items.items()}
     for name in pooled - needed:
@@ -38,6 +51,7 @@ def publish(store: Store, snapshot: Snapshot, remote: Remote, keep: int) -> None
 
 def restore(store: Store, remote: Remote) -> None:
     """Download the newest whole snapshot, if there is any, into a locked store that has none."""
+    partitions.refuse_sharded(remote.name, remote.names())
     if EXCLUSIONS in remote.names():
         remote.download(EXCLUSIONS, store.directory / EXCLUSIONS)
     damage = []

@@ -1,5 +1,6 @@
 """An object store that holds snapshots, and the cache through which replicas read it."""
 
+import copy
 import fcntl
 import hashlib
 import re
@@ -7,7 +8,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any, BinaryIO, Self
 
 from streamxml.errors import SettingsError, StateError
 from streamxml.state import disk
@@ -37,6 +38,12 @@ class Remote:
         self._local = "file" in self._fs.protocol
         self.name = self._root if self._local else _public(self._fs.unstrip_protocol(self._root))
         """The location without any credentials that its URL had."""
+
+    def folder(self, name: str) -> Self:
+        """Return the snapshots in a folder of this one."""
+        inner = copy.copy(self)
+        inner._root, inner.name = f"{self._root.rstrip('/')}/{name}", f"{self.name}/{name}"
+        return inner
 
     def versions(self) -> list[tuple[str, str]]:
         """Return each snapshot's name and a tag that changes with its content, newest first."""

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import shutil
 import time
 from collections.abc import Iterator
@@ -14,7 +15,7 @@ from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StateError
 from streamxml.items.database import ItemDatabase
-from streamxml.state import disk, engines, format, item_files
+from streamxml.state import disk, engines, format, item_files, partitions
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.exclusions import Exclusion
 from streamxml.state.folder import EXCLUSIONS, NAME, Folder, Snapshot
@@ -26,6 +27,8 @@ log = logging.getLogger(__name__)
 REWRITE = "rewrite.json"
 WORKING_ITEMS = "working.items"
 """It is deleted at each start, so it must not have a name that a user's own folder might."""
+TENURE = re.compile(r"(\d+)\.tenure")
+"""The name of a sharded learner's own folder, in the store of one of its tasks."""
 
 
 class _Rewrite(msgspec.Struct):
@@ -48,16 +51,22 @@ class Store(Folder):
         super().__init__(directory)
         self._retention = retention
         self._lock = FolderLock(self.directory)
+        self._scratch = self.directory
+        """Where the working items are, and each snapshot until it is whole."""
         self._database: ItemDatabase | None = None
         self._last_number = 0
 
     def next_number(self) -> int:
         return max([self._last_number, *self.numbers()]) + 1
 
+    def is_fenced(self) -> bool:
+        """Return whether a later owner has taken the store from this process."""
+        return False
+
     def blank(self, settings: EngineSettings) -> Engine:
         """Return an engine that has learned nothing, and keeps its items in this locked store."""
         self._close_database()
-        self._database = ItemDatabase(self.directory / WORKING_ITEMS)
+        self._database = ItemDatabase(self._scratch / WORKING_ITEMS)
         return Engine(settings, database=self._database)
 
     def load(
@@ -73,12 +82,13 @@ class Store(Folder):
         """
         numbers = self.numbers()
         if not numbers:
+            partitions.refuse_sharded(self.directory, self.names())
             raise StateError(f"there is no snapshot in {self.directory}")
         if number is not None and number not in numbers:
             kept = ", ".join(map(str, numbers))
             raise StateError(f"there is no snapshot {number} in {self.directory}, only {kept}")
         self._close_database()
-        folder = self.directory / WORKING_ITEMS if self._lock.is_held else None
+        folder = self._scratch / WORKING_ITEMS if self._lock.is_held else None
         damage = []
         for candidate in reversed(numbers) if number is None else [number]:
             path = self.path(candidate)
@@ -187,6 +197,7 @@ class Store(Folder):
     @contextmanager
     def lock(self) -> Iterator[None]:
         """Be the only writer, and finish or clear away what a killed one left."""
+        partitions.refuse_sharded(self.directory, self.names())
         try:
             with self._writing():
                 self._lock.acquire()
@@ -201,12 +212,23 @@ class Store(Folder):
     def _clear_leftovers(self) -> None:
         for path in self.directory.glob("*.partial"):
             path.unlink(missing_ok=True)
-        for folder in self.directory.glob("*.items"):
-            snapshot = folder.with_suffix(".snapshot")
-            if NAME.fullmatch(snapshot.name) and not snapshot.exists():
-                shutil.rmtree(folder)
+        for folder in [*self._tenures().values(), *self._unused_items().values()]:
+            shutil.rmtree(folder)
         if (self.directory / WORKING_ITEMS).exists():
             shutil.rmtree(self.directory / WORKING_ITEMS)
+
+    def _tenures(self) -> dict[int, Path]:
+        matches = filter(None, map(TENURE.fullmatch, self.names()))
+        return {int(match[1]): self.directory / match[0] for match in matches}
+
+    def _unused_items(self) -> dict[int, Path]:
+        """Return the folders of items that have no snapshot, by its number."""
+        snapshots = {x.with_suffix(".snapshot"): x for x in self.directory.glob("*.items")}
+        return {
+            int(snapshot.stem): folder
+            for snapshot, folder in snapshots.items()
+            if NAME.fullmatch(snapshot.name) and not snapshot.exists()
+        }
 
     def _new_manifest(self, number: int, checkpoint: Checkpoint) -> format.Manifest:
         """Describe a snapshot that is about to be written, as the successor of the newest."""
@@ -237,7 +259,7 @@ class Store(Folder):
         self._database = None
 
     def _staged(self, number: int) -> Path:
-        return self.path(number).with_suffix(".partial")
+        return self._scratch / self.path(number).with_suffix(".partial").name
 
     @contextmanager
     def _writing(self) -> Iterator[None]:

@@ -22,6 +22,7 @@ class Kind(enum.Enum):
     FEEDBACK = enum.auto()
     CONTROL = enum.auto()
     SERVED = enum.auto()
+    ORDER = enum.auto()
 
 
 EVENT_KINDS = (Kind.EVENTS, Kind.FEEDBACK)
@@ -59,6 +60,10 @@ class Interrupted(BrokerError):
 
 class Unreachable(Interrupted):
     """No broker answers."""
+
+
+class Revoked(Interrupted):
+    """The group has given one of this learner's tasks to another."""
 
 
 class Reassigned(Exception):
@@ -104,7 +109,7 @@ class Transport:
         return [WHOLE]
 
     def confirm_claims(self) -> None:
-        """Raise Interrupted if the group has given one of those tasks to another learner."""
+        """Raise Revoked if the group has given one of those tasks to another learner."""
 
     def open(self, checkpoints: Mapping[TaskId, Checkpoint]) -> Collection[TaskId]:
         """Connect at each task's checkpoint. Return the tasks that had to jump away from theirs."""

@@ -2,108 +2,28 @@
 
 import itertools
 import json
-import os
 import random
 import shutil
-from pathlib import Path
 
-import msgspec
 import pytest
 from msgspec.structs import replace
 
-from streamxml.items.database import ItemDatabase
-from streamxml.service import loop, snapshots
+from streamxml.service import snapshots
 from streamxml.service.committer import Committer
-from streamxml.state import background, engines, format, store
-from streamxml.state.order import OrderLog
+from streamxml.state import engines, store
 from streamxml.transport.base import Interrupted
-from streamxml.transport.kafka import log as kafka
 from tests import daemons
-from tests.memory_log import MemoryClient, MemoryLog
+from tests.faults import Killed, PlainDatabase, inject, until_done
+from tests.memory_log import MemoryLog
 
-CLIENT_STEPS = ["start_producer", "begin", "send", "flush", "send_offsets"]
-CLIENT_STEPS += ["commit_transaction", "commit_offsets"]
-DISK_STEPS = [(format, "write"), (os, "fsync"), (Path, "rename"), (Path, "unlink")]
-DISK_STEPS += [(OrderLog, "append")]
 START = 1_700_000_000
 MESSY = replace(daemons.SMALL, hold_memory=4096, confirm_after=40.0)
 DECIDING = replace(daemons.SMALL, precision=0.8, review_budget=0.2, audit=0.1, hold_memory=3 << 20)
 
 
-class Killed(BaseException):
-    """Nothing in the service catches it, and no step runs after it."""
-
-
-class Faults:
-    """Counts the moments around each step, and fails at the chosen ones."""
-
-    def __init__(self):
-        self.arm(())
-
-    def arm(self, moments, error=Killed):
-        self.moments, self.error, self.now, self.dead = set(moments), error, 0, False
-
-    def around(self, function, on_disk):
-        def step(*arguments, **keywords):
-            self._tick(on_disk)
-            result = function(*arguments, **keywords)
-            self._tick(on_disk)
-            return result
-
-        return step
-
-    def _tick(self, on_disk):
-        if self.dead:
-            raise Killed
-        if on_disk and self.error is not Killed:
-            return
-        self.now += 1
-        if self.now in self.moments:
-            self.dead = self.error is Killed
-            raise self.error
-
-
-class InlineThread:
-    def __init__(self, target, args, name=None):
-        self.start = lambda: target(*args)
-
-    def is_alive(self):
-        return False
-
-
-class PlainDatabase:
-    """An ItemDatabase in a dict, saved as one file. Opening RocksDB at each step would be slow."""
-
-    def __init__(self, folder=None, saved=None):
-        self._data = msgspec.msgpack.decode((saved / "data").read_bytes()) if saved else {}
-        self.open = self.close = self.compact = lambda: None
-
-    def get(self, keys):
-        return [self._data.get(key) for key in keys]
-
-    def write(self, changes):
-        self._data.update(changes)
-
-    def save(self, target):
-        target.mkdir()
-        (target / "data").write_bytes(msgspec.msgpack.encode(self._data))
-
-
 @pytest.fixture
 def faults(monkeypatch):
-    """Take clocks and concurrency out of the loop, and put a fault point around each step."""
-    faults = Faults()
-    monkeypatch.setattr(kafka, "COMMIT_SECONDS", dict.fromkeys(kafka.COMMIT_SECONDS, 0))
-    monkeypatch.setattr(loop, "BACKOFF_SECONDS", 0)
-    monkeypatch.setattr(background, "fork", lambda job: job)
-    monkeypatch.setattr(snapshots, "Thread", InlineThread)
-    monkeypatch.setattr(snapshots.Snapshotter, "is_due", lambda self: self._stats.commits % 3 == 2)
-    monkeypatch.setattr(os, "fsync", lambda _: None)
-    steps = [*DISK_STEPS, (ItemDatabase, "save"), (PlainDatabase, "save")]
-    for owner, name in [*((MemoryClient, name) for name in CLIENT_STEPS), *steps]:
-        step = faults.around(getattr(owner, name), on_disk=owner is not MemoryClient)
-        monkeypatch.setattr(owner, name, step)
-    return faults
+    return inject(monkeypatch)
 
 
 def filled_log():
@@ -120,16 +40,6 @@ def filled_log():
     for event in daemons.feedback(20, 48):
         log.append("feedback/0", json.dumps(event).encode())
     return log
-
-
-def until_done(faults, job):
-    """Start a job again each time that it is killed, or that a command fails."""
-    while True:
-        faults.dead = False
-        try:
-            return job()
-        except (Killed, Interrupted):
-            continue
 
 
 def learn(log, state, faults, settings=daemons.SMALL, guarantee="exactly-once"):

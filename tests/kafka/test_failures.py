@@ -209,7 +209,7 @@ def test_only_moved_offsets_are_committed_and_all_of_them_now_and_then(broker, k
     def watched():
         client = connect(kafka)
         send = client.send_offsets
-        client.send_offsets = lambda offsets, owner: (sent.append(offsets), send(offsets, owner))
+        client.send_offsets = lambda commits: (sent.append(commits), send(commits))
         return client
 
     with running(learner(watched, topic)):

@@ -11,7 +11,9 @@ from streamxml.engine.engine import Engine
 from streamxml.metrics.settings import MetricSettings
 from streamxml.service.prometheus import registry
 from streamxml.service.service import Service
+from streamxml.service.stats import Saved
 from streamxml.service.task import Task
+from streamxml.state.checkpoint import WHOLE
 from tests.broker import require
 from tests.data import ROOT
 from tests.engine.helpers import (
@@ -30,7 +32,7 @@ MODEL = {"model": "sparse-index"}
 def metrics_of(engine, role="learner"):
     service = Service(role)
     service.task = engine and Task(engine, Reader())
-    service.stats.lag, service.stats.snapshot_time = {"a/b/0": 3}, time.time()
+    service.stats.lag, service.stats.saved = {"a/b/0": 3}, {WHOLE: Saved(time.time(), 1)}
     return registry(service)
 
 

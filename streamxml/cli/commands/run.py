@@ -47,6 +47,7 @@ def command(
     \b
     Examples:
       streamxml run --topic tickets --state ./state
+      streamxml run --topic tickets --tenant-field account --sharded --state s3://models/tickets
       streamxml run --input history.csv --output predictions.jsonl --state ./state
     """
     from streamxml.service import notices
@@ -64,8 +65,10 @@ def command(
         from streamxml.transport.kafka.connection import connect
         from streamxml.transport.kafka.inbox import Inbox
         from streamxml.transport.kafka.log import KafkaTransport
+        from streamxml.transport.kafka.sharded import ShardedTransport
 
-        transport = KafkaTransport(partial(connect, kafka), stream)
+        kind = ShardedTransport if stream.sharded else KafkaTransport
+        transport = kind(partial(connect, kafka), stream)
         kinds = {topic: kind.name for topic, kind in transport.kinds.items()}
         origin, inbox = Origin(kafka.bootstrap_servers, stream.group, kinds), Inbox(kafka, stream)
         if not keeping.state:
@@ -76,8 +79,8 @@ def command(
         share_compiling(settings.model)
         with running("learner", stall_timeout, http, inbox) as (service, stop):
             learning_loop(transport, settings, mapping, keeping, service).run(stop)
-    if service.task:
-        notices.log_totals(service.task)
+    for task in service.tasks.values():
+        notices.log_totals(task)
     done = service.stats
     log.info(
         "read %d records, published %d predictions and refused %d",

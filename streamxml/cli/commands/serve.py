@@ -1,6 +1,5 @@
 """streamxml serve"""
 
-import os
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,7 +7,13 @@ from typing import Any
 import click
 from msgspec.structs import replace
 
-from streamxml.cli.options.daemon import running, stall_option, storage_options, stream_options
+from streamxml.cli.options.daemon import (
+    cache_option,
+    running,
+    stall_option,
+    storage_options,
+    stream_options,
+)
 from streamxml.cli.options.http import http_options
 from streamxml.cli.options.kafka import kafka_options
 from streamxml.cli.options.mapping import field_options
@@ -27,11 +32,7 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
     help="The learner's --state, or its --publish-snapshots.",
 )
 @storage_options
-@click.option(
-    "--cache-dir",
-    type=click.Path(file_okay=False, path_type=Path),
-    help="Where to keep downloaded snapshots.  [default: ~/.cache/streamxml]",
-)
+@cache_option
 @defaulted("--refresh-interval", "5s", "How often to look for a newer snapshot.", type=DURATION)
 @stream_options
 @field_options
@@ -41,7 +42,7 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 def command(
     state: str,
     storage_options: dict[str, Any],
-    cache_dir: Path | None,
+    cache: Path,
     refresh_interval: float,
     stream: dict[str, Any],
     mapping: FieldMapping,
@@ -72,10 +73,9 @@ def command(
     from streamxml.transport.kafka.group import GroupTransport
     from streamxml.transport.kafka.inbox import Inbox
 
-    cache = cache_dir or Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "streamxml")
     transport = GroupTransport(partial(connect, kafka), topics) if topics else Transport()
     inbox = Inbox(kafka, replace(topics, replicated=True)) if topics else None
     with running("replica", stall_timeout, http, inbox) as (service, stop):
         remote = Remote(state, storage_options)
-        follower = Follower(service, remote, cache.expanduser(), mapping, refresh_interval)
+        follower = Follower(service, remote, cache, mapping, refresh_interval)
         Loop(service, transport, follower).run(stop)

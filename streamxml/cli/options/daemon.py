@@ -1,9 +1,11 @@
 """What `run` and `serve` share: their options, and the process around their loop."""
 
+import os
 import re
 import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -26,6 +28,11 @@ def _stall_timeout(stall_timeout: float) -> float:
 
 def _stream(**values: Any) -> dict[str, Any]:
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _cache(cache_dir: Path | None) -> Path:
+    default = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache", "streamxml")
+    return (cache_dir or default).expanduser()
 
 
 def _storage(storage_option: tuple[tuple[str, str], ...]) -> dict[str, Any]:
@@ -65,6 +72,16 @@ storage_options = option_group(
         type=PAIR,
         multiple=True,
         help="A setting of the object store, such as endpoint_url=URL.",
+    ),
+)
+
+cache_option = option_group(
+    "cache",
+    _cache,
+    click.option(
+        "--cache-dir",
+        type=click.Path(file_okay=False, path_type=Path),
+        help="Where to keep what comes from a --state at a URL.  [default: ~/.cache/streamxml]",
     ),
 )
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import click
 
-from streamxml.cli.options.daemon import storage_options, stream_options
+from streamxml.cli.options.daemon import cache_option, storage_options, stream_options
 from streamxml.cli.options.types import DURATION, INPUT_FILE, defaulted, option_group, stacked
 from streamxml.errors import SettingsError
 from streamxml.service.settings import LearnerSettings
@@ -16,7 +16,6 @@ REVIEW_BUDGET = 0.2
 _SHARE = click.FloatRange(0, 1)
 _DEFAULT = LearnerSettings()
 _OUTPUT_FILE = click.Path(dir_okay=False, allow_dash=True)
-_FOLDER = click.Path(file_okay=False, path_type=Path)
 
 
 class Files(NamedTuple):
@@ -33,6 +32,8 @@ def _topics_or_files(stream: dict[str, Any], files: Files, **topics: Any) -> Top
     if files.inputs:
         if topics["feedback_topics"] or topics["replicated"]:
             raise SettingsError("--feedback-topic and --replicated go with --topic, not --input")
+        if topics["sharded"]:
+            raise SettingsError("--sharded shares out a topic's partitions, so it needs --topic")
         if topics["review_topic"]:
             raise SettingsError("--review-topic goes with --topic: with --input, use --review-file")
         return files
@@ -43,9 +44,26 @@ def _topics_or_files(stream: dict[str, Any], files: Files, **topics: Any) -> Top
     options = click.get_current_context().params
     if topics["replicated"] and not options["state"]:
         raise SettingsError("--replicated needs --state, since replicas serve its snapshots")
+    if topics["sharded"] and not options["state"]:
+        raise SettingsError("--sharded needs --state: a folder or a URL that all learners share")
     given = {name: value for name, value in topics.items() if value}
     given["snapshot_interval"] = options["snapshot_interval"]
     return TopicSettings(**stream, **given, skip_gaps=files.skip_gaps)
+
+
+def _keeping(
+    state: str | None, cache: Path, storage_options: dict[str, Any], **fields: Any
+) -> LearnerSettings:
+    sharded = click.get_current_context().params["sharded"]
+    if sharded and fields["fence_file"]:
+        raise SettingsError("--fence-file does not go with --sharded, whose learners share a group")
+    folder = None if state is None else Path(state)
+    if sharded and state and "://" in state:
+        if fields["publish_snapshots"]:
+            raise SettingsError("replicas can read a --state at a URL: drop --publish-snapshots")
+        folder = cache / "learners"
+        fields |= {"state_is_cache": True, "publish_snapshots": state, "restore": True}
+    return LearnerSettings(state=folder, storage_options=storage_options, **fields)
 
 
 def _duties(review_budget: float | None, audit: float) -> dict[str, Any]:
@@ -95,6 +113,11 @@ _topic_options = option_group(
     click.option(
         "--replicated", is_flag=True, help="Publish nothing, and score what replicas serve."
     ),
+    click.option(
+        "--sharded",
+        is_flag=True,
+        help="Share the partitions with the group's other learners, with a model for each.",
+    ),
 )
 
 _review_options = option_group(
@@ -117,9 +140,11 @@ _review_options = option_group(
 
 _keeping_options = option_group(
     "keeping",
-    LearnerSettings,
+    _keeping,
     click.option(
-        "--state", type=_FOLDER, help="The folder to save the model in, and to resume from."
+        "--state",
+        type=click.Path(file_okay=False),
+        help="The folder to save the model in, and to resume from. With --sharded, or a URL.",
     ),
     defaulted("--snapshot-interval", "5m", "How often to save.", type=DURATION),
     defaulted(
@@ -155,6 +180,7 @@ learner_options = stacked(
     _topic_options,
     _review_options,
     storage_options,
+    cache_option,
     _keeping_options,
 )
 """Gives a command `stream`, which is TopicSettings or Files; `keeping`, which is LearnerSettings;

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
-from streamxml.errors import InputError, StreamxmlError
+from streamxml.errors import InputError, SettingsError, StreamxmlError
 from streamxml.transport.base import BrokerError
 from streamxml.transport.kafka.client import Client, Topic, message_limit, partitions_of
 from streamxml.transport.kafka.connection import create_topic, replication_factor
@@ -23,6 +23,8 @@ def learner_rights(settings: TopicSettings) -> dict[str, str]:
     rights[settings.output_topic] = "Read" if settings.replicated else "Write"
     if settings.review_topic:
         rights[settings.review_topic] = "Write"
+    if settings.sharded:
+        rights[settings.order_topic] = "Write"
     return rights | {settings.dead_letter_topic: "Write"}
 
 
@@ -44,6 +46,8 @@ def review(client: Client, settings: TopicSettings, rights: Mapping[str, str]) -
                 "or fill it with `streamxml produce`"
             )
     yield from _internal_topics(client, settings)
+    if settings.sharded:
+        yield from unequal_widths(settings, topics)
     factor = replication_factor(client, [topics[x] for x in settings.inputs if x in topics])
     for name, topic in topics.items():
         config = client.config(name)
@@ -77,7 +81,9 @@ def rehearse(client: Client, settings: TopicSettings) -> Iterator[Finding]:
     try:
         has_run = bool(client.commits(settings.group, partitions_of(inputs)))
         client.try_group(settings.group, next(iter(inputs)))
-        if settings.transactional and has_run:
+        if settings.transactional and settings.sharded:
+            client.start_producer(f"{settings.group}.check", 0)
+        elif settings.transactional and has_run:
             yield (
                 f"Write on the transactional id {settings.group} was not tried: the group has "
                 "offsets, and trying would interrupt a learner that is running"
@@ -86,6 +92,20 @@ def rehearse(client: Client, settings: TopicSettings) -> Iterator[Finding]:
             client.start_producer(settings.group, 0)
     except BrokerError as error:
         yield error
+
+
+def unequal_widths(settings: TopicSettings, topics: Mapping[str, Topic]) -> Iterator[SettingsError]:
+    """A sharded learner's task has the partition with its own number in each of these topics."""
+    first, control = settings.topics[0], settings.control_topic
+    served = [settings.output_topic] if settings.replicated else []
+    for name in [*settings.inputs, *served, settings.order_topic] if first in topics else ():
+        if name in topics and topics[name].partitions != topics[first].partitions:
+            yield SettingsError(
+                f"--sharded needs as many partitions in {name} as in {first}, and they have "
+                f"{topics[name].partitions} and {topics[first].partitions}: add to the narrower one"
+            )
+    if control in topics and topics[control].partitions > 1:
+        yield SettingsError(f"--sharded needs a control topic of one partition, unlike {control}")
 
 
 def _sees(client: Client, topic: str) -> bool:

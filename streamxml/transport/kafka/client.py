@@ -3,7 +3,7 @@
 import enum
 import pkgutil
 from collections.abc import Callable, Collection, Iterable, Mapping
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol, Self
 
 from streamxml.errors import SettingsError
 from streamxml.events.record import Headers
@@ -66,6 +66,25 @@ class Commit(NamedTuple):
     offset: int
     owner: str
     """Which process committed it, kept in the offset's metadata."""
+    note: str = ""
+    """What that process left there for the partition's next owner."""
+
+    @classmethod
+    def of(cls, offset: int, metadata: str) -> Self:
+        owner, _, note = metadata.partition(";")
+        return cls(offset, owner, note)
+
+    @property
+    def metadata(self) -> str:
+        return f"{self.owner};{self.note}" if self.note else self.owner
+
+
+class Assignment(NamedTuple):
+    """What a group has given to one member. Each rebalance makes a new one."""
+
+    partitions: list[int]
+    membership: Any
+    """The library's record of the member and its generation, which fences a commit."""
 
 
 class Client(Protocol):
@@ -91,6 +110,11 @@ class Client(Protocol):
     def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
         """Return the group's offsets, without waiting for open transactions."""
 
+    def decided_commits(
+        self, group: str, partitions: Collection[str], timeout: float
+    ) -> dict[str, Commit] | None:
+        """Return the group's offsets, or None while an open transaction may yet change one."""
+
     def try_group(self, group: str, topic: str) -> None:
         """Raise Denied if this user may not commit for a group. Nothing is committed.
 
@@ -99,6 +123,19 @@ class Client(Protocol):
 
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
         """Read these partitions too, without joining the group."""
+
+    def unassign(self) -> None:
+        """Stop reading what was assigned, and drop all that was fetched ahead."""
+
+    def join(self, group: str, topic: str) -> None:
+        """Join the group for a share of a topic's partitions, which `assign` can then read."""
+
+    def assignment(self, timeout: float) -> Assignment | None:
+        """Return this member's share, or None if a rebalance outlasts the timeout.
+
+        The member gives up partitions only during this call, unless it is expelled. Offsets are
+        committed under the last assignment that was returned.
+        """
 
     def subscribe(self, group: str, topics: Collection[str]) -> None:
         """Join the group, and read the partitions it hands out from its offsets."""
@@ -132,12 +169,12 @@ class Client(Protocol):
     def flush(self) -> None:
         """Wait until all that was sent is stored, and raise if any of it was not."""
 
-    def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
+    def send_offsets(self, commits: Mapping[str, Commit]) -> None:
         """Add the group's offsets to the open transaction."""
 
     def commit_transaction(self) -> None: ...
 
-    def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
+    def commit_offsets(self, commits: Mapping[str, Commit]) -> None:
         """Commit the group's offsets outside any transaction."""
 
     def close(self) -> None:

@@ -17,7 +17,8 @@ from streamxml.errors import SettingsError
 from streamxml.events.record import Headers, Record
 from streamxml.transport.base import Interrupted, RecordBatch
 from streamxml.transport.kafka import client
-from streamxml.transport.kafka.client import Cluster, Commit, Mark, Message, Topic
+from streamxml.transport.kafka.client import Assignment, Cluster, Commit, Mark, Message, Topic
+from streamxml.transport.kafka.confluent_member import EAGER_GROUP, Member
 from streamxml.transport.kafka.failures import (
     Code,
     Denied,
@@ -45,6 +46,7 @@ FETCH_BYTES = 1 << 15
 """The library decompresses all that it fetches at once. A larger batch still comes whole."""
 CLASSIC_GROUP = client.CONSUMER | {"partition.assignment.strategy": "range"}
 """With group.protocol=consumer these are the brokers' to set."""
+UNDECIDED = (KafkaError.UNSTABLE_OFFSET_COMMIT, KafkaError._TIMED_OUT)
 PROTOCOL_CODES = {
     KafkaError._UNSUPPORTED_FEATURE: Code.UNSUPPORTED_VERSION,
     KafkaError._BAD_COMPRESSION: Code.CORRUPT_MESSAGE,
@@ -65,6 +67,7 @@ class ConfluentClient:
         self.settings = settings
         self.uses = Uses()
         self._consumer: Any = None
+        self._member: Member | None = None
         self._producer: Any = None
         self._sends: list[Callable[[], None]] = []
         """Each repeats a send of the open transaction."""
@@ -223,20 +226,31 @@ class ConfluentClient:
         wanted = list(map(_partition, partitions))
         # Without the right to the group this waits in silence, so the first try is short.
         seconds = self.settings.timeout if group in self._observers else FIRST_TRY_SECONDS
-        found = self._observer(group).committed(wanted, seconds)
-        _require_success(found)
-        return {_name(p): Commit(p.offset, _owner(p)) for p in found if p.offset >= 0}
+        return _read_commits(self._observer(group).committed(wanted, seconds))
+
+    @translated
+    def decided_commits(
+        self, group: str, partitions: Collection[str], timeout: float
+    ) -> dict[str, Commit] | None:
+        """A consumer that reads committed records asks for stable offsets."""
+        wanted = list(map(_partition, partitions))
+        try:
+            return _read_commits(self._reader(group).committed(wanted, timeout))
+        except KafkaException as error:
+            if error.args[0].code() in UNDECIDED:
+                return None
+            raise
 
     @repeatable
     def try_group(self, group: str, topic: str) -> None:
-        offer = _commits({f"{topic}/{client.NO_SUCH_PARTITION}": 0}, "")
+        offer = _offsets({f"{topic}/{client.NO_SUCH_PARTITION}": Commit(0, "")})
         try:
             _require_success(self._observer(group).commit(offsets=offer, asynchronous=False))
         except KafkaException as error:
             if _has_code(error, Code.GROUP_AUTHORIZATION_FAILED):
                 raise
 
-    def _start_consumer(self, group: str, reset: str) -> None:
+    def _new_consumer(self, group: str, reset: str, group_settings: Mapping[str, Any] = {}) -> Any:
         self.uses.group = group
         defaults: dict[str, Any] = {
             "fetch.wait.max.ms": client.FETCH_WAIT_MS,
@@ -244,7 +258,7 @@ class ConfluentClient:
             "queued.max.messages.kbytes": PREFETCH_KIB,
             "fetch.max.bytes": FETCH_BYTES,
         }
-        if self.settings.options.get("group.protocol", "classic") == "classic":
+        if group_settings or self.settings.options.get("group.protocol", "classic") == "classic":
             defaults |= CLASSIC_GROUP
         fixed = client.READ_COMMITTED | {
             "group.id": group,
@@ -252,19 +266,38 @@ class ConfluentClient:
             "auto.offset.reset": reset,
             "message.max.bytes": 1000,  # A producer's setting, but fetch.max.bytes must reach it.
         }
-        self._consumer = self._build(ck.Consumer, defaults, fixed)
+        return self._build(ck.Consumer, defaults, {**fixed, **group_settings})
+
+    def _reader(self, group: str) -> Any:
+        if self._consumer is None:
+            self._consumer = self._new_consumer(group, reset="error")
+        return self._consumer
 
     @translated
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
-        if self._consumer is None:
-            self._start_consumer(group, reset="error")
         self.uses.topics |= {(client.split(name)[0], "Read") for name in positions}
-        self._consumer.incremental_assign([_partition(*item) for item in positions.items()])
-        self._membership = self._consumer.consumer_group_metadata()
+        self._reader(group).incremental_assign([_partition(*item) for item in positions.items()])
+        self._membership = self._membership or self._consumer.consumer_group_metadata()
+
+    def unassign(self) -> None:
+        _close(self._consumer)
+        self._consumer, self._reached = None, {}
+
+    @translated
+    def join(self, group: str, topic: str) -> None:
+        self.uses.topics.add((topic, "Read"))
+        self._member = Member(self._new_consumer(group, "latest", EAGER_GROUP), topic)
+
+    @translated
+    def assignment(self, timeout: float) -> Assignment | None:
+        assert self._member
+        if assignment := self._member.poll(timeout):
+            self._membership = assignment.membership
+        return assignment
 
     @translated
     def subscribe(self, group: str, topics: Collection[str]) -> None:
-        self._start_consumer(group, reset="earliest")
+        self._consumer = self._new_consumer(group, reset="earliest")
         self.uses.topics |= {(topic, "Read") for topic in topics}
         self._consumer.subscribe(list(topics), on_revoke=self._on_revoke)
 
@@ -389,7 +422,7 @@ class ConfluentClient:
             raise Interrupted(f"{unsent} records were not acknowledged in time")
 
     @translated
-    def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
+    def send_offsets(self, commits: Mapping[str, Commit]) -> None:
         """Have a new producer redo the transaction if this one loses the group's coordinator.
 
         librdkafka keeps waiting for a coordinator that has left the cluster, past any timeout:
@@ -397,29 +430,29 @@ class ConfluentClient:
         """
         seconds, patience = self.settings.delivery_seconds, STALL_SECONDS
         deadline = time.monotonic() + seconds
-        arguments = _commits(offsets, owner), self._membership, seconds
+        arguments = _offsets(commits), self._membership, seconds
         sent = in_background(self._producer.send_offsets_to_transaction, *arguments)
         while not wait([sent], min(patience, deadline - time.monotonic())).done:
             if time.monotonic() >= deadline:
                 raise Unanswered(seconds)
-            if self._owns(offsets, owner) and not sent.done():
-                self._redo_transaction(offsets, owner)
+            if self._owns(commits) and not sent.done():
+                self._redo_transaction(commits)
                 sent = in_background(self._producer.send_offsets_to_transaction, *arguments)
                 patience *= 2
         sent.result()
 
-    def _owns(self, partitions: Collection[str], owner: str) -> bool:
-        """Return whether the coordinator answers, and says that `owner` committed these last."""
+    def _owns(self, commits: Mapping[str, Commit]) -> bool:
+        """Return whether the coordinator answers, and says that their owner committed last."""
         try:
-            commits = self.commits(self.uses.group, partitions)
+            last = self.commits(self.uses.group, commits)
         except Interrupted:
             return False
-        return all(name in commits and commits[name].owner == owner for name in partitions)
+        return all(name in last and last[name].owner == x.owner for name, x in commits.items())
 
-    def _redo_transaction(self, partitions: Collection[str], owner: str) -> None:
+    def _redo_transaction(self, commits: Mapping[str, Commit]) -> None:
         self._new_producer()
         # That also fenced any learner that took over just now, and whose commits must stand.
-        if not self._owns(partitions, owner):
+        if not self._owns(commits):
             raise Interrupted("the group's offsets changed while its coordinator moved")
         self.begin()
         for send in self._sends:
@@ -432,21 +465,25 @@ class ConfluentClient:
         self._sends.clear()
 
     @translated
-    def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        _require_success(
-            self._consumer.commit(offsets=_commits(offsets, owner), asynchronous=False)
-        )
+    def commit_offsets(self, commits: Mapping[str, Commit]) -> None:
+        consumer = self._member.consumer if self._member else self._consumer
+        _require_success(consumer.commit(offsets=_offsets(commits), asynchronous=False))
 
     def close(self) -> None:
         with suppress(KafkaException):
             if self._producer is not None:
                 self._producer.purge(blocking=False)
-        for consumer in [self._consumer, *self._observers.values()]:
-            with suppress(KafkaException):
-                if consumer is not None:
-                    consumer.close()
+        member = self._member and self._member.consumer
+        for consumer in [self._consumer, member, *self._observers.values()]:
+            _close(consumer)
         self._observers.clear()
-        self._admin = self._consumer = self._producer = None
+        self._admin = self._consumer = self._member = self._producer = None
+
+
+def _close(consumer: Any) -> None:
+    with suppress(KafkaException):
+        if consumer is not None:
+            consumer.close()
 
 
 def _report(error: KafkaError, topic: str | None = None) -> Report:
@@ -496,12 +533,17 @@ def _headers(messages: list[Any]) -> list[Headers | None]:
     return found
 
 
-def _partition(name: str, *offset_and_owner: Any) -> ck.TopicPartition:
-    return ck.TopicPartition(*client.split(name), *offset_and_owner)
+def _partition(name: str, *offset_and_metadata: Any) -> ck.TopicPartition:
+    return ck.TopicPartition(*client.split(name), *offset_and_metadata)
 
 
-def _commits(offsets: Mapping[str, int], owner: str) -> list[ck.TopicPartition]:
-    return [_partition(name, offset, owner) for name, offset in offsets.items()]
+def _offsets(commits: Mapping[str, Commit]) -> list[ck.TopicPartition]:
+    return [_partition(name, x.offset, x.metadata) for name, x in commits.items()]
+
+
+def _read_commits(found: list[ck.TopicPartition]) -> dict[str, Commit]:
+    _require_success(found)
+    return {_name(p): Commit.of(p.offset, _metadata(p)) for p in found if p.offset >= 0}
 
 
 def _require_success(results: list[ck.TopicPartition]) -> None:
@@ -513,7 +555,7 @@ def _name(partition: ck.TopicPartition) -> str:
     return f"{partition.topic}/{partition.partition}"
 
 
-def _owner(partition: ck.TopicPartition) -> str:
+def _metadata(partition: ck.TopicPartition) -> str:
     try:
         return partition.metadata or ""
     except UnicodeDecodeError as error:  # The library misreads the end of what others wrote.

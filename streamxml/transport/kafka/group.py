@@ -7,7 +7,14 @@ from collections.abc import Callable, Collection, Mapping
 from streamxml.state.checkpoint import Checkpoint, TaskId
 from streamxml.transport.base import RecordBatch
 from streamxml.transport.kafka.checks import replica_rights
-from streamxml.transport.kafka.client import POLL_RECORDS, Client, Mark, partitions_of, split
+from streamxml.transport.kafka.client import (
+    POLL_RECORDS,
+    Client,
+    Commit,
+    Mark,
+    partitions_of,
+    split,
+)
 from streamxml.transport.kafka.connection import await_topics
 from streamxml.transport.kafka.publisher import SURVEY_SECONDS, Publisher
 from streamxml.transport.kafka.settings import TopicSettings
@@ -63,7 +70,7 @@ class GroupTransport(Publisher):
         return all(p in commits and commits[p].offset >= end for p, end in self._finish.items())
 
     def send_positions(self) -> None:
-        self._send_offsets(self._handed_out)
+        self._send_offsets({name: Commit(end, "") for name, end in self._handed_out.items()})
         self._committed |= self._handed_out
 
     def lag(self) -> dict[str, int]:

@@ -5,6 +5,7 @@ import logging
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from kafka import KafkaAdminClient, KafkaConsumer, KafkaProducer, errors
@@ -18,7 +19,7 @@ from streamxml.events.record import Record
 from streamxml.transport.base import BrokerError, Interrupted, RecordBatch
 from streamxml.transport.kafka import client
 from streamxml.transport.kafka import kafka_python_patches as patches
-from streamxml.transport.kafka.client import Cluster, Commit, Mark, Message, Topic
+from streamxml.transport.kafka.client import Assignment, Cluster, Commit, Mark, Message, Topic
 from streamxml.transport.kafka.failures import (
     Denied,
     LoginRefused,
@@ -28,6 +29,7 @@ from streamxml.transport.kafka.failures import (
     translated,
     within,
 )
+from streamxml.transport.kafka.kafka_python_member import ASSIGNORS, Member
 from streamxml.transport.kafka.settings import KafkaSettings
 
 log = logging.getLogger(__name__)
@@ -72,7 +74,8 @@ class KafkaPythonClient:
         self._timeout_ms = int(settings.timeout * 1000)
         self._consumer: Any = None
         self._producer: Any = None
-        self._is_member = False
+        self._member: Member | None = None
+        self._is_subscribed = False
         self._membership: Any = None
         self._sent: dict[str, list[Any]] = defaultdict(list)
         """By topic, the futures of the records since the last flush."""
@@ -194,44 +197,76 @@ class KafkaPythonClient:
     def commits(self, group: str, partitions: Collection[str]) -> dict[str, Commit]:
         self.uses.group = group
         found = self._admin.list_group_offsets({group: list(map(_partition, partitions))})[group]
-        return {
-            _name(partition): Commit(at.offset, at.metadata or "")
-            for partition, at in found.items()
-            if at.offset >= 0
-        }
+        return _read_commits(found)
+
+    @translated
+    def decided_commits(
+        self, group: str, partitions: Collection[str], timeout: float
+    ) -> dict[str, Commit] | None:
+        """A consumer that reads committed records asks for stable offsets.
+
+        It keeps an answer that came too late for its next call. So this is not asked of the
+        member's consumer, which outlives an assignment.
+        """
+        ask = partial(self._reader(group).committed, metadata=True, timeout_ms=timeout * 1000)
+        try:
+            return _read_commits({x: ask(x) for x in map(_partition, partitions)})
+        except errors.KafkaTimeoutError:
+            return None
 
     @repeatable
     def try_group(self, group: str, topic: str) -> None:
         self.uses.group = group
-        offer = _commits({f"{topic}/{client.NO_SUCH_PARTITION}": 0}, "")
+        offer = _offsets({f"{topic}/{client.NO_SUCH_PARTITION}": Commit(0, "")})
         [error] = self._admin.alter_group_offsets(group, offer).values()
         if error is errors.GroupAuthorizationFailedError:
             raise error
 
-    def _start_consumer(self, group: str, reset: str) -> None:
+    def _new_consumer(self, group: str, reset: str, **fixed: Any) -> Any:
         self.uses.group = group
         sizes = {"fetch_max_bytes": FETCH_BYTES, "fetch_max_wait_ms": client.FETCH_WAIT_MS}
-        fixed = client.READ_COMMITTED | {"group_id": group, "auto_offset_reset": reset}
-        self._consumer = self._build(KafkaConsumer, client.CONSUMER | sizes, fixed)
+        fixed |= client.READ_COMMITTED | {"group_id": group, "auto_offset_reset": reset}
+        return self._build(KafkaConsumer, client.CONSUMER | sizes, fixed)
+
+    def _reader(self, group: str) -> Any:
+        if self._consumer is None:
+            self._consumer = self._new_consumer(group, reset="none")
+        return self._consumer
 
     @translated
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
-        if self._consumer is None:
-            self._start_consumer(group, reset="none")
-        self._membership = group
+        consumer = self._reader(group)
+        self._membership = self._membership or group
         self.uses.topics |= {(client.split(name)[0], "Read") for name in positions}
         positions = self.positions() | dict(positions)
-        self._consumer.assign([_partition(name) for name in positions])
+        consumer.assign([_partition(name) for name in positions])
         for name, offset in positions.items():
-            self._consumer.seek(_partition(name), offset)
+            consumer.seek(_partition(name), offset)
+
+    def unassign(self) -> None:
+        _close(self._consumer)
+        self._consumer = None
+
+    @translated
+    def join(self, group: str, topic: str) -> None:
+        self.uses.topics.add((topic, "Read"))
+        consumer = self._new_consumer(group, "latest", partition_assignment_strategy=ASSIGNORS)
+        self._member = Member(consumer, topic)
+
+    @translated
+    def assignment(self, timeout: float) -> Assignment | None:
+        assert self._member
+        if assignment := self._member.poll(timeout):
+            self._membership = assignment.membership
+        return assignment
 
     @translated
     def subscribe(self, group: str, topics: Collection[str]) -> None:
-        self._start_consumer(group, reset="earliest")
+        self._consumer = self._new_consumer(group, reset="earliest")
         self.uses.topics |= {(topic, "Read") for topic in topics}
         if self._group_protocol != "classic":
             log.warning("kafka-python joins with the classic protocol, which any group accepts")
-        self._is_member = True
+        self._is_subscribed = True
         self._consumer.subscribe(list(topics))
 
     def pause(self, partitions: Collection[str]) -> None:
@@ -256,7 +291,7 @@ class KafkaPythonClient:
                 size += sum([len(record.value) for record in records if record.value])
             taken = sum(map(len, chunk.values()))
             count += taken
-            if taken < wanted or (self._is_member and patches.will_rejoin(self._consumer)):
+            if taken < wanted or (self._is_subscribed and patches.will_rejoin(self._consumer)):
                 break
         return list(batches.values())
 
@@ -274,7 +309,7 @@ class KafkaPythonClient:
 
     def _holds_partitions(self) -> bool:
         """Note the group generation under which records were read: it fences their commit."""
-        if not self._is_member:
+        if not self._is_subscribed:
             return True
         self._membership = member = self._consumer.group_metadata()
         return member.generation_id > 0 and member.state == MemberState.STABLE
@@ -336,17 +371,18 @@ class KafkaPythonClient:
         self._sent.clear()
 
     @translated
-    def send_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
+    def send_offsets(self, commits: Mapping[str, Commit]) -> None:
         step = self._producer.send_offsets_to_transaction
-        within(self.settings.delivery_seconds, step, _commits(offsets, owner), self._membership)
+        within(self.settings.delivery_seconds, step, _offsets(commits), self._membership)
 
     @translated
     def commit_transaction(self) -> None:
         within(self.settings.delivery_seconds, self._producer.commit_transaction)
 
     @translated
-    def commit_offsets(self, offsets: Mapping[str, int], owner: str) -> None:
-        self._consumer.commit(_commits(offsets, owner), self.settings.delivery_seconds * 1000)
+    def commit_offsets(self, commits: Mapping[str, Commit]) -> None:
+        consumer = self._member.consumer if self._member else self._consumer
+        consumer.commit(_offsets(commits), self.settings.delivery_seconds * 1000)
 
     def close(self) -> None:
         with suppress(Exception):
@@ -354,11 +390,16 @@ class KafkaPythonClient:
                 with suppress(errors.KafkaTimeoutError):
                     self._producer.flush(0)
                 self._producer.close(CLOSE_MS / 1000)
-        with suppress(Exception):
-            if self._consumer:
-                self._consumer.close(autocommit=False, timeout_ms=CLOSE_MS)
+        _close(self._consumer)
+        _close(self._member and self._member.consumer)
         with suppress(Exception):
             self._admin.close()
+
+
+def _close(consumer: Any) -> None:
+    with suppress(Exception):
+        if consumer:
+            consumer.close(autocommit=False, timeout_ms=CLOSE_MS)
 
 
 def _option(name: str, text: str) -> tuple[str, Any]:
@@ -406,5 +447,13 @@ def _seconds(message: Any) -> float | None:
     return message.timestamp / 1000 if message.timestamp >= 0 else None
 
 
-def _commits(offsets: Mapping[str, int], owner: str) -> dict[TopicPartition, OffsetAndMetadata]:
-    return {_partition(name): OffsetAndMetadata(at, owner, -1) for name, at in offsets.items()}
+def _offsets(commits: Mapping[str, Commit]) -> dict[TopicPartition, OffsetAndMetadata]:
+    return {_partition(x): OffsetAndMetadata(c.offset, c.metadata, -1) for x, c in commits.items()}
+
+
+def _read_commits(found: Mapping[TopicPartition, OffsetAndMetadata | None]) -> dict[str, Commit]:
+    return {
+        _name(partition): Commit.of(at.offset, at.metadata or "")
+        for partition, at in found.items()
+        if at and at.offset >= 0
+    }

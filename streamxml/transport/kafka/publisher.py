@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from streamxml.transport.base import Interrupted, RecordBatch, Transport, Unreachable
 from streamxml.transport.kafka import checks
-from streamxml.transport.kafka.client import Client, Mark, Topic, message_limit, split
+from streamxml.transport.kafka.client import Client, Commit, Mark, Topic, message_limit, split
 from streamxml.transport.kafka.connection import await_topics, ensure_topic
 from streamxml.transport.kafka.messages import prediction_headers
 from streamxml.transport.kafka.open_transactions import OpenTransactions
@@ -98,12 +98,12 @@ class Publisher(Transport):
     def flush(self) -> None:
         self._client.flush()
 
-    def _send_offsets(self, offsets: Mapping[str, int], owner: str = "") -> None:
+    def _send_offsets(self, commits: Mapping[str, Commit]) -> None:
         if self._settings.transactional:
             self._begin()
-            self._client.send_offsets(offsets, owner)
+            self._client.send_offsets(commits)
         else:
-            self._client.commit_offsets(offsets, owner)
+            self._client.commit_offsets(commits)
 
     def _begin(self) -> None:
         if self._settings.transactional and not self._in_transaction:

@@ -93,6 +93,9 @@ class Reader:
             self._lanes[name] = _Lane(self._kinds[split(name)[0]], start)
         self._merges = sum(lane.kind is not Kind.CONTROL for lane in self._lanes.values()) > 1
 
+    def position(self, partition: str) -> int:
+        return self._lanes[partition].position
+
     def positions(self) -> dict[str, int]:
         return {name: lane.position for name, lane in self._lanes.items()}
 

@@ -86,6 +86,8 @@ class TopicSettings(msgspec.Struct, kw_only=True):
     guarantee: str = "exactly-once"
     replicated: bool = False
     """Whether replicas publish the predictions, and the learner reads them back to score them."""
+    sharded: bool = False
+    """Whether the group's learners share the partitions, with a task for each number."""
     skip_gaps: bool = False
     exit_at_end: bool = False
     snapshot_interval: float = 300.0
@@ -112,6 +114,11 @@ class TopicSettings(msgspec.Struct, kw_only=True):
     @property
     def inputs(self) -> tuple[str, ...]:
         return (*self.topics, *self.feedback_topics)
+
+    @property
+    def order_topic(self) -> str:
+        """Where sharded learners record in which order each task read its partitions."""
+        return f"{self.group}.order"
 
     @property
     def transactional(self) -> bool:
