@@ -29,7 +29,7 @@ from streamxml.kernels.simd import LANES, load, store, total, where_positive
 from streamxml.kernels.types import Floats, f32
 from streamxml.learners import base
 from streamxml.learners.minibatch import Minibatch, close_row, is_fair_sample, open_row, residual
-from streamxml.model import top_scaling
+from streamxml.model import own_copies, top_scaling
 
 _SQUARES_KEPT = f32(0.99999)
 _INITIAL_SPREAD = 0.35
@@ -67,6 +67,8 @@ class Blender:
             top_scaling.make_top_scaling(space),
             f32(settings.rate),
         )
+        learned = network.weights, network.squares, network.average, network.span
+        self._own = own_copies.make_own_copies(space, [*learned, network.scaling.fit])
         # Unused. Without it a budget would divide otherwise than in 0.1.0, and evictions differ.
         space.scratch(np.float32, LANES)
         if space.arena.fresh:
@@ -75,11 +77,11 @@ class Blender:
             network.span[0] = 1
 
     def step(self, batch: Minibatch, first: int) -> None:
-        _blend(self._network, batch, first)
+        _blend(self._network, self._own, batch, first)
 
 
 @kernel
-def _blend(network: _Network, batch: Minibatch, first: int) -> None:
+def _blend(network: _Network, own: own_copies.OwnCopies, batch: Minibatch, first: int) -> None:
     """Read each candidate's signals from the column `first` on, write its logit next, and learn.
 
     batch.signals: [row, position, first + signals + 1 or more].
@@ -92,6 +94,7 @@ def _blend(network: _Network, batch: Minibatch, first: int) -> None:
                 batch.signals[i, position, output] = batch.signals[i, position, batch.anchor]
             continue
         row = open_row(batch, i)
+        own_copies.swap_in(own, row)
         for position in range(row.size):
             signals = batch.signals[i, position]
             hidden = _hidden(published, signals[first:])
@@ -101,6 +104,7 @@ def _blend(network: _Network, batch: Minibatch, first: int) -> None:
         if learns:
             _sum_gradients(network, batch, i, first)
             _step(network)
+        own_copies.swap_out(own, row)
         close_row(batch, i)
 
 

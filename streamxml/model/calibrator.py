@@ -21,20 +21,21 @@ _SQUARES_KEPT = f32(0.9999)
 class Calibrator:
     def __init__(self, space: Space, signals: int) -> None:
         self._signals = signals
-        self._line = space.array("line", np.float32, 2, 2)
+        self._lines = space.by_tenant("line", np.float32, 2, 2)
 
     def step(self, batch: Minibatch, first: int) -> None:
-        _calibrate(self._line, batch, first + self._signals)
+        _calibrate(self._lines, batch, first + self._signals)
 
 
 @kernel
-def _calibrate(line: Floats, batch: Minibatch, output: int) -> None:
+def _calibrate(lines: Floats, batch: Minibatch, output: int) -> None:
     """Write each candidate's logit to the column `output` of `batch.signals`, and learn the row.
 
-    line: [2, 2], with a row for a and one for b, each the value and its sum of squared gradients.
+    lines: [tenant, 2, 2], with rows for a and b, each the value and its sum of squared gradients.
     """
     for i in range(batch.size):
         row = open_row(batch, i)
+        line = lines[row.tenant]
         slope, by_slope, by_intercept = exp(line[0, 0]), f32(0), f32(0)
         for position in range(row.size):
             signals = batch.signals[i, position]
