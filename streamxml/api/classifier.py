@@ -18,17 +18,21 @@ from streamxml.api.matrices import (
     scores_matrix,
     to_matrix,
 )
+from streamxml.codecs.convert import plain
 from streamxml.codecs.schema import Schema, from_state
 from streamxml.codecs.settings import NO_FLAGS, FieldMapping
+from streamxml.codecs.tenants import to_tenant
 from streamxml.engine.engine import Engine
 from streamxml.engine.quantities import parse_size
 from streamxml.engine.settings import MIB, EngineSettings
+from streamxml.engine.tenants import Tenant
 from streamxml.errors import InputError
 from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
 from streamxml.events.predictions import ScoredLabel
 from streamxml.model.settings import ModelSettings
 from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.exclusions import Exclusion, digest
 from streamxml.state.store import Store
 
 Fields = str | Sequence[str]
@@ -54,6 +58,8 @@ class Classifier:
         hierarchy: What separates the levels of a label's path.
         encoder: `minilm`, `static`, a Hugging Face repository or a folder.
         vectors: Whether events bring their own embedding, as `vector`.
+        tenant_field: The key or column that says whose an event is. A text alone has none, so
+            methods also take `tenant`.
     """
 
     def __init__(
@@ -70,6 +76,7 @@ class Classifier:
         hierarchy: str | None = None,
         encoder: str | None = None,
         vectors: bool = False,
+        tenant_field: str | None = None,
     ) -> None:
         settings = EngineSettings(
             model=ModelSettings(
@@ -81,6 +88,7 @@ class Classifier:
             precision=precision,
             hierarchy=hierarchy,
             encoder=encoder,
+            tenant_field=tenant_field,
         )
         self._engine = Engine(settings)
         self._schema = Schema()
@@ -96,9 +104,19 @@ class Classifier:
         """The threshold in force, or None while `precision` lets nothing be predicted."""
         return self._engine.report().threshold
 
-    def learn(self, event: Mapping[str, Any], *, label_separator: str | None = None) -> None:
+    @property
+    def tenants(self) -> list[str]:
+        return sorted(self._engine.tenants)
+
+    def learn(
+        self,
+        event: Mapping[str, Any],
+        *,
+        label_separator: str | None = None,
+        tenant: Tenant | None = None,
+    ) -> None:
         """Score and then learn an event that has content and `labels`."""
-        self._learn([event], FieldMapping(label_separator=label_separator))
+        self._learn([event], FieldMapping(label_separator=label_separator), tenant)
 
     def learn_many(
         self,
@@ -108,6 +126,7 @@ class Classifier:
         feature_fields: Fields = (),
         labels_field: Fields = (),
         label_separator: str | None = None,
+        tenant: Tenant | None = None,
     ) -> None:
         """Learn mappings, or a data frame's rows, in order. The keywords are as the flags.
 
@@ -119,35 +138,52 @@ class Classifier:
             labels=_paths(labels_field),
             label_separator=label_separator,
         )
-        self._learn(events, mapping)
+        self._learn(events, mapping, tenant)
 
-    def _learn(self, events: Any, mapping: FieldMapping) -> None:
+    def _learn(self, events: Any, mapping: FieldMapping, tenant: Tenant | None) -> None:
         done = 0
-        for batch in self._read(events, mapping, to_learn=True):
+        for batch in self._read(events, mapping, tenant, to_learn=True):
             verdicts = zip(batch.labels, batch.rejected, strict=True)
             is_labelled = [labels is not None or bool(rejected) for labels, rejected in verdicts]
             count = len(batch) if all(is_labelled) else is_labelled.index(False)
-            self._engine.process(batch.slice(0, count))
+            self._process(batch.slice(0, count))
             done += count
             if count < len(batch):
                 raise InputError(f"event {done:,}, counting from 0, has no labels to learn")
 
+    def _process(self, events: EventBatch) -> None:
+        for reason in self._engine.process(events).refusals.values():
+            raise InputError(reason)
+
     def predict(
-        self, event: str | Mapping[str, Any], k: int = 5, *, explain: bool = False
+        self,
+        event: str | Mapping[str, Any],
+        k: int = 5,
+        *,
+        explain: bool = False,
+        tenant: Tenant | None = None,
     ) -> list[ScoredLabel]:
         """Return the best k labels for text or an event. This never changes the model."""
-        [events] = self._read([event], NO_FLAGS)
+        [events] = self._read([event], NO_FLAGS, tenant)
         return self._engine.predict(events, k=self._limit(k), explain=explain).labels()[0]
 
-    def suggest(self, event: str | Mapping[str, Any], k: int = 5) -> list[ScoredLabel]:
+    def suggest(
+        self, event: str | Mapping[str, Any], k: int = 5, *, tenant: Tenant | None = None
+    ) -> list[ScoredLabel]:
         """Return those of the best k labels that `predict` leaves out, for a person to judge."""
-        [events] = self._read([event], NO_FLAGS)
+        [events] = self._read([event], NO_FLAGS, tenant)
         [best] = self._engine.predict(events, k=checked_k(k), threshold=0).labels()
-        predicted = {scored.label for scored in self.predict(event, k)}
+        predicted = {scored.label for scored in self.predict(event, k, tenant=tenant)}
         return [scored for scored in best if scored.label not in predicted]
 
     def predict_many(
-        self, events: Any, k: int = 5, *, text_fields: Fields = (), feature_fields: Fields = ()
+        self,
+        events: Any,
+        k: int = 5,
+        *,
+        text_fields: Fields = (),
+        feature_fields: Fields = (),
+        tenant: Tenant | None = None,
     ) -> Any:
         """Return a list of what `predict` gives for each of some texts or events.
 
@@ -155,7 +191,7 @@ class Classifier:
         the best label, and `labels` and `scores` for all k.
         """
         mapping = FieldMapping(text=_paths(text_fields), features=_paths(feature_fields))
-        rankings = list(self._rank(self._read(events, mapping), k))
+        rankings = list(self._rank(self._read(events, mapping, tenant), k))
         return predictions_frame(rankings, events) if is_frame_or_series(events) else rankings
 
     def _rank(self, batches: Iterable[EventBatch], k: int) -> Iterator[list[ScoredLabel]]:
@@ -168,12 +204,18 @@ class Classifier:
         return min(checked_k(k), settings.top_k) if settings.precision else checked_k(k)
 
     def _read(
-        self, events: Any, mapping: FieldMapping, to_learn: bool = False
+        self, events: Any, mapping: FieldMapping, tenant: Tenant | None, to_learn: bool = False
     ) -> Iterator[EventBatch]:
         settings = self._engine.settings
         if any(model.vectors for model in (settings.model, *settings.challengers)):
             mapping = replace(mapping, vector="vector")
-        return to_batches(events, mapping, self._schema, to_learn=to_learn)
+        if tenant is None:
+            if settings.tenant_field:
+                mapping = replace(mapping, tenant=settings.tenant_field)
+            return to_batches(events, mapping, self._schema, to_learn=to_learn)
+        tenant = to_tenant("tenant", plain(tenant))
+        batches = to_batches(events, mapping, self._schema, to_learn=to_learn)
+        return (replace(batch, tenant=[tenant] * len(batch)) for batch in batches)
 
     def learn_matrix(self, X: Any, Y: Any, labels: Sequence[str | int] | None = None) -> None:
         """Learn the rows of X. A row of Y is above zero in the columns of its true labels.
@@ -187,7 +229,7 @@ class Classifier:
             raise InputError(f"Y has the shape {y.shape}, not {(x.shape[0], len(names))}")
         truths = iter(matrix_labels("Y", y, names))
         for batch in matrix_batches(x):
-            self._engine.process(replace(batch, labels=list(islice(truths, len(batch)))))
+            self._process(replace(batch, labels=list(islice(truths, len(batch)))))
 
     def predict_matrix(
         self, X: Any, labels: int | Sequence[str | int], k: int = 5
@@ -199,32 +241,40 @@ class Classifier:
         batches = matrix_batches(to_matrix("X", X))
         return scores_matrix(self._rank(batches, k), column_names(labels))
 
-    def quality(self) -> dict[str, float]:
+    def quality(self, *, tenant: Tenant | None = None) -> dict[str, float]:
         """Return test-then-train figures, such as `P@1` and `PSP@5`, over the rolling window."""
+        if tenant is not None:
+            return self._engine.tenant_reports([tenant])[0].quality
         return self._engine.report().published.window.figures
 
-    def retire(self, label: str) -> None:
+    def retire(self, label: str, *, tenant: Tenant | None = None) -> None:
         """Stop predicting and learning a label."""
-        self._curate(LabelCommand("retire", label))
+        self._curate(LabelCommand("retire", label, tenant=tenant))
 
-    def restore(self, label: str) -> None:
+    def restore(self, label: str, *, tenant: Tenant | None = None) -> None:
         """Bring back a retired label."""
-        self._curate(LabelCommand("restore", label))
+        self._curate(LabelCommand("restore", label, tenant=tenant))
 
-    def rename(self, label: str, to: str) -> None:
+    def rename(self, label: str, to: str, *, tenant: Tenant | None = None) -> None:
         """Give a label another name. The old one is read as the new one from now on."""
-        self._curate(LabelCommand("rename", label, to=to))
+        self._curate(LabelCommand("rename", label, to=to, tenant=tenant))
 
-    def merge(self, label: str, into: str) -> None:
+    def merge(self, label: str, into: str, *, tenant: Tenant | None = None) -> None:
         """Make a label part of another."""
-        self._curate(LabelCommand("merge", label, to=into))
+        self._curate(LabelCommand("merge", label, to=into, tenant=tenant))
 
-    def describe(self, label: str, text: str) -> None:
+    def describe(self, label: str, text: str, *, tenant: Tenant | None = None) -> None:
         """Say what a label means, so that it can be predicted before its first example."""
-        self._curate(LabelCommand("describe", label, text=text))
+        self._curate(LabelCommand("describe", label, text=text, tenant=tenant))
+
+    def forget(self, *, tenant: Tenant) -> None:
+        """Drop a tenant's words, labels and figures. Snapshots that were saved still have them."""
+        self._engine.forget_tenant(tenant)
+        self._checkpoint = Exclusion(tenant=digest(tenant)).apply_to_checkpoint(self._checkpoint)
 
     def _curate(self, command: LabelCommand) -> None:
-        self._engine.apply([command])
+        for reason in self._engine.apply([command]).values():
+            raise InputError(reason)
         history = [*self._checkpoint.commands, msgspec.to_builtins(command)]
         self._checkpoint = replace(self._checkpoint, commands=history)
 

@@ -83,7 +83,7 @@ def _check_columns(columns: tuple[str, ...], mapping: FieldMapping) -> None:
             "choose with text_fields or feature_fields"
         )
     unused = [name for name in columns if name not in layout.paths]
-    if unused and not mapping.paths:
+    if unused and set(mapping.paths) <= {mapping.tenant}:
         _warn(
             f"the columns {fields.listed(unused)} are left out: "
             "name those to use with text_fields, feature_fields or labels_field"

@@ -19,10 +19,12 @@ class Curator:
         self._runner = runner
         self._registries = [model.labels for model in runner.models.values()]
 
-    def apply(self, commands: Iterable[LabelCommand]) -> None:
+    def apply(self, commands: Iterable[LabelCommand]) -> dict[int, str]:
         moves: list[tuple[str, str]] = []
-        for command in commands:
-            if self._tenants.why_refused(command.tenant, admit=True):
+        refusals = {}
+        for place, command in enumerate(commands):
+            if reason := self._tenants.why_refused(command.tenant, admit=True):
+                refusals[place] = reason
                 continue
             space = self._tenants.admit(command.tenant)
             label = self._taxonomy.present_name(space + command.label)
@@ -36,6 +38,7 @@ class Curator:
                 self._restore(label)
         if moves:
             self._runner.scoreboard.rename(moves)
+        return refusals
 
     def commands(self) -> list[LabelCommand]:
         """Return commands that give another engine the same renamed and retired labels."""

@@ -29,6 +29,7 @@ from streamxml.events.event import EventBatch
 from streamxml.events.predictions import PredictionBatch, Review, Served
 from streamxml.items.database import ItemDatabase
 from streamxml.items.entry import encode
+from streamxml.items.store import ItemStore
 from streamxml.kernels.types import Array, Longs
 from streamxml.labels.sets import hash_labels
 from streamxml.labels.taxonomy import Taxonomy
@@ -89,6 +90,10 @@ class Engine:
     @property
     def scoreboard(self) -> Scoreboard:
         return self._runner.scoreboard
+
+    @property
+    def items(self) -> ItemStore:
+        return self._joiner.items
 
     @property
     def items_on_disk(self) -> int:
@@ -167,15 +172,12 @@ class Engine:
             tenants=items.tenant if self.tenants.field else None,
         )
 
-    def why_refused(self, command: LabelCommand) -> str | None:
-        return self.tenants.why_refused(command.tenant, admit=True)
-
-    def apply(self, commands: Iterable[LabelCommand]) -> None:
-        """Change the taxonomy. A command that `why_refused` has a reason for does nothing."""
+    def apply(self, commands: Iterable[LabelCommand]) -> dict[int, str]:
+        """Change the taxonomy. Return the reason for each command that is refused, by its place."""
         commands = list(commands)
         self._counts.events["command"] += len(commands)
         encoder = self._encoder if any(command.text for command in commands) else None
-        Curator(self._runner, self.tenants, encoder).apply(commands)
+        return Curator(self._runner, self.tenants, encoder).apply(commands)
 
     def score_served(self, served: Sequence[Served], now: float = math.nan) -> None:
         """Take what replicas published, to be scored in place of this engine's own rankings."""

@@ -1,7 +1,7 @@
 """The tenants that an engine knows, and the way into their namespaces and out again."""
 
 import heapq
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 from msgspec.structs import replace
@@ -39,6 +39,9 @@ class Tenants:
 
     def __contains__(self, tenant: object) -> bool:
         return str(tenant) in self._namespaces
+
+    def with_events(self) -> Collection[str]:
+        return self._with_events.keys()
 
     def has_events(self, tenant: Tenant) -> bool:
         return str(tenant) in self._with_events

@@ -17,7 +17,7 @@ from streamxml.events.event import EventBatch
 from streamxml.events.predictions import PredictionBatch, Review, Served
 from streamxml.events.record import Record
 from streamxml.state.checkpoint import WHOLE, Checkpoint, Position, TaskId
-from streamxml.state.exclusions import Exclusion
+from streamxml.state.exclusions import FORGOTTEN, Exclusion
 from streamxml.state.label_times import LabelTimes
 from streamxml.transport.base import MAX_KEY_BYTES, Kind, RecordBatch
 
@@ -68,7 +68,7 @@ class Task:
         records, refusals = _without_long_keys(batch.records)
         if batch.kind is Kind.CONTROL:
             commands = _read_messages(records, LabelCommand, "a label command", refusals)
-            self.apply(list(commands.values()))
+            refusals += self._take_commands(commands, records, batch.partition)
             if self.id not in (WHOLE, 0):  # Every task reads them, and one dead letter is enough.
                 refusals.clear()
         elif batch.kind is Kind.SERVED:
@@ -105,10 +105,22 @@ class Task:
         with self.lock:
             self.engine.score_served(list(served.values()), time.time())
 
-    def apply(self, commands: list[LabelCommand]) -> None:
+    def _take_commands(
+        self, by_offset: dict[int, LabelCommand], records: list[Record], partition: str
+    ) -> list[Refusal]:
+        for exclusion in self._exclusions:
+            pairs = by_offset.items()
+            by_offset = {at: exclusion.apply_to_command(x, at, partition) for at, x in pairs}
+        read = [record for record in records if record.offset in by_offset]
+        commands = list(by_offset.values())
+        reasons = self.apply(commands).items()
+        return [(read[place], why) for place, why in reasons if commands[place] != FORGOTTEN]
+
+    def apply(self, commands: list[LabelCommand]) -> dict[int, str]:
         with self.lock:
-            self.engine.apply(commands)
+            refusals = self.engine.apply(commands)
         self.commands += msgspec.to_builtins(commands)
+        return refusals
 
     def settle(self, positions: dict[str, Position]) -> None:
         """Note that all that the engine has seen is committed, and ends at these positions."""

@@ -45,6 +45,8 @@ class Plan(NamedTuple):
     """The snapshots that are deleted."""
     ids: Sequence[str] = ()
     replays: bool = True
+    tenant: str | None = None
+    """Whose ids they are. Without ids, the whole tenant goes."""
 
 
 class _Found(NamedTuple):
@@ -65,6 +67,7 @@ class Unlearner:
         self._accept_loss = accept_loss
         engine, self._newest = store.load()
         self._settings, self._inputs_seen = engine.settings, _inputs_seen(engine)
+        self._tenants = engine.tenants
         self._end = self._newest.checkpoint
         self._archive = open_archive(self._end)
 
@@ -83,12 +86,24 @@ class Unlearner:
             )
         return Plan(replace(exclusion, ends=found.ends), found.events, base, self._after(base))
 
-    def plan_forget(self, ids: Sequence[str], held_only: bool = False) -> Plan:
-        exclusion = Exclusion(ids=frozenset(map(digest, ids)))
+    def plan_forget_tenant(self, tenant: str) -> Plan:
+        """A tenant's part of a model is its own, and so is dropped with no replay."""
+        self._tenants.namespace(tenant)
+        exclusion = Exclusion(tenant=digest(tenant))
+        unread = self._search(exclusion, self._newest)
+        exclusion = replace(exclusion, ends=unread.ends)
+        return Plan(exclusion, unread.events, None, self._after(None), replays=False, tenant=tenant)
+
+    def plan_forget(
+        self, ids: Sequence[str], held_only: bool = False, tenant: str | None = None
+    ) -> Plan:
+        if reason := self._tenants.why_refused(tenant):
+            raise InputError(f"{reason}: see --tenant")
+        exclusion = Exclusion(ids=frozenset(map(digest, ids)), tenant=tenant and digest(tenant))
         found = self._search(exclusion, None)
         exclusion = replace(exclusion, ends=found.ends)
         if held_only:
-            return Plan(exclusion, found.events, None, self._after(None), ids, replays=False)
+            return Plan(exclusion, found.events, None, self._after(None), ids, False, tenant)
         if missing := [x for x in ids if x not in found.ids]:
             raise InputError(
                 f"what is left of this state's topics and files has no event with the id "
@@ -100,14 +115,18 @@ class Unlearner:
         self._require_reach(base, _TO_DROP_HELD)
         for name in self._archive.lost_after(_AT_THE_START):
             log.warning("%s has lost its start: any events of these ids there stay learned", name)
-        return Plan(exclusion, found.events, base, self._after(base), ids)
+        return Plan(exclusion, found.events, base, self._after(base), ids, tenant=tenant)
 
     def carry_out(self, plan: Plan) -> Snapshot:
         if plan.replays:
             engine, checkpoint = self._replay(plan)
         else:
             engine, checkpoint = self._store.load()[0], self._end
-            engine.forget(plan.ids)
+            if plan.tenant and not plan.ids:
+                engine.forget_tenant(plan.tenant)
+                checkpoint = plan.exclusion.apply_to_checkpoint(checkpoint)
+            else:
+                engine.forget(plan.ids, plan.tenant)
         base = plan.base.number if plan.base else 0
         return self._store.rewrite(base, engine, checkpoint, plan.exclusion)
 
@@ -165,7 +184,7 @@ class Unlearner:
             engine, _ = self._store.load(self._settings, number=plan.base.number)
         else:
             engine = self._store.blank(self._settings)
-        if plan.ids and engine.forget(plan.ids):
+        if plan.ids and engine.forget(plan.ids, plan.tenant):
             raise Gap(f"these ids came before what can still be read. {_TO_DROP_HELD}")
         reader = Reader(None, start.decoder, expect_labels=False)
         task = Task(engine, reader, start, [*self._store.exclusions(), plan.exclusion])

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import msgspec
 from msgspec.structs import replace
 
-from streamxml.errors import StateError
+from streamxml.errors import SettingsError, StateError
 from streamxml.events.commands import LabelCommand
 from streamxml.state.checkpoint import Checkpoint, Rollback
 from streamxml.state.folder import Snapshot
@@ -17,7 +17,8 @@ def amend(store: Store, commands: Sequence[LabelCommand]) -> Snapshot:
     """Apply label commands, as a new snapshot."""
     with store.lock():
         engine, newest = store.load()
-        engine.apply(commands)
+        for reason in engine.apply(commands).values():
+            raise SettingsError(f"{reason}: see --tenant")
         history = newest.checkpoint.commands + msgspec.to_builtins(list(commands))
         amended = store.save(engine, replace(newest.checkpoint, commands=history))
         OrderLog(store).append([(COMMANDS, len(history))])

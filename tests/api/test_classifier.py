@@ -42,21 +42,23 @@ def test_the_public_names_and_signatures_are_pinned():
     }
     assert methods == {
         "__init__": (
-            "model memory threshold tail seed options top_k precision hierarchy encoder vectors"
+            "model memory threshold tail seed options top_k precision hierarchy encoder vectors "
+            "tenant_field"
         ),
-        "learn": "event label_separator",
-        "learn_many": "events text_fields feature_fields labels_field label_separator",
-        "predict_many": "events k text_fields feature_fields",
+        "learn": "event label_separator tenant",
+        "learn_many": "events text_fields feature_fields labels_field label_separator tenant",
+        "predict_many": "events k text_fields feature_fields tenant",
         "learn_matrix": "X Y labels",
-        "predict": "event k explain",
+        "predict": "event k explain tenant",
         "predict_matrix": "X labels k",
-        "suggest": "event k",
-        "quality": "",
-        "retire": "label",
-        "restore": "label",
-        "rename": "label to",
-        "merge": "label into",
-        "describe": "label text",
+        "suggest": "event k tenant",
+        "quality": "tenant",
+        "forget": "tenant",
+        "retire": "label tenant",
+        "restore": "label tenant",
+        "rename": "label to tenant",
+        "merge": "label into tenant",
+        "describe": "label text tenant",
         "save": "directory",
         "load": "directory",
     }
@@ -217,3 +219,26 @@ def test_the_code_in_the_docs_runs(tmp_path, monkeypatch, capsys):
     output = capsys.readouterr().out
     assert output.startswith("bread") and "PSPrecision@3" in output
     assert namespace["scores"].shape == (50, 4)
+
+
+def test_tenants_are_named_by_a_field_or_by_a_keyword(tmp_path):
+    classifier = Classifier("fast", memory="32MiB", tenant_field="org")
+    classifier.learn({"text": "printer jam", "labels": ["hardware"], "org": "acme"})
+    classifier.learn_many([{"text": "printer jam", "labels": ["office"]}], tenant=7)
+    classifier.rename("office", "desk", tenant=7)
+    classifier.save(tmp_path)
+    loaded = Classifier.load(tmp_path)
+    questions = [{"text": "printer", "org": tenant} for tenant in ("acme", 7, "new")]
+    assert [[x.label for x in p] for p in loaded.predict_many(questions)] == [
+        ["hardware"],
+        ["desk"],
+        [],
+    ]
+    assert loaded.quality(tenant=7)["P@1"] == 0
+    loaded.forget(tenant=7)
+    assert (loaded.tenants, loaded.predict("printer", tenant=7)) == (["acme"], [])
+    for without_tenant in loaded.predict, loaded.retire:
+        with pytest.raises(InputError, match="no tenant"):
+            without_tenant("printer")
+    with pytest.raises(InputError, match="has no tenants"):
+        Classifier("fast").learn({"text": "printer", "labels": ["a"]}, tenant="acme")

@@ -148,7 +148,7 @@ def test_label_commands_are_each_tenants_own():
     assert top(engine, "b", "soup") == ["bread"]
     assert names(ask(engine, [Event(0, "green leaves", tenant="c")])[0]) == ["tea"]
     assert restarted(engine).label_commands() == commands
-    assert "no tenant" in engine.why_refused(LabelCommand("retire", "fish"))
+    assert "no tenant" in engine.apply([LabelCommand("retire", "fish")])[0]
 
 
 def test_each_tenant_has_its_own_threshold():

@@ -10,8 +10,11 @@ import click
 import msgspec
 
 from streamxml.cli.tables import share, show, show_advice, show_depths, show_labels
+from streamxml.engine.report import TenantReport
 from streamxml.metrics.advice import best_and_worst, label_as_json
+from streamxml.metrics.quality import HEADLINE
 
+TENANTS_SHOWN = 20
 LOSSES = {
     "expired": "items that got no labels within --hold-time",
     "evicted": "waiting items that --hold-disk had no room for",
@@ -27,6 +30,7 @@ LOSSES = {
     help="The state directory. A learner may be running on it.",
 )
 @click.option("--snapshot", type=int, help="The snapshot's number.  [default: the newest]")
+@click.option("--tenant", help="Give this tenant's quality, threshold and labels alone.")
 @click.option(
     "--show-labels",
     "shown",
@@ -36,28 +40,36 @@ LOSSES = {
     help="How many of the best, worst, most confused and duplicate labels to list.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
-def command(state: Path, snapshot: int | None, shown: int, as_json: bool) -> None:
+def command(
+    state: Path, snapshot: int | None, tenant: str | None, shown: int, as_json: bool
+) -> None:
     """Show a saved state's settings, offsets, held items, memory, quality, labels and snapshots.
 
     \b
     Examples:
       streamxml inspect --state ./state
       streamxml inspect --state ./state --snapshot 41 --json
+      streamxml inspect --state ./state --tenant acme
     """
-    facts = _gather(state, snapshot, shown)
+    facts = _gather(state, snapshot, tenant, shown)
     if as_json:
         click.echo(json.dumps(facts, indent=2))
     else:
         _print(facts)
 
 
-def _gather(state: Path, number: int | None, shown: int) -> dict[str, Any]:
+def _gather(state: Path, number: int | None, tenant: str | None, shown: int) -> dict[str, Any]:
     from streamxml.state.store import Store
 
     store = Store(state)
     engine, snapshot = store.load(number=number)
-    report, commands = engine.report(), engine.label_commands()
-    best, _ = best_and_worst(engine.label_quality())
+    report, tenants = engine.report(), engine.tenant_reports([tenant] if tenant else engine.tenants)
+    commands = [x for x in engine.label_commands() if tenant in (None, x.tenant)]
+    best, _ = best_and_worst(engine.label_quality(tenant))
+
+    def named(label: str, owner: str | int | None) -> str:
+        return label if tenant or owner is None else f"{owner}: {label}"
+
     settings = msgspec.to_builtins(engine.settings)
     for model in (settings["model"], *settings["challengers"]):
         model["memory"] = engine.settings.model_budget
@@ -67,7 +79,7 @@ def _gather(state: Path, number: int | None, shown: int) -> dict[str, Any]:
             "labels": len(counts.labels),
         }
     parts = {f"{m.name}: {part}": size for m in report.models for part, size in m.memory.items()}
-    return {
+    facts = {
         "snapshot": snapshot.number,
         "model": report.published.name,
         "learned": report.learned,
@@ -88,13 +100,30 @@ def _gather(state: Path, number: int | None, shown: int) -> dict[str, Any]:
         "memory": parts | {part: n for part, n in report.memory.items() if part != "models"},
         "quality": {model.name: model.window.figures for model in report.models},
         "best_labels": list(map(label_as_json, best[:shown])),
-        **engine.advice(shown).as_json(),
-        "retired": [c.label for c in commands if c.to is None],
-        "renamed": {c.label: c.to for c in commands if c.to is not None},
+        **engine.advice(shown, tenant).as_json(),
+        "retired": [named(c.label, c.tenant) for c in commands if c.to is None],
+        "renamed": {named(c.label, c.tenant): c.to for c in commands if c.to is not None},
         "snapshots": [
             {"number": s.number, "created": _moment(s.created), "bytes": s.size}
             for s in store.snapshots()
         ],
+    }
+    if tenant:
+        return facts | _narrowed(tenants[0], report.published.name)
+    if engine.tenants.field:
+        largest_first = sorted(tenants, key=lambda x: (-x.learned, x.tenant))
+        return facts | {"tenants": msgspec.to_builtins(largest_first)}
+    return facts
+
+
+def _narrowed(report: TenantReport, model: str) -> dict[str, Any]:
+    """Return the facts that a tenant has its own of."""
+    own = msgspec.structs.asdict(report)
+    return {
+        **{name: own[name] for name in ("tenant", "learned", "labels", "scored", "total_quality")},
+        "quality": {model: report.quality},
+        "decisions": {x: own[x] for x in ("threshold", "abstaining", "estimated_precision")},
+        "depths": [],
     }
 
 
@@ -103,7 +132,8 @@ def _moment(seconds: float) -> str:
 
 
 def _print(facts: dict[str, Any]) -> None:
-    show("State", [], ((n, facts[n]) for n in ("snapshot", "model", "learned", "labels", "held")))
+    first = "snapshot", "model", "tenant", "learned", "labels", "held"
+    show("State", [], ((name, facts[name]) for name in first if name in facts))
     show("Settings", [], _flatten(facts["settings"]))
     show("Decisions", [], _flatten(facts["decisions"]))
     show_depths(facts["depths"])
@@ -125,12 +155,22 @@ def _print(facts: dict[str, Any]) -> None:
             for name in models[facts["model"]]
         ),
     )
+    _print_tenants(facts.get("tenants", []))
     show_labels("Best labels", facts["best_labels"])
     show_advice(facts)
     show("Retired labels", [], ([label] for label in facts["retired"]))
     show("Renamed labels", ["was", "is"], facts["renamed"].items())
     snapshots = ([s["number"], s["created"], _size(s["bytes"])] for s in facts["snapshots"])
     show("Snapshots", ["number", "created", "size"], snapshots)
+
+
+def _print_tenants(tenants: list[dict[str, Any]]) -> None:
+    rows = (
+        [x["tenant"], x["learned"], x["labels"], *(share(x["quality"].get(n)) for n in HEADLINE)]
+        for x in tenants[:TENANTS_SHOWN]
+    )
+    title = f"Tenants: the largest {min(len(tenants), TENANTS_SHOWN)} of {len(tenants):,}"
+    show(title, ["tenant", "learned", "labels", *HEADLINE], rows)
 
 
 def _flatten(value: Any, name: str = "") -> Iterator[tuple[str, Any]]:

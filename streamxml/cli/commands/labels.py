@@ -41,7 +41,11 @@ _target_options = option_group(
         help="Change the state of a stopped learner, without Kafka.",
     ),
 )
-_where_options = stacked(_target_options, kafka_options)
+_where_options = stacked(
+    click.option("--tenant", help="Whose labels they are, if the learner has --tenant-field."),
+    _target_options,
+    kafka_options,
+)
 
 
 @click.group()
@@ -125,7 +129,10 @@ def describe(label: str, text: str, **where: Any) -> None:
     _deliver([LabelCommand("describe", label, text=text)], **where)
 
 
-def _deliver(commands: list[LabelCommand], target: str | Path, kafka: KafkaSettings) -> None:
+def _deliver(
+    commands: list[LabelCommand], tenant: str | None, target: str | Path, kafka: KafkaSettings
+) -> None:
+    commands = [LabelCommand(x.action, x.label, x.to, x.text, tenant) for x in commands]
     if isinstance(target, Path):
         from streamxml.state.edits import amend
         from streamxml.state.store import Store

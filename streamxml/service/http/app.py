@@ -32,13 +32,15 @@ from streamxml.service.http.events import Receiver
 from streamxml.service.http.page import Page
 from streamxml.service.http.predict import Predictor
 from streamxml.service.http.requests import discard_body
+from streamxml.service.http.tenants import TenantViews, UnknownTenant
 from streamxml.service.service import NotReady, Service
 
 
 def create_app(service: Service, page: Page, token: str | None, local: bool) -> Starlette:
-    """A route asks for the token if it takes events, or shows a label or an item's text."""
+    """A route asks for the token if it takes events, or shows a label, a tenant or a text."""
     access, health, registry = Access(token, local), service.health, prometheus.registry(service)
     receive = same_origin_only(Receiver(service).answer)
+    tenants = TenantViews(service)
 
     async def live(_: Request) -> Response:
         return _probe(health.why_not_live())
@@ -74,6 +76,8 @@ def create_app(service: Service, page: Page, token: str | None, local: bool) -> 
         Route("/v1/predict", access.guard(Predictor(service).answer), methods=["POST"]),
         Route("/v1/events", access.guard(receive), methods=["POST"]),
         Route("/v1/review", behind_token(review.review_list)),
+        Route("/v1/tenants", access.guard(tenants.some)),
+        Route("/v1/tenants/{tenant:path}", access.guard(tenants.one)),
     ]
     errors = HTTPException, InputError, NotReady, ClientDisconnect
     app = Starlette(routes=routes, exception_handlers=dict.fromkeys(errors, _refuse))
@@ -89,6 +93,8 @@ def _probe(fault: str | None) -> Response:
 async def _refuse(request: Request, error: Any) -> Response:
     await discard_body(request)
     match error:
+        case UnknownTenant():
+            pass
         case HTTPException(status_code=HTTPStatus.NOT_FOUND):
             error.detail = "there is no such route: see /v1/openapi.json"
         case HTTPException(status_code=HTTPStatus.METHOD_NOT_ALLOWED, headers={"Allow": methods}):

@@ -1,4 +1,4 @@
-"""The OpenAPI description: openapi.json, with the prediction's schema taken from its own type."""
+"""The OpenAPI description: openapi.json, with the answers' schemas taken from their own types."""
 
 from importlib.metadata import version
 from importlib.resources import files
@@ -6,13 +6,14 @@ from typing import Any
 
 import msgspec
 
+from streamxml.engine.report import TenantReport
 from streamxml.events.predictions import Prediction
 
 
 def describe() -> dict[str, Any]:
     description = msgspec.json.decode(files(__package__).joinpath("openapi.json").read_bytes())
     _, schemas = msgspec.json.schema_components(
-        [Prediction], ref_template="#/components/schemas/{name}"
+        [Prediction, TenantReport], ref_template="#/components/schemas/{name}"
     )
     description["components"]["schemas"] |= schemas
     description["info"]["version"] = version("streamxml")

@@ -56,6 +56,7 @@ class Page:
             template,
             asks_token=self._asks_token,
             has_review=bool(task and task.engine.settings.reviews and service.inbox and is_scored),
+            has_tenants=any(x.engine.tenants.field for x in service.tasks.values()),
             role=service.role,
             fault=service.health.why_not_ready() or "",
             report=report,

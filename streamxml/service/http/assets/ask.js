@@ -38,8 +38,9 @@ async function ask(event) {
   const question = ++latestQuestion;
   if (!input.value.trim()) return show("Type some text first, such as an item's title.");
   show("Asking…");
+  const tenant = event.target.elements.tenant?.value;
   try {
-    const answer = await request("v1/predict?explain=true", { text: input.value });
+    const answer = await request("v1/predict?explain=true", { text: input.value, tenant });
     const { predictions } = JSON.parse(answer);
     if (question === latestQuestion) show(noteOn(predictions), predictions);
   } catch (failure) {

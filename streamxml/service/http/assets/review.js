@@ -10,17 +10,22 @@ const [list, notice, message, template] = ["ol", ".notice", "[role=status]", "te
   (selector) => section.querySelector(selector),
 );
 
-/** By id. A card that has its verdict stays here until the daemon stops listing its item. */
+/** Ids are each tenant's own. */
+const keyOf = ({ tenant, id }) => JSON.stringify([tenant, id]);
+
+/** By key. A card that has its verdict stays here until the daemon stops listing its item. */
 const cards = new Map();
 
 class Card {
-  constructor({ id, text, features, predictions, suggestions, reason }) {
+  constructor({ id, tenant, text, features, predictions, suggestions, reason }) {
     this.id = id;
+    this.tenant = tenant;
     this.node = template.content.firstElementChild.cloneNode(true);
     this.other = this.node.querySelector("input");
     const content = [text, Object.keys(features ?? {}).join(", ")].filter(Boolean).join("\n");
     this.node.querySelector(".content").textContent = visible(content);
-    this.node.querySelector(".note").textContent = visible(`${id} · ${reason}`);
+    const note = [tenant, id, reason].filter(Boolean).join(" · ");
+    this.node.querySelector(".note").textContent = visible(note);
 
     const proposed = [...predictions, ...suggestions];
     const ticked = Math.max(predictions.length, 1);
@@ -76,7 +81,7 @@ class Card {
     this.node.ariaBusy = "true";
     message.textContent = "Sending…";
     try {
-      await request("v1/events", { id: this.id, ...verdict });
+      await request("v1/events", { id: this.id, tenant: this.tenant, ...verdict });
       message.textContent = visible(`Sent: ${this.id} ${summary}.`);
       this.remove();
     } catch (failure) {
@@ -125,17 +130,17 @@ class Card {
  * An item that is missing from a full answer may just have been pushed out by newer ones.
  */
 function show(items) {
-  const listed = new Set(items.map(({ id }) => id));
-  for (const [id, card] of cards) {
+  const listed = new Set(items.map(keyOf));
+  for (const [key, card] of cards) {
     const isJudged = !card.node.isConnected || (items.length < ITEMS_LISTED && !card.isInUse);
-    if (listed.has(id) || !isJudged) continue;
+    if (listed.has(key) || !isJudged) continue;
     card.remove();
-    cards.delete(id);
+    cards.delete(key);
   }
   const room = ITEMS_LISTED - list.children.length;
-  for (const item of items.filter(({ id }) => !cards.has(id)).slice(0, room)) {
-    cards.set(item.id, new Card(item));
-    list.append(cards.get(item.id).node);
+  for (const item of items.filter((item) => !cards.has(keyOf(item))).slice(0, room)) {
+    cards.set(keyOf(item), new Card(item));
+    list.append(cards.get(keyOf(item)).node);
   }
 }
 
