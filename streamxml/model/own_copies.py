@@ -16,7 +16,7 @@ from streamxml.learners.base import Space
 from streamxml.learners.minibatch import is_counted
 
 _SHARED_EVENTS = 500
-_MEMORY_SHARE = 0.2
+_MEMORY_SHARE = 0.4
 
 
 class OwnCopies(NamedTuple):

@@ -56,7 +56,8 @@ class BlankKeeper(Keeper):
         mapping = self._newest_checkpoint().mapping_for(inputs, self._mapping)
         engine, checkpoint, exclusions = self._load(_implied_by(mapping, self._engine_settings))
         # This loads the kernels, so that the first answer after `ready` is prompt.
-        to_json(engine.predict(EventBatch.of([Event(text="")])))
+        blank = Event(text="", tenant=engine.settings.tenant_field)  # Any name will do.
+        to_json(engine.predict(EventBatch.of([blank])))
         checkpoint = self._with_inputs(checkpoint, mapping)
         reader = Reader(mapping, checkpoint.decoder)
         task = Task(engine, reader, checkpoint, exclusions, self.task_id)
