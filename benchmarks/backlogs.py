@@ -4,9 +4,10 @@ python -m benchmarks.backlogs [large] [fetches] [replicated]
 """
 
 import json
-import os
+import re
 import time
 from collections.abc import Iterable
+from pathlib import Path
 
 from confluent_kafka import Producer
 
@@ -44,10 +45,15 @@ def fill(
 
 def peak_mib(job: Job) -> float:
     """Run a learner to the end of its topic, and return the most memory that it had."""
+    # Linux's own figure for a child, from wait4, starts at the peak of its parent.
     with job.start("--exit-at-end") as process:
-        _, status, usage = os.wait4(process.pid, 0)
-    assert status == 0
-    return usage.ru_maxrss / 1024
+        while process.poll() is None:
+            status = Path(f"/proc/{process.pid}/status").read_text()
+            if found := re.search(r"VmHWM:\s*(\d+)", status):
+                peak_kib = int(found[1])
+            time.sleep(0.02)
+    assert process.returncode == 0
+    return peak_kib / 1024
 
 
 def large() -> None:
