@@ -62,6 +62,8 @@ class Curator:
         return [(old, name) for old, name in moves if old != name]
 
     def _describe(self, label: str, text: str) -> None:
+        if label not in self._runner.share:
+            return
         vector = self._encoder.encode_description(label, text) if self._encoder else None
         name_vector = self._encoder.encode_name(label) if self._encoder else None
         for model in self._runner.models.values():

@@ -1,7 +1,7 @@
 """The engine: events in, predictions out, and always test before train."""
 
 import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, compress
 from typing import Any, Self
@@ -142,9 +142,7 @@ class Engine:
         given, (events, refusals) = events, self.tenants.qualify(events, admit=False)
         for reason in refusals.values():
             raise InputError(reason)
-        events = self._taxonomy.translate(events)
-        if self._encoder:
-            events = self._encoder.fill(replace(events, labels=[None] * len(events)))
+        events = self.with_vectors(self._taxonomy.translate(events))
         decisions = self._runner.predict(self._name, events, k or self.settings.top_k, threshold)
         rows, versions = range(len(events)), [self.learned] * len(events)
         predictions = self._predictions(given, rows, versions, decisions)
@@ -154,6 +152,12 @@ class Engine:
         names = ([x.label for x in labels] for labels in decisions.published.labels())
         reasons = [find_reasons(model, *pair) for pair in zip(events, names, strict=True)]
         return replace(predictions, reasons=reasons)
+
+    def with_vectors(self, events: EventBatch) -> EventBatch:
+        """Return items to predict for, each with the encoder's vector unless it has one."""
+        if self._encoder is None:
+            return events
+        return self._encoder.fill(replace(events, labels=[None] * len(events)))
 
     def _predictions(
         self, events: EventBatch, rows: Sequence[int], versions: list[int], decisions: Decisions
@@ -243,11 +247,18 @@ class Engine:
 
     def label_quality(self, tenant: Tenant | None = None) -> list[LabelQuality]:
         """Return how the frequent labels have fared, the most frequent first."""
-        return self.scoreboard.label_quality(self.tenants.naming(tenant))
+        return self.scoreboard.label_quality(self._naming(tenant))
 
     def advice(self, shown: int = SHOWN, tenant: Tenant | None = None) -> Advice:
         """Return what to fix next, with at most `shown` of each kind."""
-        return self.scoreboard.advice(shown, self.tenants.naming(tenant))
+        return self.scoreboard.advice(shown, self._naming(tenant))
+
+    def _naming(self, tenant: Tenant | None) -> Callable[[str], str | None]:
+        """Return how to show a label. A shard's own rankings never have another shard's."""
+        name = self.tenants.naming(tenant)
+        if self.settings.replicas:
+            return name
+        return lambda label: name(label) if label in self._runner.share else None
 
     def label_commands(self) -> list[LabelCommand]:
         """Return commands that give another engine this one's renamed and retired labels."""

@@ -9,6 +9,7 @@ from streamxml.decisions.evidence import Outcomes
 from streamxml.decisions.policies import Policies, bytes_per_tenant
 from streamxml.decisions.policy import Decisions, decide
 from streamxml.engine.held_results import Layout, Results
+from streamxml.engine.label_share import LabelShare
 from streamxml.engine.plan import Plan
 from streamxml.engine.reviews import Reviews
 from streamxml.engine.settings import HIERARCHY_DEPTH, EngineSettings
@@ -47,6 +48,7 @@ class Runner:
     ) -> None:
         self.settings = settings
         self.taxonomy = taxonomy
+        self.share = LabelShare(settings, taxonomy)
         self._layout = Layout.of(settings)
         self._cuts = bool(settings.threshold or settings.precision)
         self.models = models
@@ -71,7 +73,8 @@ class Runner:
         # 1. Every model ranks each step, and then learns its labels.
         steps, items = plan.steps(), plan.item_steps()
         unstated = self.unstated(steps)
-        tokens = tokenise(steps, self.learning, plan.replaced, unstated)
+        taught = self.share.of(steps)
+        tokens = tokenise(taught, self.learning, plan.replaced, unstated)
         tokens.learn[plan.unlearned] = False
         ranked = [
             model.step(tokens, self.settings.depth(self._layout.k))
@@ -81,7 +84,8 @@ class Runner:
         self.learned += int(tokens.learn.sum())
 
         # 2. Each verdict meets the candidates of its item, which may be from an earlier plan.
-        scored, truth = self.truth(plan, steps, tokens.labels, unstated)
+        true = tokens.labels if taught is steps else hash_labels([x or () for x in steps.labels])
+        scored, truth = self.truth(plan, steps, true, unstated)
         results = Results(plan, self._layout, self.taxonomy.key_changes())
         revisions = results.revisions(scored)
         candidates = [self._candidates(labels, self._layout.k, self._cuts) for labels in ranked]

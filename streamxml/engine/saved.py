@@ -25,6 +25,7 @@ def fit_to_saved(wanted: EngineSettings, saved: EngineSettings) -> EngineSetting
     as it was, beside a challenger that has them.
     """
     _check_tenants(wanted, saved)
+    _check_label_shard(wanted, saved)
     wanted = replace(wanted, encoder=wanted.encoder or saved.encoder)
     before = saved.models()
     if not (wanted.encoder or any(x.vectors for x in (wanted.model, *before.values()))):
@@ -53,6 +54,15 @@ def _check_tenants(wanted: EngineSettings, saved: EngineSettings) -> None:
         raise StateError(
             "the saved state has learned without tenants, and cannot be divided among them: "
             "leave out --tenant-field, or learn the input again into another --state"
+        )
+
+
+def _check_label_shard(wanted: EngineSettings, saved: EngineSettings) -> None:
+    if (shard := saved.label_shard) != wanted.label_shard:
+        remedy = f"pass --label-shard {shard}" if shard else "leave out --label-shard"
+        raise StateError(
+            f"the saved state has learned {f'label shard {shard}' if shard else 'every label'}: "
+            f"{remedy}, or learn the input again into another --state"
         )
 
 

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import SettingsError
 from streamxml.events import namespaces
+from streamxml.labels.shard import LabelShard
 from streamxml.metrics.settings import MetricSettings
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
 
@@ -17,6 +18,7 @@ MIN_MODEL_MEMORY = 4 * MIB
 HOLD_SHARE = 8
 METRICS_SHARE = 16
 MAX_METRICS_MEMORY = 32 * MIB
+MAX_SHARD_METRICS_MEMORY = 16 * MIB
 TENANTS_SHARE, TENANT_POLICIES_SHARE = 16, 4
 SUGGESTIONS = 5
 VECTORS_SUFFIX = "+vectors"
@@ -61,6 +63,8 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
     """Whether replicas publish. The engine then publishes nothing, and scores what they served."""
     tenant_field: str | None = None
     """Where records name their tenant. Without it, all events share one namespace."""
+    label_shard: LabelShard | None = None
+    """Which labels the models learn, if not all."""
     metrics: MetricSettings = msgspec.field(default_factory=MetricSettings)
 
     def __post_init__(self) -> None:
@@ -92,12 +96,25 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
                 f"confirm_after must be above 0 and no longer than the hold time of "
                 f"{self.hold_seconds:g} s, not {self.confirm_after:g} s"
             )
+        if self.label_shard and (flag := self._needs_whole_rankings()):
+            raise SettingsError(
+                f"{flag} needs an item's whole ranking, and --label-shard has a part"
+            )
         if self.model_budget < MIN_MODEL_MEMORY:
             raise SettingsError(
                 f"memory of {self.memory / MIB:g} MiB leaves {max(self.model_budget, 0) / MIB:.1f} "
                 f"MiB for each model after held items and metrics, and a model needs "
                 f"{MIN_MODEL_MEMORY // MIB} MiB"
             )
+
+    def _needs_whole_rankings(self) -> str | None:
+        flags = {
+            "--precision": self.precision,
+            "--review-topic or --review-file": self.reviews,
+            "--confirm-after": self.confirm_after,
+            "--tail": self.model.tail,
+        }
+        return next((flag for flag, value in flags.items() if value), None)
 
     @property
     def reviews(self) -> bool:
@@ -119,7 +136,10 @@ class EngineSettings(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def metrics_budget(self) -> int:
-        return min(self.memory // METRICS_SHARE, MAX_METRICS_MEMORY)
+        """A label shard scores only a part of the model, unless it scores what replicas served."""
+        is_part = self.label_shard and self.label_shard.count > 1 and not self.replicas
+        most = MAX_SHARD_METRICS_MEMORY if is_part else MAX_METRICS_MEMORY
+        return min(self.memory // METRICS_SHARE, most)
 
     @property
     def policies_by_tenant(self) -> bool:

@@ -52,6 +52,10 @@ class Taxonomy:
             label = self._names[node].present + label.removeprefix(node)
         return label
 
+    def names_of(self, label: str) -> tuple[str, ...]:
+        """Return a label's present name, and every name that it has had."""
+        return (label, *self._names[label].former) if label in self._names else (label,)
+
     def is_retired(self, label: str) -> bool:
         path = ancestors(label, self.separator) if self.separator else []
         return not self.retired.isdisjoint([label, *path])
