@@ -26,7 +26,7 @@ from streamxml.engine.engine import Engine
 from streamxml.engine.quantities import parse_size
 from streamxml.engine.settings import MIB, EngineSettings
 from streamxml.engine.tenants import Tenant
-from streamxml.errors import InputError
+from streamxml.errors import InputError, StateError
 from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
 from streamxml.events.predictions import ScoredLabel
@@ -289,6 +289,11 @@ class Classifier:
         """Return the classifier in a state directory's newest whole snapshot."""
         classifier = cls.__new__(cls)
         classifier._engine, snapshot = Store(directory).load()
+        if shard := classifier._engine.settings.label_shard:
+            raise StateError(
+                f"{directory} holds only label shard {shard} of a model: "
+                "merge the shards with `streamxml predict` or `streamxml serve`"
+            )
         classifier._engine.database.open()  # A learner may delete that snapshot at any time.
         classifier._checkpoint = snapshot.checkpoint
         schemas = from_state(snapshot.checkpoint.decoder or {}).values()

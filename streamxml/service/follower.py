@@ -3,10 +3,11 @@
 import logging
 import threading
 import time
-from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
+
+from msgspec.structs import replace
 
 from streamxml.codecs.reader import Reader
 from streamxml.codecs.settings import FieldMapping
@@ -18,20 +19,17 @@ from streamxml.service.stats import Saved
 from streamxml.service.task import Task
 from streamxml.state import partitions
 from streamxml.state.checkpoint import WHOLE, TaskId
-from streamxml.state.engines import load_file
-from streamxml.state.format import DamagedSnapshot
+from streamxml.state.newest import Edition, Newest
 from streamxml.state.remote import Remote
 
 log = logging.getLogger(__name__)
-
-Version = tuple[str, str]
-"""A snapshot's name, and a tag that changes with its content."""
 
 
 class Follower(Keeper):
     """Keeps each task's engine on its newest whole snapshot. Loading happens beside serving.
 
     A replica's engine learns nothing, so it never has to be restored after a failed commit.
+    If `remote` holds a label shard, `other_shards` hold the rest.
     """
 
     def __init__(
@@ -41,21 +39,24 @@ class Follower(Keeper):
         cache: Path,
         mapping: FieldMapping | None = None,
         interval: float = 5.0,
+        other_shards: Sequence[Remote] = (),
     ) -> None:
         self._service = service
         self._remote = remote
         self._cache = cache
         self._mapping = mapping
         self._interval = interval
-        self._current: dict[TaskId, Version] = {}
-        self._damaged: dict[TaskId, set[Version]] = defaultdict(set)
+        self._other_shards = other_shards
+        self._newest: dict[TaskId, Newest] = {}
+        self._loaded: set[TaskId] = set()
 
     @contextmanager
     def holding(self, stop: threading.Event) -> Iterator[None]:
         """Wait for the first snapshot, and then look for newer ones in a thread."""
         health = self._service.health
         if not self.refresh():
-            health.waiting = f"waiting for the first snapshot in {self._remote.name}"
+            empty = (name for newest in self._newest.values() for name in newest.empty_stores())
+            health.waiting = f"waiting for the first snapshot in {', '.join(empty)}"
             log.warning("%s", health.waiting)
         while not stop.is_set() and not self.refresh():
             health.beat()
@@ -72,20 +73,15 @@ class Follower(Keeper):
         remotes: dict[TaskId, Remote] = {WHOLE: self._remote}
         if folders := partitions.folders_among(self._remote.names()):
             remotes = {number: self._remote.folder(name) for number, name in folders.items()}
-        if self._current and (WHOLE in self._current) != (WHOLE in remotes):
+        if self._loaded and (WHOLE in self._loaded) != (WHOLE in remotes):
             raise StateError(f"{self._remote.name} now holds another kind of state: restart")
         for task_id, remote in remotes.items():
-            self._refresh(task_id, remote)
-        return bool(self._current)
-
-    def _refresh(self, task_id: TaskId, remote: Remote) -> None:
-        versions, damaged = remote.versions(), self._damaged[task_id]
-        damaged.intersection_update(versions)
-        for version in versions:
-            if version == self._current.get(task_id):
-                break
-            if version not in damaged and self._adopt(task_id, remote, version):
-                break
+            if task_id not in self._newest:
+                stores = [remote, *self._other_shards]
+                self._newest[task_id] = Newest(stores, self._cache, self._count_failure)
+            if edition := self._newest[task_id].poll():
+                self._adopt(task_id, edition)
+        return bool(self._loaded)
 
     def _follow(self, done: threading.Event) -> None:
         while not done.wait(self._interval):
@@ -93,27 +89,22 @@ class Follower(Keeper):
                 self.refresh()
             except StateError as error:
                 log.warning("keeping the model in use: %s", error)
-                self._service.stats.snapshot_failures += 1
+                self._count_failure()
 
-    def _adopt(self, task_id: TaskId, remote: Remote, version: Version) -> bool:
-        path, stats = remote.fetch(*version, self._cache), self._service.stats
-        try:
-            size = path.stat().st_size
-            engine, manifest, _ = load_file(path, frozen=True)
-        except (DamagedSnapshot, FileNotFoundError) as error:
-            log.warning("%s", error)
-            stats.snapshot_failures += 1
-            self._damaged[task_id].add(version)
-            return False
-        saved = manifest.checkpoint
+    def _count_failure(self) -> None:
+        self._service.stats.snapshot_failures += 1
+
+    def _adopt(self, task_id: TaskId, edition: Edition) -> None:
+        engine, saved, stats = edition.engine, edition.checkpoint, self._service.stats
         mapping = saved.mapping_for(saved.topics, self._mapping)
+        mapping = replace(mapping, tenant=mapping.tenant or engine.settings.tenant_field)
         reader = Reader(mapping, saved.decoder, expect_labels=False)
         if task := self._service.tasks.get(task_id):
             task.swap(engine, reader)
         else:
             self._service.hold(Task(engine, reader, id=task_id))
-        stats.saved[task_id] = Saved(manifest.created, size)
+        stats.saved[task_id] = Saved(edition.created, edition.size)
         stats.snapshots += 1
-        self._current[task_id] = version
-        log.info("%sserving %s, of %d events learned", heading(task_id), version[0], engine.learned)
-        return True
+        self._loaded.add(task_id)
+        names = ", ".join(edition.names)
+        log.info("%sserving %s, of %d events learned", heading(task_id), names, engine.learned)

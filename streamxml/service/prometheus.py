@@ -19,6 +19,7 @@ from prometheus_client.samples import Sample
 from prometheus_client.utils import floatToGoString
 
 from streamxml.engine.report import DELAY_BOUNDS, Report
+from streamxml.labels.shard import LabelShard
 from streamxml.metrics.quality import BANDS, KS
 from streamxml.service.health import Health
 from streamxml.service.service import Service
@@ -86,8 +87,20 @@ class _ServiceCollector(Collector):
     def __init__(self, service: Service) -> None:
         self._service = service
         self._series: dict[TaskId, _TaskSeries] = {}
+        self._label_shard: LabelShard | None = None
+        """Remembered, so that the series keep their labels while a snapshot is loaded again."""
 
     def collect(self) -> Iterator[Metric]:
+        if (task := self._service.task) and self._service.role == "learner":
+            self._label_shard = task.engine.settings.label_shard
+        shard = self._label_shard
+        count: Rows = [([], shard.count)] if shard else []
+        families = [*self._all_families(), _gauge("label_shards", "N of --label-shard.", [], count)]
+        if shard:
+            _add_label(families, "label_shard", str(shard))
+        yield from families
+
+    def _all_families(self) -> Iterator[Metric]:
         service, tasks = self._service, self._service.tasks
         yield from _loop(service.stats, service.health)
         yield _value("tasks", "Models held: with --sharded, one for each partition.", len(tasks))
@@ -101,12 +114,14 @@ class _ServiceCollector(Collector):
         if series is None or (task.id is not WHOLE and series.began is not task.first_report):
             series = self._series[task.id] = _TaskSeries(task.first_report, self._service.role)
         families = series.families(task.report(PATIENCE_SECONDS), task.first_report)
-        for family in families if task.id is not WHOLE else ():
-            family.samples = [
-                sample._replace(labels={**sample.labels, "partition": str(task.id)})
-                for sample in family.samples
-            ]
+        if task.id is not WHOLE:
+            _add_label(families, "partition", str(task.id))
         return families
+
+
+def _add_label(families: list[Metric], name: str, value: str) -> None:
+    for family in families:
+        family.samples = [x._replace(labels={**x.labels, name: value}) for x in family.samples]
 
 
 class _TaskSeries:
@@ -190,6 +205,8 @@ def _engine(report: Report, role: str) -> Iterator[Metric]:
 def _models(report: Report) -> Iterator[Metric]:
     yield _value("model_version", "Events that the model has learned.", report.learned)
     yield _value("retired_labels", "Labels that are retired.", report.retired)
+    yield _value("tenants", "Tenants that the state has.", report.tenants)
+    yield _value("tenants_limit", "How many --memory has room for, or 0.", report.most_tenants)
     labels = [([m.name], m.labels) for m in report.models]
     yield _gauge("labels", "Labels known.", ["model"], labels)
     sizes = [row for m in report.models for row in _rows(m.memory, m.name)]

@@ -11,6 +11,7 @@ from msgspec.structs import replace
 from streamxml.codecs.predictions import to_json
 from streamxml.codecs.reader import Reader, Reading, Refusal
 from streamxml.engine.engine import Engine
+from streamxml.engine.merged import MergedEngine
 from streamxml.engine.report import Report
 from streamxml.events.commands import LabelCommand
 from streamxml.events.event import EventBatch
@@ -40,14 +41,14 @@ class Task:
 
     def __init__(
         self,
-        engine: Engine,
+        engine: Engine | MergedEngine,
         reader: Reader,
         start: Checkpoint | None = None,
         exclusions: Sequence[Exclusion] = (),
         id: TaskId = WHOLE,
     ) -> None:
         self.id = id
-        self.engine = engine
+        self._answering = engine
         self.reader = reader
         self.first_report = engine.first_report
         """The figures from which this process's counters count."""
@@ -61,6 +62,12 @@ class Task:
         self._exclusions = exclusions
         self._last_report = self.first_report
         self._replaced_engines: Report | None = None
+
+    @property
+    def engine(self) -> Engine:
+        """The one that learns and is saved. On a replica of label shards, the first of them."""
+        engine = self._answering
+        return engine.shards[0] if isinstance(engine, MergedEngine) else engine
 
     def process(self, batch: RecordBatch) -> Outcome:
         """Read the records, and give them to the engine."""
@@ -97,7 +104,7 @@ class Task:
             events = exclusion.apply(events, records, source)
         self._label_times.add(events)
         with self.lock:
-            return self.engine.process(events, time.time())
+            return self._answering.process(events, time.time())
 
     def _score_served(self, served: dict[int, Served], partition: str) -> None:
         for exclusion in self._exclusions:
@@ -136,11 +143,11 @@ class Task:
             label_times=self._label_times.spans(),
         )
 
-    def swap(self, engine: Engine, reader: Reader) -> None:
+    def swap(self, engine: Engine | MergedEngine, reader: Reader) -> None:
         """Go on with a newer frozen engine, and carry over what the others have counted."""
         with self.lock:
             self._replaced_engines = self._report()
-            self.engine, self.reader = engine, reader
+            self._answering, self.reader = engine, reader
 
     def predict(
         self,
@@ -152,7 +159,7 @@ class Task:
     ) -> PredictionBatch:
         """Return predictions without changing the model."""
         with self.lock:
-            return self.engine.predict(events, k=k, threshold=threshold, explain=explain)
+            return self._answering.predict(events, k=k, threshold=threshold, explain=explain)
 
     def report(self, patience: float | None = None) -> Report:
         """Return the engine's figures, or the last ones if it is busy for `patience` seconds."""
@@ -164,7 +171,7 @@ class Task:
         return self._last_report
 
     def _report(self) -> Report:
-        report = self.engine.report(time.time())
+        report = self._answering.report(time.time())
         if earlier := self._replaced_engines:
             events = {name: count + earlier.events[name] for name, count in report.events.items()}
             return replace(report, events=events, abstained=report.abstained + earlier.abstained)

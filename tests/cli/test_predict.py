@@ -63,3 +63,20 @@ def test_output_cannot_steer_a_terminal(state):
     output = streamxml("predict", "--state", state, "--input", "-", input=line).stdout
     assert output.isascii()
     assert json.loads(output)["id"] == "a\x9b\u202e"
+
+
+def test_a_tenant_is_named_by_a_flag_or_by_each_record(state, tmp_path):
+    history = tmp_path / "pets.csv"
+    history.write_text("shop,title,tags\n" + "a,purr,cat\nb,purr,engine\n" * 50)
+    flags = ["--state", tmp_path / "state", "--tenant-field", "shop", "--metrics-addr", "off"]
+    streamxml("run", "--input", history, *flags)
+    shops = tmp_path / "state"
+    assert best(predict(shops, "--tenant", "b", "purr")) == ["engine"]
+    assert best(predict(shops, "--input", history)) == ["cat", "engine"] * 50
+    assert best(predict(shops, "--tenant", "a", "--input", "-", input="title\npurr\n")) == ["cat"]
+
+    assert "--tenant" in streamxml("predict", "--state", shops, "purr", status=3).stderr
+    unknown = streamxml("predict", "--state", shops, "--tenant", "c", "purr")
+    assert "no tenant 'c'" in unknown.stderr
+    needless = streamxml("predict", "--state", state, "--tenant", "c", "purr", status=3)
+    assert "has no tenants" in needless.stderr

@@ -1,10 +1,12 @@
 """`streamxml predict`"""
 
+import logging
 from collections.abc import Iterable
 from itertools import starmap
 from pathlib import Path
 
 import click
+from msgspec.structs import replace
 
 from streamxml.cli.options.mapping import mapping_options
 from streamxml.cli.options.types import INPUT_FILE
@@ -14,14 +16,18 @@ from streamxml.errors import InputError, SettingsError
 from streamxml.events.event import Event, EventBatch
 from streamxml.model.settings import MAX_TOP_K
 
+log = logging.getLogger(__name__)
+
 
 @click.command()
 @click.argument("texts", metavar="[TEXT]...", nargs=-1)
 @click.option(
     "--state",
+    "states",
     required=True,
+    multiple=True,
     type=click.Path(exists=True, file_okay=False, path_type=Path),
-    help="The folder that holds the saved model.",
+    help="The folder that holds the saved model. One for each label shard.",
 )
 @click.option("--input", "file", type=INPUT_FILE, help="A file of items, or - for standard input.")
 @click.option(
@@ -29,14 +35,21 @@ from streamxml.model.settings import MAX_TOP_K
 )
 @click.option("--threshold", type=click.FloatRange(0, 1), help="The least score, if not as saved.")
 @click.option("--explain", is_flag=True, help="Name the words and features behind each label.")
+@click.option(
+    "--tenant",
+    "whose",
+    metavar="TENANT",
+    help="Whose labels to predict for every item, whatever a file says.",
+)
 @mapping_options
 def command(
     texts: tuple[str, ...],
-    state: Path,
+    states: tuple[Path, ...],
     file: str | None,
     top_k: int | None,
     threshold: float | None,
     explain: bool,
+    whose: str | None,
     mapping: FieldMapping,
 ) -> None:
     """Predict labels with a saved model, which does not change.
@@ -50,7 +63,7 @@ def command(
     """
     from streamxml.codecs.predictions import to_json
     from streamxml.codecs.reader import Reader
-    from streamxml.state.store import Store
+    from streamxml.state.label_shards import load_frozen
 
     if bool(texts) == (file is not None):
         raise SettingsError("give either some text, or a file with --input")
@@ -59,21 +72,31 @@ def command(
             raise SettingsError(
                 f"{text} is a file: to predict for its items, put --input before it"
             )
-    engine, snapshot = Store(state).load(frozen=True)
+    engine, checkpoint = load_frozen(states)
+    if (texts or whose is not None) and (reason := engine.tenants.why_refused(whose)):
+        raise InputError(f"{reason}: see --tenant")
+    if whose and whose not in engine.tenants:
+        log.warning("the state has no tenant %r, so no label is predicted", whose)
+    mapping = replace(mapping, tenant=None if whose else mapping.tenant or engine.tenants.field)
     refusals = Refusals()
     batches: Iterable[EventBatch] = [EventBatch.of(starmap(_question, enumerate(texts, 1)))]
     if file is not None:
-        reader = Reader(mapping, snapshot.checkpoint.decoder, expect_labels=False)
+        reader = Reader(mapping, checkpoint.decoder, expect_labels=False)
         batches = read_input("Predicting", file, reader, refusals)
     for batch in batches:
-        is_item = batch.has_content()
-        for source, has_content in zip(batch.source, is_item, strict=True):
-            if not has_content:
-                refusals(InputError(f"{source}: there is no text or features"))
-        items = batch.take([row for row in range(len(batch)) if is_item[row]])
+        items = _items_of(batch, whose, refusals)
         predictions = engine.predict(items, k=top_k, threshold=threshold, explain=explain)
         write_json_lines(to_json(predictions))
     refusals.fail_if_any("have no prediction")
+
+
+def _items_of(batch: EventBatch, tenant: str | None, refusals: Refusals) -> EventBatch:
+    is_item = batch.has_content()
+    for source, has_content in zip(batch.source, is_item, strict=True):
+        if not has_content:
+            refusals(InputError(f"{source}: there is no text or features"))
+    items = batch.take([row for row in range(len(batch)) if is_item[row]])
+    return replace(items, tenant=[tenant] * len(items)) if tenant else items
 
 
 def _is_data_file(text: str) -> bool:

@@ -27,9 +27,11 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 @click.command()
 @click.option(
     "--state",
+    "states",
     metavar="DIR|URL",
     required=True,
-    help="The learner's --state, or its --publish-snapshots.",
+    multiple=True,
+    help="The learner's --state, or its --publish-snapshots. One for each label shard.",
 )
 @storage_options
 @cache_option
@@ -40,7 +42,7 @@ from streamxml.transport.kafka.settings import KafkaSettings, TopicSettings
 @http_options
 @stall_option
 def command(
-    state: str,
+    states: tuple[str, ...],
     storage_options: dict[str, Any],
     cache: Path,
     refresh_interval: float,
@@ -58,6 +60,7 @@ def command(
     Examples:
       streamxml serve --topic tickets --state s3://models/tickets
       streamxml serve --state ./state
+      streamxml serve --topic books --state ./shard-0 --state ./shard-1
     """
     if not (stream["topics"] or http):
         raise SettingsError("there is nothing to serve: give --topic or --metrics-addr")
@@ -76,6 +79,6 @@ def command(
     transport = GroupTransport(partial(connect, kafka), topics) if topics else Transport()
     inbox = Inbox(kafka, replace(topics, replicated=True)) if topics else None
     with running("replica", stall_timeout, http, inbox) as (service, stop):
-        remote = Remote(state, storage_options)
-        follower = Follower(service, remote, cache, mapping, refresh_interval)
+        remote, *others = (Remote(state, storage_options) for state in states)
+        follower = Follower(service, remote, cache, mapping, refresh_interval, others)
         Loop(service, transport, follower).run(stop)

@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import click
+from msgspec.structs import replace
 
 from streamxml.cli.options.daemon import cache_option, storage_options, stream_options
 from streamxml.cli.options.types import DURATION, INPUT_FILE, defaulted, option_group, stacked
 from streamxml.errors import SettingsError
+from streamxml.labels.shard import LabelShard
 from streamxml.service.settings import LearnerSettings
 from streamxml.transport.kafka.settings import TopicSettings
 
@@ -26,7 +28,9 @@ class Files(NamedTuple):
     skip_gaps: bool
 
 
-def _topics_or_files(stream: dict[str, Any], files: Files, **topics: Any) -> TopicSettings | Files:
+def _topics_or_files(
+    stream: dict[str, Any], files: Files, label_shard: LabelShard | None, **topics: Any
+) -> TopicSettings | Files:
     if bool(stream["topics"]) == bool(files.inputs):
         raise SettingsError("give either --topic or --input")
     if files.inputs:
@@ -46,9 +50,19 @@ def _topics_or_files(stream: dict[str, Any], files: Files, **topics: Any) -> Top
         raise SettingsError("--replicated needs --state, since replicas serve its snapshots")
     if topics["sharded"] and not options["state"]:
         raise SettingsError("--sharded needs --state: a folder or a URL that all learners share")
+    if topics["sharded"] and label_shard:
+        raise SettingsError(
+            "give either --sharded or --label-shard, whose learner reads everything"
+        )
     given = {name: value for name, value in topics.items() if value}
     given["snapshot_interval"] = options["snapshot_interval"]
-    return TopicSettings(**stream, **given, skip_gaps=files.skip_gaps)
+    settings = TopicSettings(**stream, **given, skip_gaps=files.skip_gaps)
+    if label_shard is None:
+        return settings
+    # Each shard reads everything, and so needs a group of its own whatever the flags say.
+    defaults = ["dead_letter_topic"] + ["output_topic"] * (not settings.replicated)
+    own = ["group", *(name for name in defaults if name not in stream | given)]
+    return replace(settings, **{name: getattr(settings, name) + label_shard.suffix for name in own})
 
 
 def _keeping(
@@ -73,7 +87,12 @@ def _duties(review_budget: float | None, audit: float) -> dict[str, Any]:
         raise SettingsError("--review-budget and --audit need --review-topic or --review-file")
     if review_budget is None:
         review_budget = REVIEW_BUDGET if has_reviews else 0.0
-    return {"replicas": options["replicated"], "review_budget": review_budget, "audit": audit}
+    return {
+        "replicas": options["replicated"],
+        "label_shard": options["label_shard"],
+        "review_budget": review_budget,
+        "audit": audit,
+    }
 
 
 _file_options = option_group(
@@ -117,6 +136,12 @@ _topic_options = option_group(
         "--sharded",
         is_flag=True,
         help="Share the partitions with the group's other learners, with a model for each.",
+    ),
+    click.option(
+        "--label-shard",
+        type=LabelShard.parse,
+        metavar="I/N",
+        help="Learn only the Ith of N shares of the labels. serve and predict merge all N.",
     ),
 )
 
