@@ -35,14 +35,17 @@ class ModelTooLargeError(StateError):
         self.needed = needed
 
 
-def lazy_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> Array:
-    """Return page-aligned zeros that take no memory until they are written."""
+def lazy_zeros(shape: tuple[int, ...], dtype: DTypeLike, patchy: bool = False) -> Array:
+    """Return page-aligned zeros that take no memory until they are written.
+
+    `patchy` says that only a small part of each row will be, so that huge pages would be wasted.
+    """
     if sys.platform == "win32":
         raise SettingsError("streamxml runs on Linux and macOS: on Windows, use WSL or Docker")
     count = math.prod(shape)
     size = max(1, count * np.dtype(dtype).itemsize)
     pages = mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS)
-    if size > 4 * _HUGE_PAGE:
+    if size > 4 * _HUGE_PAGE and not patchy:
         # Huge pages speed up random access. The first stretch goes without, to start small.
         with contextlib.suppress(AttributeError, OSError):
             pages.madvise(mmap.MADV_HUGEPAGE, _HUGE_PAGE // 2)

@@ -41,7 +41,26 @@ def kernel(function: Function) -> Function:
         compiled.enable_caching()
     except RuntimeError:
         _warn_uncached()
-    return cast(Function, compiled)
+    entries: dict[tuple[type, ...], Callable[..., Any]] = {}
+
+    @functools.wraps(compiled, updated=())
+    def call(*arguments: Any) -> Any:
+        classes = tuple(map(type, arguments))
+        if classes not in entries:
+            entries[classes] = _entry(compiled, arguments)
+        return entries[classes](*arguments)
+
+    return cast(Function, call)
+
+
+def _entry(compiled: Any, arguments: tuple[Any, ...]) -> Any:
+    """Return the machine code for arguments whose classes tell their types, such as `Typed` ones.
+
+    For any others, return numba's dispatcher, which examines them at each call.
+    """
+    if all(type(value) in (int, bool) or hasattr(value, "numba_type") for value in arguments):
+        return compiled.compile(tuple(map(numba.typeof, arguments)))
+    return compiled
 
 
 def routine(function: Function) -> Function:

@@ -4,13 +4,15 @@ import functools
 from collections import namedtuple
 from typing import Any, TypeAlias
 
+from streamxml.kernels.arguments import typed
+
 State: TypeAlias = Any
 
 _PREFIX = "State__"
 
 
 def make_state(**fields: Any) -> State:
-    return __getattr__(_PREFIX + "__".join(fields))(**fields)
+    return typed(__getattr__(_PREFIX + "__".join(fields))(**fields))
 
 
 @functools.cache

@@ -76,7 +76,7 @@ from streamxml.kernels.jit import kernel
 def answer():
     return between.ANSWER
 
-print(answer(), len(answer.stats.cache_hits))
+print(answer(), len(answer.__wrapped__.stats.cache_hits))
 """
     (package / "answer.py").write_text(program)
     outputs = []
