@@ -19,6 +19,7 @@ from streamxml.features.text import LINE, SENTENCE
 from streamxml.kernels.hashing import combine
 from streamxml.kernels.jit import routine
 from streamxml.kernels.maths import exp, log
+from streamxml.kernels.table import prefetch_slot
 from streamxml.kernels.types import Record, Records, f32, record, u64
 
 HABITS = record(
@@ -120,6 +121,8 @@ def _shape(tokens: Records) -> tuple[float, bool]:
 def _weigh_evidence(habits: Record, counts: Counts, tokens: Records) -> float:
     """Set each running token's evidence. Return their mean strangeness."""
     common = _COMMON_SHARE * f32(habits["texts"]) + _COMMON_COUNT
+    for i in range(1, len(tokens)):
+        prefetch_slot(counts.table, combine(tokens[i - 1].stem, tokens[i].stem))
     total, size, stem = f32(0), 0, u64(0)
     for token in tokens:
         if _is_running(token):

@@ -56,7 +56,7 @@ def repair(
             searches += 1
             entries = spelling.nearest(spellings, counts, text, word, keys), NONE
             if entries[0] == NONE:
-                entries = spelling.parts(spellings, counts, text, word)
+                entries = spelling.parts(spellings, counts, text, word, keys)
             for entry in entries:
                 if entry != NONE:
                     known = spellings.entries[entry]

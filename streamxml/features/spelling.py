@@ -185,18 +185,27 @@ def nearest(spellings: Spellings, counts: Counts, text: Bytes, word: Record, key
 
 
 @routine
-def parts(spellings: Spellings, counts: Counts, text: Bytes, word: Record) -> tuple[int, int]:
+def parts(
+    spellings: Spellings, counts: Counts, text: Bytes, word: Record, keys: Keys
+) -> tuple[int, int]:
     """Return the entries of the known words that this one begins and ends with, or `NONE`.
 
     Two that make up the whole word are best, and otherwise the longest one.
     """
     start, stop = _bounds(word)
+    cuts, before = range(start + 1, stop if stop - start <= _LONGEST else 0), EMPTY_HASH
+    heads, tails = keys[:_LONGEST], keys[_LONGEST:]
+    for at in cuts:
+        before = absorb(before, lower(text, at - 1))
+        heads[at - start], tails[at - start] = mix(before), _key(text, at, stop)
+        table.prefetch_slot(spellings.table, heads[at - start])
+        table.prefetch_slot(spellings.table, tails[at - start])
     best, longest = (NONE, NONE), _LEAST_LONE_PART - 1
-    for at in range(start + 1, stop if stop - start <= _LONGEST else 0):
+    for at in cuts:
         if word["digits"] and is_digit(text, at - 1) == is_digit(text, at):
             continue
-        head = table.find(spellings.table, _key(text, start, at))
-        tail = table.find(spellings.table, _key(text, at, stop))
+        head = table.find(spellings.table, heads[at - start])
+        tail = table.find(spellings.table, tails[at - start])
         if head != NONE and tail != NONE:
             pair = combine(spellings.entries[head].stem, spellings.entries[tail].stem)
             if (

@@ -23,9 +23,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from streamxml.kernels import adagrad
+from streamxml.kernels.arena import lazy_zeros
+from streamxml.kernels.arguments import typed
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import sigmoid
-from streamxml.kernels.simd import LANES, load, store, total, where_positive
+from streamxml.kernels.simd import LANES, load, splat, store, total, where_positive
 from streamxml.kernels.types import Floats, f32
 from streamxml.learners import base
 from streamxml.learners.minibatch import Minibatch, close_row, is_fair_sample, open_row, residual
@@ -36,6 +38,7 @@ _INITIAL_SPREAD = 0.35
 _AVERAGED_SHARE = f32(0.1)
 _LONGEST_SPAN = f32(200)
 """Steps in the average at most, so that it follows a drift."""
+_MOST_CANDIDATES = 1 << 15
 
 
 class _Network(NamedTuple):
@@ -49,6 +52,10 @@ class _Network(NamedTuple):
     """One number: the steps in the average. It stays 0 in a model saved by 0.1.0."""
     scaling: top_scaling.TopScaling
     rate: float
+    units: Floats
+    """[position, LANES]: each candidate's h under `weights`, and then the gradient of W s + b."""
+    chances: Floats
+    """[position]: its logit under `weights`, and then its probability."""
 
 
 class Blender:
@@ -58,7 +65,7 @@ class Blender:
     def __init__(self, settings: Settings, space: base.Space, signals: int) -> None:
         shape = signals + 2, LANES
         size = math.prod(shape)
-        self._network = network = _Network(
+        network = _Network(
             space.array("weights", np.float32, *shape),
             space.array("squares", np.float32, *shape),
             space.scratch(np.float32, *shape),
@@ -66,9 +73,12 @@ class Blender:
             space.arena.optional(f"{space.name}.span", np.float32, 1),
             top_scaling.make_top_scaling(space),
             f32(settings.rate),
+            lazy_zeros((_MOST_CANDIDATES, LANES), np.float32),
+            lazy_zeros((_MOST_CANDIDATES,), np.float32),
         )
         learned = network.weights, network.squares, network.average, network.span
-        self._own = own_copies.make_own_copies(space, [*learned, network.scaling.fit])
+        self._network = typed(network)
+        self._own = typed(own_copies.make_own_copies(space, [*learned, network.scaling.fit]))
         # Unused. Without it a budget would divide otherwise than in 0.1.0, and evictions differ.
         space.scratch(np.float32, LANES)
         if space.arena.fresh:
@@ -97,7 +107,8 @@ def _blend(network: _Network, own: own_copies.OwnCopies, batch: Minibatch, first
         own_copies.swap_in(own, row)
         for position in range(row.size):
             signals = batch.signals[i, position]
-            hidden = _hidden(published, signals[first:])
+            hidden, learning = _hidden(published, network.weights, signals[first:])
+            store(network.units[position], 0, learning)
             signals[output] = signals[batch.anchor] + _correction(published, hidden)
         learns = is_fair_sample(batch, row)
         top_scaling.scale(network.scaling, batch, i, output, learns)
@@ -109,13 +120,17 @@ def _blend(network: _Network, own: own_copies.OwnCopies, batch: Minibatch, first
 
 
 @routine
-def _hidden(weights: Floats, signals: Floats) -> Any:
-    """Return h, with a unit in each lane."""
-    inputs = len(weights) - 2
-    sums = load(weights[inputs], 0)
+def _hidden(first: Floats, second: Floats, signals: Floats) -> tuple[Any, Any]:
+    """Return h under two sets of weights, with a unit in each lane.
+
+    Each addition waits for the one before, so two sums take hardly longer than one.
+    """
+    inputs = len(first) - 2
+    one, other = load(first[inputs], 0), load(second[inputs], 0)
     for j in range(inputs):
-        sums += signals[j] * load(weights[j], 0)
-    return where_positive(sums, sums)
+        one += signals[j] * load(first[j], 0)
+        other += signals[j] * load(second[j], 0)
+    return where_positive(one, one), where_positive(other, other)
 
 
 @routine
@@ -126,18 +141,31 @@ def _correction(weights: Floats, hidden: Any) -> float:
 
 @routine
 def _sum_gradients(network: _Network, batch: Minibatch, i: int, first: int) -> None:
+    """Fill `network.gradients`, in short loops whose sums stay in registers."""
     weights, gradients, row = network.weights, network.gradients, batch.rows[i]
-    inputs = len(weights) - 2
+    inputs, units, chances = len(weights) - 2, network.units, network.chances
     for position in range(row.size):
-        signals = batch.signals[i, position, first:]
-        hidden = _hidden(weights, signals)
-        logit = batch.signals[i, position, batch.anchor] + _correction(weights, hidden)
-        error = residual(batch, row, batch.candidates[i, position], sigmoid(logit))
+        correction = _correction(weights, load(units[position], 0))
+        chances[position] = batch.signals[i, position, batch.anchor] + correction
+    for position in range(row.size):
+        chances[position] = sigmoid(chances[position])
+    by_bias = by_output = splat(0)
+    for position in range(row.size):
+        error = residual(batch, row, batch.candidates[i, position], chances[position])
+        hidden = load(units[position], 0)
         back = where_positive(hidden, error * load(weights[inputs + 1], 0))
-        for j in range(inputs):
-            store(gradients[j], 0, load(gradients[j], 0) + signals[j] * back)
-        store(gradients[inputs], 0, load(gradients[inputs], 0) + back)
-        store(gradients[inputs + 1], 0, load(gradients[inputs + 1], 0) + error * hidden)
+        store(units[position], 0, back)
+        by_bias, by_output = by_bias + back, by_output + error * hidden
+    # Two inputs at a time. With an odd number, the sum too many lands on b's row, which comes next.
+    for j in range(0, inputs, 2):
+        one = other = splat(0)
+        for position in range(row.size):
+            signals, back = batch.signals[i, position, first:], load(units[position], 0)
+            one, other = one + signals[j] * back, other + signals[j + 1] * back
+        store(gradients[j], 0, one)
+        store(gradients[j + 1], 0, other)
+    store(gradients[inputs], 0, by_bias)
+    store(gradients[inputs + 1], 0, by_output)
 
 
 @routine

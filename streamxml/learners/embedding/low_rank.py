@@ -81,6 +81,7 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
     for i in range(batch.size):
         row = minibatch.open_row(batch, i)
         _embed(state, batch, i)
+        _prefetch(state, batch, i)
         size = shortlist.gather(listed, batch, i)
         for j in range(size):
             listed.scores[j] = _logit(state, listed.labels[j])
@@ -100,6 +101,15 @@ def _embed(state: State, batch: Minibatch, i: int) -> None:
     for j in range(0, len(state.hidden), LANES):
         sums = load(state.hidden, j) + _RELU_OFFSET
         store(state.hidden, j, where_positive(sums, sums))
+
+
+@routine
+def _prefetch(state: State, batch: Minibatch, i: int) -> None:
+    """Fetch the embeddings for the next row, and the headers that locate them for the one after."""
+    last = batch.size - 1
+    following, later = batch.rows[min(i + 1, last)], batch.rows[min(i + 2, last)]
+    embeddings.prefetch_rows(state.embeddings, batch.features[following.start : following.stop])
+    embeddings.prefetch_headers(state.embeddings, batch.features[later.start : later.stop])
 
 
 @routine

@@ -87,11 +87,9 @@ def prefetch_headers(postings: Postings, features: Ids) -> None:
 
 
 @routine
-def prefetch_rows(postings: Postings, features: Ids) -> None:
-    for feature in features:
-        header = postings.headers[feature]
-        for j in range(0, header.size, LINE):
-            prefetch(postings.entries, start_of(header) + u64(j))
+def prefetch_row(postings: Postings, header: Record) -> None:
+    for j in range(0, header.size, LINE):
+        prefetch(postings.entries, start_of(header) + u64(j))
 
 
 @routine

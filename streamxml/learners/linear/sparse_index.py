@@ -149,10 +149,9 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
     """
     for i in range(batch.size):
         row = minibatch.open_row(batch, i)
-        ahead = batch.rows[min(i + 1, batch.size - 1)]
-        postings.prefetch_headers(state.postings, batch.features[ahead.start : ahead.stop])
-        touched = state.touched[: _accumulate(state, batch, row)]
-        postings.prefetch_rows(state.postings, batch.features[ahead.start : ahead.stop])
+        later = batch.rows[min(i + 2, batch.size - 1)]
+        postings.prefetch_headers(state.postings, batch.features[later.start : later.stop])
+        touched = state.touched[: _accumulate(state, batch, i)]
         if state.residual:
             _add_first_scores(state, batch, i)
         _propose(state, batch, i, touched)
@@ -174,10 +173,18 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
 
 
 @routine
-def _accumulate(state: State, batch: Minibatch, row: Record) -> int:
-    """Sum the rows of the event's features by label. Return how many labels that touched."""
+def _accumulate(state: State, batch: Minibatch, i: int) -> int:
+    """Sum the rows of the event's features by label. Return how many labels that touched.
+
+    The next event's rows are fetched one by one meanwhile, since a burst would be partly dropped.
+    """
     entries, count = state.postings.entries, u64(0)
+    row, following = batch.rows[i], batch.rows[min(i + 1, batch.size - 1)]
+    ahead = following.start
     for j in range(row.start, row.stop):
+        if ahead < following.stop:
+            _prefetch(state, batch, following, ahead)
+            ahead += u64(1)
         header, x = state.postings.headers[batch.features[j]], batch.values[j]
         if _is_faint(state, row, header, x):
             continue
@@ -194,7 +201,16 @@ def _accumulate(state: State, batch: Minibatch, row: Record) -> int:
                 state.touched[count] = entries[start + lowest_bit(fresh)].label
                 count += u64(1)
                 fresh &= fresh - u64(1)
+    for j in range(ahead, following.stop):
+        _prefetch(state, batch, following, j)
     return count
+
+
+@routine
+def _prefetch(state: State, batch: Minibatch, row: Record, j: int) -> None:
+    header = state.postings.headers[batch.features[j]]
+    if not _is_faint(state, row, header, batch.values[j]):
+        postings.prefetch_row(state.postings, header)
 
 
 @routine
@@ -424,7 +440,9 @@ def _update(state: State, entry: Record, gradient: float, mass: float) -> None:
     entry.squares = min(entry.squares + gradient * gradient, _MAX_SQUARES)
     step = adagrad.scaled(state.settings.rate, f32(1), entry.squares, _EPSILON)
     weight = entry.weight + step * gradient
-    entry.weight = weight - min(max(weight, -step * state.settings.l1), step * state.settings.l1)
+    if state.settings.l1:
+        weight -= min(max(weight, -step * state.settings.l1), step * state.settings.l1)
+    entry.weight = weight
     entry.mass += mass * f32(gradient > 0)
 
 

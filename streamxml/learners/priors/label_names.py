@@ -83,8 +83,8 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
         for position in range(row.size if len(found) else 0):
             label = batch.candidates[i, position]
             name = state.names[label]
-            share, rarity, first = _match(state, name, rarest)
-            if share:
+            if _has_any_word(state, name):
+                share, rarity, first = _match(state, name, rarest)
                 signals = batch.signals[i, position, column:]
                 signals[0] = share
                 signals[1] = log(f32(1) + rarity)
@@ -118,6 +118,15 @@ def _find_words(state: State, stems: Ids) -> int:
             state.found[count] = number
             count += 1
     return count
+
+
+@routine
+def _has_any_word(state: State, name: Record) -> bool:
+    """Return whether some word of the name is in the text."""
+    positions = 0
+    for j in range(name.size):
+        positions |= state.words[name.words[j]].position
+    return positions != 0
 
 
 @routine

@@ -9,7 +9,7 @@ from streamxml.kernels.arena import Extent
 from streamxml.kernels.hashing import random_below
 from streamxml.kernels.jit import routine
 from streamxml.kernels.maths import add_scaled, clear
-from streamxml.kernels.simd import LANES, prefetch
+from streamxml.kernels.simd import LANES, load, prefetch, splat, store
 from streamxml.kernels.types import Flags, Floats, Ids, Keys, Longs, Records, f32, record, u32
 from streamxml.learners.base import GRACE, Space
 from streamxml.learners.minibatch import SparseVector
@@ -17,6 +17,8 @@ from streamxml.learners.minibatch import SparseVector
 _HEADER = record(row=np.uint32, squares=np.float32, count=np.uint32, seen=np.uint32)
 """A feature's row plus one, its AdaGrad sum, and how often and when it was last learned."""
 
+_LINE, _PREFETCHED = 16, 64
+"""Numbers in a cache line, and those of a row that are fetched ahead."""
 _SAMPLED = 4
 """Rows that compete for being taken over when all are in use."""
 _MAX_DRAWS = 8
@@ -85,13 +87,35 @@ def _release(embeddings: Embeddings, gone: Flags) -> None:
 def embed(embeddings: Embeddings, vector: SparseVector, out: Floats) -> None:
     """Set `out` to the sum of the features' rows, each times its value."""
     features, values = vector
+    if not embeddings.used[0]:
+        clear(out)
+        return
     for feature in features:
         prefetch(embeddings.rows, embeddings.headers[feature].row - 1)
-    clear(out)
-    for j in range(len(features)):
-        row = embeddings.headers[features[j]].row
-        if row:
-            add_scaled(out, values[j], embeddings.rows[u32(row - 1)])
+    for start in range(0, len(out), LANES):
+        sums = splat(0)
+        for j in range(len(features)):
+            # A feature without a row adds 0 times the first, which is cheaper than a branch.
+            row = embeddings.headers[features[j]].row
+            sums += values[j] * f32(row > 0) * load(embeddings.rows[u32(max(row, 1) - 1)], start)
+        store(out, start, sums)
+
+
+@routine
+def prefetch_headers(embeddings: Embeddings, features: Ids) -> None:
+    for feature in features:
+        prefetch(embeddings.headers, feature)
+
+
+@routine
+def prefetch_rows(embeddings: Embeddings, features: Ids) -> None:
+    """Fetch the starts of the features' rows. The processor goes on from there by itself."""
+    if not embeddings.used[0]:
+        return
+    for feature in features:
+        row = embeddings.rows[u32(max(embeddings.headers[feature].row, 1) - 1)]
+        for j in range(0, _PREFETCHED, _LINE):
+            prefetch(row, j)
 
 
 @routine
