@@ -10,7 +10,7 @@ from msgspec.structs import replace
 from scipy import sparse
 
 from streamxml.api.frames import is_frame_or_series, predictions_frame
-from streamxml.api.inputs import checked_k, to_batches
+from streamxml.api.inputs import checked_k, text_batch, to_batches
 from streamxml.api.matrices import (
     column_names,
     matrix_batches,
@@ -164,14 +164,14 @@ class Classifier:
         tenant: Tenant | None = None,
     ) -> list[ScoredLabel]:
         """Return the best k labels for text or an event. This never changes the model."""
-        [events] = self._read([event], NO_FLAGS, tenant)
+        events = self._read_one(event, tenant)
         return self._engine.predict(events, k=self._limit(k), explain=explain).labels()[0]
 
     def suggest(
         self, event: str | Mapping[str, Any], k: int = 5, *, tenant: Tenant | None = None
     ) -> list[ScoredLabel]:
         """Return those of the best k labels that `predict` leaves out, for a person to judge."""
-        [events] = self._read([event], NO_FLAGS, tenant)
+        events = self._read_one(event, tenant)
         [best] = self._engine.predict(events, k=checked_k(k), threshold=0).labels()
         predicted = {scored.label for scored in self.predict(event, k, tenant=tenant)}
         return [scored for scored in best if scored.label not in predicted]
@@ -202,6 +202,12 @@ class Classifier:
         """A precision is held for predictions of `top_k` labels, and longer ones would miss it."""
         settings = self._engine.settings
         return min(checked_k(k), settings.top_k) if settings.precision else checked_k(k)
+
+    def _read_one(self, event: str | Mapping[str, Any], tenant: Tenant | None) -> EventBatch:
+        if isinstance(event, str):
+            return text_batch(event, None if tenant is None else to_tenant("tenant", plain(tenant)))
+        [events] = self._read([event], NO_FLAGS, tenant)
+        return events
 
     def _read(
         self, events: Any, mapping: FieldMapping, tenant: Tenant | None, to_learn: bool = False

@@ -22,6 +22,8 @@ _TYPES = nw.Schema(
 
 def as_frame(data: Any) -> Frame | None:
     """Return None for anything that is not a data frame."""
+    if isinstance(data, list):  # narwhals takes longer to say so than a prediction does.
+        return None
     try:
         frame = nw.from_native(data, pass_through=True)
     except nw.exceptions.DuplicateError as error:

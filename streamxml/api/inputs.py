@@ -68,6 +68,11 @@ def to_batches(
             raise InputError(place + faults[min(faults)])
 
 
+def text_batch(text: str, tenant: str | int | None) -> EventBatch:
+    """Return the event that is this text. It has no fields to find, and takes only their checks."""
+    return EventBatch.of([Event(text=convert.join_text([convert.plain(text)]), tenant=tenant)])
+
+
 def _column(documents: Documents, path: str) -> list[Any]:
     return fields.column([row for row in documents.parsed if isinstance(row, dict)], path)
 

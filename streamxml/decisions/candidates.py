@@ -2,19 +2,21 @@
 
 from collections import defaultdict
 from itertools import pairwise
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamxml.events.predictions import Rankings, ScoredLabel
+from streamxml.events.predictions import SCORE_DECIMALS, Rankings, ScoredLabel
 from streamxml.kernels.hashing import label_keys
-from streamxml.kernels.types import Array, Flags, Keys, Records
+from streamxml.kernels.jit import kernel, routine
+from streamxml.kernels.types import Array, Flags, Keys, Longs, Records
 from streamxml.labels.hierarchy import ancestors
 
 CANDIDATE = np.dtype([("key", "<u8"), ("score", "<f4"), ("floor", "<f4"), ("depth", "u1")])
 """A candidate as it is held for feedback, with the model's own score."""
 
 MAX_DEPTH = 255
+_ONE = 10.0**SCORE_DECIMALS
 
 
 class Candidates(NamedTuple):
@@ -43,6 +45,18 @@ class Candidates(NamedTuple):
         )
         return cls(rankings, floors, depths.astype(np.uint8))
 
+    def choose(self, scores: Array, floors: Array, thresholds: Array, k: int) -> Rankings:
+        """Return the first k of each item's that are chosen, given their calibrated scores."""
+        keys, places, shape = self.rankings.keys, self.rankings.places, (len(scores), k)
+        chosen = (
+            np.zeros(len(scores), np.int64),
+            np.zeros(shape),
+            np.zeros(shape, np.uint64),
+            np.zeros(shape, np.int64),
+        )
+        _choose(scores, floors, keys.copy(), places.copy(), thresholds, *chosen)
+        return Rankings(*chosen, self.rankings.spelled)
+
     def copy_to(self, held: Records) -> None:
         held["key"], held["score"] = self.rankings.keys, self.rankings.scores
         held["floor"], held["depth"] = self.floors, self.depths
@@ -53,9 +67,49 @@ def best_labels(held: Records) -> Keys:
     return held["key"][np.arange(len(held)), (held["floor"] == 0).argmax(axis=1)]
 
 
+@routine
 def is_chosen(scores: Array, floors: Array, threshold: Array | float) -> Flags:
     """Return which candidates reach the threshold while none of their children does."""
     return (scores >= threshold) & ((floors < threshold) | (floors == 0))
+
+
+@kernel
+def round_scores(scores: Array) -> None:
+    """Round scores of shape [items, width] in place, as they are published."""
+    for item in range(len(scores)):
+        for j in range(scores.shape[1]):
+            scores[item, j] = _rounded(scores[item, j])
+
+
+@routine
+def _rounded(score: float) -> Any:
+    return np.rint(score * _ONE) / _ONE
+
+
+@kernel
+def _choose(
+    scores: Array,
+    floors: Array,
+    keys: Keys,
+    places: Longs,
+    thresholds: Array,
+    counts: Longs,
+    chosen_scores: Array,
+    chosen_keys: Keys,
+    chosen_places: Longs,
+) -> None:
+    """Copy the chosen candidates, of [items, width], to the last three arrays, of [items, k].
+
+    thresholds: [items, 1]. counts: [items], zeros that come to say how many each item has.
+    """
+    for item in range(len(scores)):
+        for j in range(scores.shape[1]):
+            score, floor, rank = _rounded(scores[item, j]), _rounded(floors[item, j]), counts[item]
+            has_room = rank < chosen_keys.shape[1]
+            if has_room and keys[item, j] and is_chosen(score, floor, thresholds[item, 0]):
+                chosen_scores[item, rank] = score
+                chosen_keys[item, rank], chosen_places[item, rank] = keys[item, j], places[item, j]
+                counts[item] += 1
 
 
 class _Node(NamedTuple):

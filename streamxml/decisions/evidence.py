@@ -5,7 +5,8 @@ from typing import NamedTuple
 import numpy as np
 
 from streamxml.decisions.candidates import Candidates
-from streamxml.kernels.types import Array, Flags, Longs, Records
+from streamxml.kernels.jit import kernel
+from streamxml.kernels.types import Array, Flags, Floats, Longs, Records
 from streamxml.metrics.batch import RIGHT, UNKNOWN
 
 
@@ -60,27 +61,13 @@ class Evidence:
         return bool(self.weights.max() > 1)
 
     def record(self, outcomes: Outcomes) -> None:
-        self.counts[0] = outcomes.numbers.max(initial=self.counts[0])
-        if outcomes.corrects.any():
-            # An item that has left the ring must not take a newer one's row.
-            outcomes = outcomes.take(outcomes.numbers > self.counts[0] - len(self.weights))
-        numbers, corrects, candidates, grades, weights = outcomes
-        rows, hits = numbers % len(self.weights), grades == RIGHT
-        # First verdicts go in before any corrections of them, whichever batch each came in.
-        for part in filter(np.any, (~corrects, corrects)):
-            changed = self.revised[rows] | (self.hits[rows] != hits).any(axis=1)
-            self.revised[rows[part]] = (corrects & changed)[part]
-            self.hits[rows[part]] = hits[part]
-        self.scores[rows] = candidates["score"] * (grades != UNKNOWN)
-        self.floors[rows], self.depths[rows] = candidates["floor"], candidates["depth"]
-        self.weights[rows] = weights
+        ring = self.scores, self.floors, self.depths, self.hits, self.weights, self.revised
+        _record(outcomes, self.counts, *ring)
 
     def see(self, candidates: Candidates, steps: Longs) -> None:
         """Note the candidates of these steps, which are new items."""
-        rows = np.arange(self.counts[1], self.counts[1] + len(steps)) % len(self.recent_scores)
-        self.recent_scores[rows] = candidates.rankings.scores[steps]
-        self.recent_floors[rows] = candidates.floors[steps]
-        self.counts[1] += len(steps)
+        scores, floors = candidates.rankings.scores, candidates.floors
+        _see(scores, floors, steps, self.counts, self.recent_scores, self.recent_floors)
 
     def state(self) -> dict[str, Array]:
         return {name: array.copy() for name, array in vars(self).items()}
@@ -90,3 +77,47 @@ class Evidence:
         for name, array in vars(self).items():
             width = min(array.shape[-1], state[name].shape[-1])
             array[..., :width] = state[name][..., :width]
+
+
+@kernel
+def _record(
+    outcomes: Outcomes,
+    counts: Longs,
+    scores: Floats,
+    floors: Floats,
+    depths: Array,
+    hits: Flags,
+    weights: Floats,
+    revised: Flags,
+) -> None:
+    """Write each verdict to its item's row of the arrays that `Evidence` describes."""
+    for at in range(len(outcomes.numbers)):
+        number, corrects = outcomes.numbers[at], outcomes.corrects[at]
+        counts[0] = max(counts[0], number)
+        if number <= counts[0] - len(weights):
+            continue  # An item that has left the ring must not take a newer one's row.
+        row = number % len(weights)
+        changed = revised[row]
+        for j in range(scores.shape[1]):
+            candidate, grade = outcomes.candidates[at, j], outcomes.grades[at, j]
+            changed |= hits[row, j] != (grade == RIGHT)
+            hits[row, j], scores[row, j] = grade == RIGHT, candidate.score * (grade != UNKNOWN)
+            floors[row, j], depths[row, j] = candidate.floor, candidate.depth
+        revised[row], weights[row] = corrects and changed, outcomes.weights[at]
+
+
+@kernel
+def _see(
+    scores: Array,
+    floors: Array,
+    steps: Longs,
+    counts: Longs,
+    recent_scores: Floats,
+    recent_floors: Floats,
+) -> None:
+    """Copy these steps' rows of `scores` and `floors`, of shape [steps, width], to the rings."""
+    for step in steps:
+        row = counts[1] % len(recent_scores)
+        for j in range(scores.shape[1]):
+            recent_scores[row, j], recent_floors[row, j] = scores[step, j], floors[step, j]
+        counts[1] += 1

@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from streamxml.decisions import calibration, precision
-from streamxml.decisions.candidates import Candidates, is_chosen
+from streamxml.decisions.candidates import Candidates, round_scores
 from streamxml.decisions.evidence import Evidence, Outcomes, Sizes
-from streamxml.events.predictions import SCORE_DECIMALS, Rankings
+from streamxml.events.predictions import Rankings
 from streamxml.kernels.types import Array, Longs
 
 _USUAL_SIZES = Sizes()
@@ -129,13 +129,13 @@ def decide(
 ) -> Decisions:
     """Apply each rule from its first step on."""
     parts = labels.scores, candidates.rankings.scores, candidates.floors
-    own, scores, floors = columns = [part.astype(np.float64) for part in parts]
-    thresholds = np.empty((len(scores), 1))
-    stops = [*(first for first, _ in rules[1:]), len(scores)]
-    for (first, rule), stop in zip(rules, stops, strict=True):
+    own, scores, floors = columns = [part.astype(np.float64, "C") for part in parts]
+    thresholds, stop = np.empty((len(scores), 1)), len(scores)
+    for first, rule in reversed(rules):
         thresholds[first:stop] = rule.threshold
         for column in columns if rule.knots.size else ():
             column[first:stop] = calibration.calibrate(rule.knots, column[first:stop])
-    own, scores, floors = (column.round(SCORE_DECIMALS) for column in columns)
-    chosen = candidates.rankings._replace(scores=scores).keep(is_chosen(scores, floors, thresholds))
-    return Decisions(chosen.first(k), labels._replace(scores=own), thresholds)
+        stop = first
+    round_scores(own)
+    published = candidates.choose(scores, floors, thresholds, k)
+    return Decisions(published, Rankings(labels.counts, own, *labels[2:]), thresholds)

@@ -104,11 +104,15 @@ class EventBatch(msgspec.Struct, frozen=True):
 
     def has_content(self) -> list[bool]:
         """Return for each event whether it is an item."""
+        if all(self.text):
+            return [True] * len(self)
         return (is_given(self.text) | is_given(self.features) | is_given(self.vector)).tolist()
 
 
 def is_given(column: Sequence[Any]) -> Flags:
     """Return which of a column's values are not None."""
+    if all(column):
+        return np.frombuffer(bytearray(b"\1") * len(column), np.bool_)
     if not any(column) and column.count(None) == len(column):
         return np.zeros(len(column), np.bool_)
     return np.frombuffer(bytearray(map(is_not, column, repeat(None))), np.bool_)

@@ -102,6 +102,8 @@ class Rankings(NamedTuple):
         )
 
     def first(self, k: int) -> "Rankings":
+        if k >= self.keys.shape[1]:
+            return self
         columns = self.scores[:, :k], self.keys[:, :k], self.places[:, :k]
         return Rankings(np.minimum(self.counts, k), *columns, self.spelled)
 

@@ -1,6 +1,7 @@
 """Event time, as the items tell it. A few wrong times do not move it."""
 
 import math
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 LEAP_SECONDS = 3600.0
@@ -22,20 +23,25 @@ class EventClock:
         self.origin = self.latest = math.nan
         self._doubted: list[float] = []
 
-    def see(self, ts: float) -> None:
-        ahead = ts - self.latest
-        # Until the clock has moved, it may be the first item that was wrong.
-        if ahead >= LEAP_SECONDS or (ahead <= -LEAP_SECONDS and not self.elapsed):
-            self._doubted.append(ts)
-            if len(self._doubted) == DOUBTED_RUN:
-                self._leap()
-            return
-        if self._doubted:
-            self._doubted = []
-        if ahead > 0:
-            self.latest, self.elapsed = ts, ts - self.origin
-        elif math.isnan(ahead):
-            self.origin = self.latest = ts
+    def follow(self, times: Iterable[float]) -> Iterator[float]:
+        """Move by items' times, in order. After each leap ahead, yield what `elapsed` was."""
+        for ts in times:
+            ahead = ts - self.latest
+            # Until the clock has moved, it may be the first item that was wrong.
+            if ahead >= LEAP_SECONDS or (ahead <= -LEAP_SECONDS and not self.elapsed):
+                self._doubted.append(ts)
+                if len(self._doubted) == DOUBTED_RUN:
+                    before = self.elapsed
+                    self._leap()
+                    if self.elapsed - before >= LEAP_SECONDS:
+                        yield before
+                continue
+            if self._doubted:
+                self._doubted = []
+            if ahead > 0:
+                self.latest, self.elapsed = ts, ts - self.origin
+            elif math.isnan(ahead):
+                self.origin = self.latest = ts
 
     def _leap(self) -> None:
         self.latest, *self._doubted = sorted(self._doubted)[DOUBTED_RUN // 2 :]

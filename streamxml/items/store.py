@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import msgspec
 import numpy as np
 
-from streamxml.items.clock import LEAP_SECONDS, EventClock
+from streamxml.items.clock import EventClock
 from streamxml.items.database import ItemDatabase
 from streamxml.items.disk import DiskEntries
 from streamxml.items.entry import JOINED, ORPHAN, STAGES, UNCONFIRMED, WAITING, Entry
@@ -116,12 +116,12 @@ class ItemStore:
 
     def advance(self, times: Iterable[float]) -> None:
         """Move the clock by items' event times, in order."""
-        clock = self.clock
-        for ts in times:
-            before = clock.elapsed
-            clock.see(ts)
-            if clock.elapsed - before >= LEAP_SECONDS:
-                self._redate(before)
+        for before in self.clock.follow(times):
+            self._redate(before)
+
+    def newest(self, stage: int, count: int) -> list[str]:
+        """Return the ids of a stage's latest entries in memory."""
+        return list(islice(reversed(self._recent[stage]), count))
 
     def expire(self) -> None:
         """Drop what has waited too long."""

@@ -8,6 +8,7 @@ import numpy as np
 from streamxml.errors import SettingsError
 from streamxml.kernels import table
 from streamxml.kernels.arena import Arena
+from streamxml.kernels.arguments import typed
 from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.tenancy import Tenancy
@@ -43,7 +44,7 @@ class LabelRegistry:
         self._evict = evict
         self.extent = arena.extent("labels", share=1)
         text = arena.extent("labels.text", share=0.15)
-        self.arrays = LabelTable(
+        arrays = LabelTable(
             table.make_table(arena, "labels", self.extent),
             arena.array("labels.entries", _ENTRY, per=self.extent),
             arena.array("labels.words", np.uint32, NAME_WORDS, per=self.extent),
@@ -52,6 +53,7 @@ class LabelRegistry:
             arena.array("labels.text", np.uint8, per=text),
             text.used,
         )
+        self.arrays = typed(arrays)
         self._retired = int(np.count_nonzero(self.arrays.retired[: len(self.entries)]))
         self._merged = bool(self.entries["merged_into"].any())
 

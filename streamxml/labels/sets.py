@@ -46,7 +46,17 @@ NO_SETS = LabelSets(
 """Stands for an empty set for each of any number of events, in `has_label`."""
 
 
-def hash_labels(labels: Sequence[Collection[str]]) -> LabelSets:
+def no_labels(events: int) -> LabelSets:
+    return LabelSets(NO_SETS.keys, np.zeros(events + 1, np.int64), *NO_SETS[2:])
+
+
+def hash_labels(labels: Sequence[Collection[str] | None]) -> LabelSets:
+    if not any(labels):
+        return no_labels(len(labels))
+    return _hashed([own or () for own in labels])
+
+
+def _hashed(labels: Sequence[Collection[str]]) -> LabelSets:
     names = list(chain.from_iterable(labels))
     sets = LabelSets(
         np.empty(len(names), np.uint64),

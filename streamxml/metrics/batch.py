@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamxml.kernels.types import Flags, Longs, Records, record
-from streamxml.labels.sets import NO_SETS, LabelSets, hash_labels
+from streamxml.labels.sets import NO_SETS, LabelSets, no_labels
 from streamxml.metrics.quality import BANDS, DEPTH
 
 RANKED = np.dtype([("key", "<u8"), ("score", "<f4")])
@@ -55,8 +55,7 @@ class Revisions(NamedTuple):
 
     @classmethod
     def none(cls, events: int, models: int) -> "Revisions":
-        nothing = hash_labels([])._replace(starts=np.zeros(events + 1, np.int64))
-        return cls(nothing, np.zeros((events, models), RECEIPT))
+        return cls(no_labels(events), np.zeros((events, models), RECEIPT))
 
     def numbers(self, scored: int) -> Longs:
         """Return each item's place among all that were scored, if `scored` came before these."""

@@ -13,9 +13,8 @@ from streamxml.events.predictions import Rankings
 from streamxml.features.vocabulary import saved_analyser
 from streamxml.kernels.arena import Arena
 from streamxml.kernels.types import Array
-from streamxml.model import featurise
 from streamxml.model.pipeline import Pipeline
-from streamxml.model.ranking import rank
+from streamxml.model.scheduler import Scheduler
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
 from streamxml.model.tokenised import Tokenised, tokenise
 from streamxml.model.workspace import Workspace
@@ -42,7 +41,7 @@ class Model:
         )
         self.settings = self._pipeline.settings
         self.labels = self._pipeline.labels
-        self._workspace = Workspace(self._pipeline)
+        self._scheduler = Scheduler(self._pipeline)
 
     @classmethod
     def from_arrays(
@@ -62,34 +61,8 @@ class Model:
         if self._frozen and events.learn.any():
             raise StateError("this model was opened to predict only, and cannot learn")
         self._check_length(events)
-        pipeline, workspace, size = self._pipeline, self._workspace, len(events.learn)
-        events = events.for_kernels(pipeline.featuriser.vocabulary.analyser.version)
-        workspace.fit(events.longest, k)
-        counts, numbers = np.zeros(size, np.int32), np.empty((size, k), np.int32)
-        scores, keys = np.zeros((size, k), np.float32), np.zeros((size, k), np.uint64)
-        restricted, hiding = events.restricted.any(), self.labels.hides_any or self.settings.tenants
-        names = []
-        done = 0
-        while done < size:
-            rows, shortage = featurise.read_rows(
-                pipeline.featuriser, workspace.bench, events, done, workspace.incoming, hiding
-            )
-            if rows:
-                batch = workspace.with_rehearsals(rows, events.vectors.matrix)
-                if restricted:
-                    featurise.propose_allowed(batch)
-                for stage in pipeline.stages:
-                    stage.score(batch)
-                results = counts[done:], numbers[done:], scores[done:], keys[done:]
-                rank(pipeline.ranker, self.labels.arrays, batch, *results)
-                # Names are looked up before an eviction can give their numbers to other labels.
-                names.append(self.labels.names_of(numbers[done : done + rows].reshape(-1)))
-                done += rows
-            if shortage == featurise.FEW_FEATURES:
-                pipeline.evict_features()
-            elif shortage == featurise.FEW_LABELS:
-                pipeline.evict_labels()
-        return Rankings(counts, scores, keys, np.arange(size * k).reshape(size, k), b"".join(names))
+        analyser = self._pipeline.featuriser.vocabulary.analyser.version
+        return self._scheduler.run(events.for_kernels(analyser), k)
 
     def _check_length(self, events: Tokenised) -> None:
         """Refuse vectors of another length than the first that was learned."""
@@ -107,8 +80,7 @@ class Model:
         That one compiles its featuriser first. So the first learner, and then the rest from last to
         first, leaves the two processes the least work in common.
         """
-        self._workspace.fit(1, 1)
-        empty = self._workspace.incoming._replace(size=0)
+        empty = Workspace(self._pipeline, self._pipeline.notes).empty()
         first, *others = self._pipeline.learners
         first.step(empty, 0)
         self._pipeline.stages[0].combiner.step(empty, 0)

@@ -11,6 +11,7 @@ from streamxml.errors import SettingsError, StateError
 from streamxml.features.vocabulary import FeatureSettings, make_vocabulary
 from streamxml.kernels import table
 from streamxml.kernels.arena import Arena
+from streamxml.kernels.arguments import typed
 from streamxml.kernels.simd import LANES
 from streamxml.kernels.tenancy import Tenancy
 from streamxml.kernels.types import Flags, Ids, Records, f32
@@ -74,6 +75,7 @@ class Pipeline:
             kind: arena.array(f"counters.evicted_{kind}", np.int64, 1)
             for kind in ("features", "labels", "weights")
         }
+        self._evicted_first = np.zeros(1, np.int64)
         self.described = arena.array("counters.described", np.int64, 1)
         self.width = options["vectors"].width if settings.vectors else 0
         self.vector_length = (
@@ -81,7 +83,7 @@ class Pipeline:
             if self.width
             else np.zeros(1, np.int64)
         )
-        self.featuriser = Featuriser(
+        featuriser = Featuriser(
             make_vocabulary(arena, tenancy, self._features, options["features"]),
             self.labels.arrays,
             arena.array("counters.learned", np.int64, 1),
@@ -90,11 +92,12 @@ class Pipeline:
             self.evicted["labels"],
             f32(options["training"].propensity),
         )
+        self.featuriser = typed(featuriser)
         self.softness = f32(options["training"].softness)
         self.notes = arena.scratch(NOTE, per=self.labels.extent)
 
         def space(name: str) -> base.Space:
-            known = self.labels.arrays
+            known, is_first = self.labels.arrays, name == settings.learners[0]
             return base.Space(
                 arena=arena,
                 tenancy=tenancy,
@@ -107,7 +110,7 @@ class Pipeline:
                 label_owners=known.owners,
                 label_keys=known.table.keys,
                 label_words=known.words,
-                evicted=self.evicted["weights"],
+                evicted=self._evicted_first if is_first else self.evicted["weights"],
             )
 
         def blender(name: str) -> Callable[[int], Blender]:
@@ -128,13 +131,20 @@ class Pipeline:
         self.stages = [Stage(list(learners.values()), 0, combiner)]
         if dense:
             self.stages.append(Stage(dense, self.stages[0].output + 1, blender("dense-blender")))
-        self.ranker = Ranker(
+        ranker = Ranker(
             arena.array("labels.ranked_counts", np.float32, per=self.labels.extent),
             tenancy.array("labels.recent", np.uint32, tenancy.listed(RECENT)),
             tenancy.array("labels.written", np.int64),
             arena.scratch(np.int64, self.most_candidates(MAX_TOP_K)),
             f32(settings.tail),
         )
+        self.ranker = typed(ranker)
+
+    def count_evictions(self) -> None:
+        """Add the first source's evictions to the others'. It counts apart, on its own thread."""
+        if self._evicted_first[0]:
+            self.evicted["weights"] += self._evicted_first
+            self._evicted_first[0] = 0
 
     def most_candidates(self, k: int) -> int:
         return MAX_ALLOWED + k + sum(learner.proposals + k for learner in self.learners)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from streamxml.kernels import table
+from streamxml.kernels.arguments import typed_as_first
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import log, sigmoid
 from streamxml.kernels.selection import item_of, pack, select, sort
@@ -31,21 +32,32 @@ class Ranker(NamedTuple):
     tail: float
 
 
-@kernel
-def rank(
-    ranker: Ranker,
-    labels: LabelTable,
-    batch: Minibatch,
-    counts: Ints,
-    numbers: Ints,
-    scores: Floats,
-    keys: Keys,
-) -> None:
-    """Write the ranking of each row that is no rehearsal to the next row of the results.
+class Ranked(NamedTuple):
+    """Each event's labels, best first."""
 
-    counts: [events]. numbers, scores and keys: [events, batch.depth], best first.
-    """
-    out = 0
+    counts: Ints
+    """[events]"""
+    numbers: Ints
+    """[events, depth], as are the next two."""
+    scores: Floats
+    keys: Keys
+
+
+def empty_rankings(events: int, depth: int) -> Ranked:
+    shape = events, depth
+    ranked = Ranked(
+        np.zeros(events, np.int32),
+        np.empty(shape, np.int32),
+        np.zeros(shape, np.float32),
+        np.zeros(shape, np.uint64),
+    )
+    return typed_as_first(ranked)
+
+
+@kernel
+def rank(ranker: Ranker, labels: LabelTable, batch: Minibatch, ranked: Ranked, out: int) -> None:
+    """Write the ranking of each row that is no rehearsal to `ranked`, from its row `out` on."""
+    counts, numbers, scores, keys = ranked
     for i in range(batch.size):
         if batch.rows[i].mode == minibatch.REHEARSE:
             continue

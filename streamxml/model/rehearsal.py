@@ -17,7 +17,7 @@ from streamxml.kernels.hashing import random_below, random_bits, random_unit
 from streamxml.kernels.jit import kernel, routine, view
 from streamxml.kernels.maths import log, normalise
 from streamxml.kernels.state import State, make_state
-from streamxml.kernels.types import Array, Flags, Floats, Record, Records, f32, i64, record, u64
+from streamxml.kernels.types import Array, Flags, Floats, Record, f32, i64, record, u64
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import Minibatch
 from streamxml.learners.shared.cells import CELL, write_example
@@ -89,27 +89,27 @@ class Rehearsal:
         if space.tenancy.extent:  # A tenant's labels go before it does.
             space.tenancy.extent.on_clear(lambda _: _drop_unlabelled(self._state))
 
-    def interleave(self, batch: Minibatch, rows: Records) -> int:
-        """Copy the batch's rows to `rows` with rehearsals between them. Return the new size."""
-        return _interleave(self._state, batch, rows)
+    def interleave(self, incoming: Minibatch, count: int, batch: Minibatch) -> int:
+        """Copy `count` incoming rows to `batch`, with rehearsals between them. Count its rows."""
+        return _interleave(self._state, incoming, count, batch)
 
     def clear(self) -> None:
         self._state.remembered[0] = self._state.filled[0] = self._state.first_unseen[0] = 0
 
 
 @kernel
-def _interleave(state: State, batch: Minibatch, rows: Records) -> int:
-    """Copy `batch.rows` to `rows`, each followed by its rehearsals. Return how many that makes.
+def _interleave(state: State, incoming: Minibatch, count: int, batch: Minibatch) -> int:
+    """Copy `count` incoming rows to `batch.rows`, each followed by its rehearsals. Count them all.
 
-    rows: [batch.size * most_rows]. A rehearsal's features, stems and labels are written to the
-    batch's flat arrays, after those of its last row.
+    batch.rows: [count * most_rows]. The two share their flat arrays, and a rehearsal's features,
+    stems and labels are written after those of the last incoming row.
     """
-    size, tail = 0, batch.rows[batch.size - 1]
-    for i in range(batch.size):
-        rows[size] = batch.rows[i]
+    rows, size, tail = batch.rows, 0, incoming.rows[count - 1]
+    for i in range(count):
+        rows[size] = incoming.rows[i]
         row = rows[size]
         size += 1
-        if row.mode == minibatch.CORRECT and _drop_former(state, batch, i):
+        if row.mode == minibatch.CORRECT and _drop_former(state, incoming, i):
             _remember(state, batch, row)
         if row.mode != minibatch.LEARN:
             continue

@@ -25,10 +25,13 @@ class Stage:
         *self.columns, self.output = accumulate((each.signals for each in learners), initial=first)
         anchors = [at for at, each in zip(self.columns, learners, strict=True) if each.anchors]
         self.anchor = first - 1 if first else max(anchors, default=0)
+        self._sources = list(zip(learners, self.columns, strict=True))[0 if first else 1 :]
         self.combiner = make_combiner(self.output - first)
 
     def score(self, batch: Minibatch) -> None:
-        batch = batch._replace(anchor=self.anchor)
-        for learner, column in zip(self.learners, self.columns, strict=True):
+        """Run the sources and then the combiner. The model's first source has run already."""
+        if batch.anchor != self.anchor:
+            batch = batch._replace(anchor=self.anchor)
+        for learner, column in self._sources:
             learner.step(batch, column)
         self.combiner.step(batch, self.first)

@@ -7,14 +7,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from streamxml.events.event import EventBatch
+from streamxml.events.event import EventBatch, is_given
 from streamxml.events.namespaces import tenant_numbers
 from streamxml.features.texts import Texts
+from streamxml.kernels.arguments import typed_as_first
 from streamxml.kernels.hashing import label_keys
 from streamxml.kernels.types import Array, Bytes, Flags, Ids, Keys, Longs
 from streamxml.labels.sets import LabelSets, hash_labels
 from streamxml.learners.minibatch import ALLOWED, DENIED, FORMER, KNOWN, REJECTED, UNSTATED
 from streamxml.model.vectors import Vectors, read_vectors
+
+_KINDS = REJECTED, KNOWN, ALLOWED, DENIED
+_NO_KEYS = np.empty(0, np.uint64)
 
 
 class Tokenised(NamedTuple):
@@ -38,13 +42,14 @@ class Tokenised(NamedTuple):
     partial: Flags
     restricted: Flags
     """Whether the event has a list of allowed labels."""
+    any_restricted: bool
     longest: int
     """No event has more features and labels than this."""
 
     def for_kernels(self, analyser: int) -> "Tokenised":
         """Return the batch with one analyser's `Words` as its `texts`."""
         words = self.texts.words(analyser)
-        return self._replace(texts=words, longest=self.longest + words.longest)
+        return typed_as_first(Tokenised(words, *self[1:-1], self.longest + words.longest))
 
 
 def tokenise(
@@ -59,11 +64,11 @@ def tokenise(
     `unstated` has, by row, the labels that its verdict makes neither right nor wrong.
     """
     size = len(events)
-    learned = _present(events.labels) & learn
+    learned = is_given(events.labels) if learn else np.zeros(size, np.bool_)
     features = {row: events.features[row] or {} for row in _rows_with(events.features)}
     annotations: defaultdict[int, dict[str, int]] = defaultdict(dict)
     lists = events.rejected, events.known, events.allow, events.deny
-    for kind, column in zip((REJECTED, KNOWN, ALLOWED, DENIED), lists, strict=True):
+    for kind, column in compress(zip(_KINDS, lists, strict=True), map(any, lists)):
         for row in _rows_with(column):
             _annotate(annotations[row], column[row] or (), kind)
     for row in _rows_with(events.known):
@@ -78,8 +83,10 @@ def tokenise(
         _annotate(annotations[row], names, UNSTATED)
     feature_keys, feature_values, feature_starts = _ragged(features, size, np.float64)
     annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, size, np.uint8)
-    labels = hash_labels([true or () for true in events.labels])
-    sizes = np.diff(feature_starts + labels.starts + annotation_starts)
+    labels = hash_labels(events.labels)
+    longest = 2
+    for groups in features.values(), annotations.values(), filter(None, events.labels):
+        longest += max(map(len, groups), default=0)
     return Tokenised(
         texts=Texts([text or "" for text in events.text], labels.names, labels.name_starts),
         feature_keys=feature_keys,
@@ -93,21 +100,16 @@ def tokenise(
         learn=learned,
         tenants=tenant_numbers(events.tenant),
         corrects=corrects,
-        partial=np.fromiter(events.partial, np.bool_, size),
-        restricted=_present(events.allow),
-        longest=int(sizes.max(initial=0)) + 2,
+        partial=np.frombuffer(bytearray(events.partial), np.bool_),
+        restricted=is_given(events.allow),
+        any_restricted=events.allow.count(None) < size,
+        longest=longest,
     )
 
 
 def _rows_with(column: Sequence[object]) -> Iterable[int]:
     """Return the rows whose value is not empty. Most columns have none, which is quick to see."""
     return compress(range(len(column)), column) if any(column) else ()
-
-
-def _present(column: Sequence[object]) -> Flags:
-    if column.count(None) == len(column):
-        return np.zeros(len(column), np.bool_)
-    return np.frombuffer(bytearray([value is not None for value in column]), np.bool_)
 
 
 def _annotate(kinds: dict[str, int], names: Sequence[str], kind: int) -> None:
@@ -119,9 +121,11 @@ def _ragged(
     by_row: Mapping[int, Mapping[str, float]], size: int, dtype: type
 ) -> tuple[Keys, Array, Longs]:
     """Return the hashed names and the values of some rows' mappings, and where each row starts."""
+    starts = np.zeros(size + 1, np.int64)
+    if not by_row:
+        return _NO_KEYS, np.empty(0, dtype), starts
     rows = sorted(by_row)
     mappings = [by_row[row] for row in rows]
-    starts = np.zeros(size + 1, np.int64)
     starts[1:][rows] = list(map(len, mappings))
     values: Array = np.fromiter(chain.from_iterable(each.values() for each in mappings), dtype)
     return label_keys(list(chain.from_iterable(mappings))), values, starts.cumsum()

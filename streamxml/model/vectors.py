@@ -8,6 +8,8 @@ from streamxml.errors import InputError
 from streamxml.events.event import EventBatch
 from streamxml.kernels.types import Floats, Ints
 
+NO_VECTORS = np.zeros((0, 0), np.float32)
+
 
 class Vectors(NamedTuple):
     matrix: Floats
@@ -22,7 +24,7 @@ def read_vectors(events: EventBatch, labels: int) -> Vectors:
     """Gather the vectors of a batch whose events have this many distinct labels in all."""
     of_events, of_names = np.zeros(len(events), np.int32), np.zeros(labels, np.int32)
     if not any(events.vector):
-        return Vectors(np.zeros((0, 0), np.float32), of_events, of_names)
+        return Vectors(NO_VECTORS, of_events, of_names)
     rows: dict[bytes, int] = {}
 
     def row_of(vector: bytes | None) -> int:
