@@ -13,7 +13,8 @@ from streamxml.transport.kafka.settings import KafkaSettings
 POLL_RECORDS = 2000
 POLL_BYTES = 1 << 23
 CHUNK_RECORDS = 100
-"""A poll takes this many records from the library at a time, until it has POLL_BYTES."""
+CHUNK_BYTES = 1 << 21
+"""A poll takes about this much from the library at a time, until it has POLL_BYTES."""
 FETCH_WAIT_MS = 100
 MAX_REQUEST_BYTES = 1 << 24
 """Above any topic's usual limit, so that the topic decides what is too large."""
@@ -190,6 +191,14 @@ def producer_config(settings: KafkaSettings, linger_ms: int, batch_bytes: int) -
         "delivery.timeout.ms": delivery_ms,
         "transaction.timeout.ms": delivery_ms,
     }
+
+
+def next_chunk(records: int, size: int) -> int:
+    """Return how many records to take at once, if they are like these, which have `size` bytes.
+
+    The libraries count only records, and reading a text takes about ten times its size.
+    """
+    return max(min(CHUNK_BYTES * records // max(size, 1), CHUNK_RECORDS), 1)
 
 
 def message_limit(config: Mapping[str, str]) -> int:

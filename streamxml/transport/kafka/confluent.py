@@ -326,7 +326,8 @@ class ConfluentClient:
         self._membership, self._revoked = self._consumer.consumer_group_metadata(), False
         messages, size = [first], len(first)
         while (room := most - len(messages)) and size < client.POLL_BYTES:
-            if not (chunk := self._consumer.consume(min(room, client.CHUNK_RECORDS), 0)):
+            wanted = min(room, client.next_chunk(len(messages), size))
+            if not (chunk := self._consumer.consume(wanted, 0)):
                 break
             messages += chunk
             size += sum(map(len, chunk))

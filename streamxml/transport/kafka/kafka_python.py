@@ -73,6 +73,7 @@ class KafkaPythonClient:
         self._options = dict(_option(*item) for item in options.items())
         self._timeout_ms = int(settings.timeout * 1000)
         self._consumer: Any = None
+        self._chunk = 1
         self._producer: Any = None
         self._member: Member | None = None
         self._is_subscribed = False
@@ -280,7 +281,7 @@ class KafkaPythonClient:
         batches: dict[str, RecordBatch] = {}
         count = size = 0
         while count < most and size < client.POLL_BYTES:
-            wanted = min(most - count, client.CHUNK_RECORDS)
+            wanted = min(most - count, self._chunk)
             chunk = self._poll_chunk(0 if batches else timeout, wanted)
             if batches or chunk:
                 self._require_partitions(same_generation=bool(batches))
@@ -291,6 +292,8 @@ class KafkaPythonClient:
                 size += sum([len(record.value) for record in records if record.value])
             taken = sum(map(len, chunk.values()))
             count += taken
+            if taken:
+                self._chunk = client.next_chunk(count, size)
             if taken < wanted or (self._is_subscribed and patches.will_rejoin(self._consumer)):
                 break
         return list(batches.values())
