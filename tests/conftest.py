@@ -1,11 +1,16 @@
 """Which tests run, and the real brokers, which start when a test first needs them."""
 
+import itertools
+
+import fsspec
 import pytest
 
 from streamxml.transport.kafka.settings import CLIENTS
-from tests.broker import Broker, require
+from tests.broker import HOST, Broker, free_port, require
 from tests.cluster import Cluster
 from tests.security import Security
+
+_BUCKETS = itertools.count()
 
 
 def pytest_addoption(parser):
@@ -57,3 +62,24 @@ def cluster(tmp_path_factory):
 def kafka(request, broker):
     """Settings that reach the broker, once for each client library."""
     return broker.settings(request.param)
+
+
+@pytest.fixture(scope="module")
+def s3():
+    """Options that reach a server on loopback, and leave the client nothing to look up."""
+    from moto.server import ThreadedMotoServer  # It is slow to import.
+
+    server = ThreadedMotoServer(HOST, port := free_port(), verbose=False)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+        server.start()
+        yield {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://{HOST}:{port}"}
+        server.stop()
+
+
+@pytest.fixture
+def bucket(s3):
+    name = f"models-{next(_BUCKETS)}"
+    fsspec.filesystem("s3", **s3).mkdir(name)
+    return f"s3://{name}/tickets"

@@ -12,8 +12,8 @@ from streamxml.engine.settings import EngineSettings
 from streamxml.model.settings import ModelSettings
 from streamxml.service.learning import learning_loop
 from streamxml.service.settings import LearnerSettings
-from streamxml.service.unlearning import Unlearner
-from streamxml.state.checkpoint import Origin
+from streamxml.service.unlearning_plans import planning
+from streamxml.state.checkpoint import WHOLE, Origin
 from streamxml.state.store import Store
 from streamxml.transport.archive import Archive
 from streamxml.transport.kafka.connection import connect
@@ -96,13 +96,12 @@ def drain(*arguments, **topics):
 
 
 def unlearn(connect, state, *, times=None, ids=None, held_only=False, accept_loss=False):
-    """Undo the labels of `times`, or forget `ids`, and return the plan that was carried out."""
-    store = Store(state)
-    with store.lock():
-        unlearner = Unlearner(store, lambda checkpoint: Archive(checkpoint, connect), accept_loss)
-        plan = unlearner.plan_undo(*times) if times else unlearner.plan_forget(ids, held_only)
-        unlearner.carry_out(plan)
-    return plan
+    """Undo the labels of `times`, or forget `ids`, and return the plan, or each partition's."""
+    with planning(state, lambda checkpoint: Archive(checkpoint, connect), accept_loss) as planner:
+        plans = planner.undo(*times) if times else planner.forget(ids, held_only)
+        for task, plan in plans.items():
+            planner.unlearners[task].carry_out(plan)
+    return plans.get(WHOLE, plans)
 
 
 def files_of(folder):

@@ -7,6 +7,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from streamxml.events.event import Event
+from streamxml.transport.kafka.messages import key_of
 
 BATCH_EVENTS = 256
 BATCHES_A_SECOND = 20
@@ -52,4 +53,4 @@ def to_record(event: Event) -> tuple[bytes, bytes | None]:
     """Return an event's value and key. An id that is only a line number is left to the topic."""
     own_id = None if event.id == event.source else event.id
     value = msgspec.json.encode(msgspec.structs.replace(event, id=own_id, source=""))
-    return value, None if own_id is None else str(own_id).encode()
+    return value, key_of(event.tenant, own_id)

@@ -15,7 +15,8 @@ from streamxml.codecs.settings import FieldMapping
 from streamxml.transport.kafka.settings import KafkaSettings
 
 if TYPE_CHECKING:
-    from streamxml.service.unlearning import Plan, Unlearner
+    from streamxml.service.unlearning import Plan
+    from streamxml.service.unlearning_plans import Planner, Plans
     from streamxml.state.checkpoint import Checkpoint
     from streamxml.transport.archive import Archive
 
@@ -56,27 +57,30 @@ target_options = stacked(
 )
 
 
-def unlearn(target: Target, what: str, make_plan: "Callable[[Unlearner], Plan]") -> None:
-    """Make a plan, say what it is, and carry it out. `what` names the things that it takes out."""
+def unlearn(target: Target, what: str, make_plans: "Callable[[Planner], Plans]") -> None:
+    """Make plans, say what they are, and carry them out. `what` names what they take out."""
+    from streamxml.service.notices import heading
     from streamxml.service.process import quiet_collector
-    from streamxml.service.unlearning import Unlearner
-    from streamxml.state.store import Store
+    from streamxml.service.unlearning_plans import planning
 
-    store = Store(target.state)
-    with store.lock(), quiet_collector():
-        unlearner = Unlearner(store, partial(_open_archive, target), target.accept_loss)
-        plan = make_plan(unlearner)
-        click.echo(f"{what}: {plan.events:,}.")
-        if plan.replays:
-            start = f"snapshot {plan.base.number}" if plan.base else "an empty model"
-            click.echo(f"The model will be rebuilt from {start} without them, publishing nothing.")
-        if plan.replaced:
-            click.echo(f"These snapshots will be deleted: {', '.join(map(str, plan.replaced))}.")
-        if target.dry_run:
-            click.echo("Nothing was changed.")
-        else:
-            snapshot = unlearner.carry_out(plan)
-            click.echo(f"Done. The learner will go on from snapshot {snapshot.number}.")
+    open_archive = partial(_open_archive, target)
+    with planning(target.state, open_archive, target.accept_loss) as planner, quiet_collector():
+        for task, plan in make_plans(planner).items():
+            click.echo(f"{heading(task)}{what}: {plan.events:,}.")
+            _describe(plan)
+            if target.dry_run:
+                click.echo("Nothing was changed.")
+            else:
+                snapshot = planner.unlearners[task].carry_out(plan)
+                click.echo(f"Done. The learner will go on from snapshot {snapshot.number}.")
+
+
+def _describe(plan: "Plan") -> None:
+    if plan.replays:
+        start = f"snapshot {plan.base.number}" if plan.base else "an empty model"
+        click.echo(f"The model will be rebuilt from {start} without them, publishing nothing.")
+    if plan.replaced:
+        click.echo(f"These snapshots will be deleted: {', '.join(map(str, plan.replaced))}.")
 
 
 def _open_archive(target: Target, checkpoint: "Checkpoint") -> "Archive":

@@ -30,6 +30,8 @@ class Tenants:
         self._with_events: dict[str, str] = {}
         """The same, less those that only label commands or a replica have named."""
         self._free: list[int] = []
+        self.active: set[str] = set()
+        """Those that have had events since this object was made. It is not saved."""
 
     def __len__(self) -> int:
         return len(self._namespaces)
@@ -89,6 +91,7 @@ class Tenants:
         number = number_of(self._namespaces.pop(str(tenant)))
         self._names[number] = None
         self._with_events.pop(str(tenant), None)
+        self.active.discard(str(tenant))
         heapq.heappush(self._free, number)
 
     def qualify(self, events: EventBatch, admit: bool) -> tuple[EventBatch, dict[int, str]]:
@@ -111,6 +114,8 @@ class Tenants:
             spaces[row] = self._namespaces[str(event.tenant)] if is_known else NOBODY
         if refusals:
             events = EventBatch.of(Event() if n in refusals else x for n, x in enumerate(events))
+        if admit:
+            self.active.update(filter(self.has_events, map(str, set(events.tenant) - {None})))
         return _qualified(events, spaces) if self.field else events, refusals
 
     def qualify_served(self, predictions: Sequence[Served]) -> Sequence[Served]:

@@ -102,7 +102,7 @@ class _ServiceCollector(Collector):
 
     def _all_families(self) -> Iterator[Metric]:
         service, tasks = self._service, self._service.tasks
-        yield from _loop(service.stats, service.health)
+        yield from _loop(service.stats, service.health, service.role)
         yield _value("tasks", "Models held: with --sharded, one for each partition.", len(tasks))
         counted = [task for task in tasks.values() if task.id not in service.stats.arriving]
         for family, *others in zip(*map(self._families, counted), strict=True):
@@ -157,7 +157,7 @@ def _series(sample: Sample) -> tuple[str, ...]:
     return sample.name, *sample.labels.values()
 
 
-def _loop(stats: Stats, health: Health) -> Iterator[Metric]:
+def _loop(stats: Stats, health: Health, role: str) -> Iterator[Metric]:
     for name, meaning in _LOOP_COUNTERS.items():
         yield _total(name, meaning, getattr(stats, name))
     yield _value("live", "1 unless the loop has stalled.", health.why_not_live() is None)
@@ -181,7 +181,12 @@ def _loop(stats: Stats, health: Health) -> Iterator[Metric]:
     yield _value("open_transaction_seconds", "The longest that one has held them up.", seconds)
     yield _counter("spread", "Found in two partitions.", ["kind"], _rows(stats.spread.copy()))
     if saved := list(stats.saved.values()):
-        age, size = time.time() - min(x.time for x in saved), sum(x.size for x in saved)
+        # Only a learner can tell a partition that is idle from one that is not being saved.
+        oldest_or_newest = min if role == "learner" else max
+        age, size = (
+            time.time() - oldest_or_newest(x.time for x in saved),
+            sum(x.size for x in saved),
+        )
         yield _value("snapshot_age_seconds", "The age of the newest snapshot.", age)
         yield _value("snapshot_bytes", "The size of the newest snapshot.", size)
         pause = stats.snapshot_pause

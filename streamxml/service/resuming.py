@@ -13,6 +13,7 @@ from streamxml.codecs.reader import Reader
 from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
+from streamxml.errors import StateError
 from streamxml.events.event import Event, EventBatch
 from streamxml.service.keeper import Keeper
 from streamxml.service.notices import heading
@@ -20,6 +21,7 @@ from streamxml.service.service import Service
 from streamxml.service.settings import LearnerSettings
 from streamxml.service.snapshots import Snapshotter
 from streamxml.service.task import Task
+from streamxml.state import partitions
 from streamxml.state.checkpoint import WHOLE, Checkpoint, TaskId
 from streamxml.state.engines import warn_of_changes
 from streamxml.state.exclusions import Exclusion
@@ -73,7 +75,8 @@ class BlankKeeper(Keeper):
             warn_of_changes(checkpoint.mapping_for(inputs, None), public)
         mappings = dict.fromkeys(inputs, public) if public != FieldMapping() else {}
         origin = checkpoint.origin | self._settings.origin
-        return replace(checkpoint, mappings=checkpoint.mappings | mappings, origin=origin)
+        mappings = checkpoint.mappings | mappings
+        return replace(checkpoint, mappings=mappings, origin=origin, task=self.task_id)
 
     def _newest_checkpoint(self) -> Checkpoint:
         return Checkpoint()
@@ -128,6 +131,11 @@ class StateKeeper(BlankKeeper):
         if not self._store.numbers():
             return self._store.blank(settings), Checkpoint(), exclusions
         engine, snapshot = self._store.load(settings)
+        if (saved_by := snapshot.checkpoint.task) not in (WHOLE, self.task_id):
+            raise StateError(
+                f"{self._store.directory} is partition {saved_by} of a sharded state: learn with "
+                f"--sharded, on the folder that has it as {partitions.folder_name(saved_by)}"
+            )
         resuming = "%sresuming from snapshot %d, of %d events learned"
         log.info(resuming, heading(self.task_id), snapshot.number, engine.learned)
         self._snapshots.resumed(snapshot)

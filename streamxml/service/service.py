@@ -43,11 +43,17 @@ class Service:
     def drop(self, task_id: TaskId) -> None:
         self.tasks = {other: task for other, task in self.tasks.items() if other != task_id}
 
+    def loaded_tasks(self) -> list["Task"]:
+        """Return one task or more, in the order of their partitions."""
+        if not (tasks := self.tasks):
+            reason = self.health.waiting or "the group has more learners than partitions"
+            raise NotReady(f"no model is loaded: {reason}")
+        return sorted(tasks.values(), key=lambda task: task.id or 0)
+
     def loaded_task(self, partition: TaskId = WHOLE) -> "Task":
         """Return the task that answers for a partition."""
         tasks = self.tasks
         if task := tasks.get(WHOLE) or tasks.get(partition):
             return task
-        if not tasks:
-            raise NotReady(f"no model is loaded: {self.health.waiting}")
-        raise NotReady(f"no model is loaded for partition {partition}")
+        reason = f"partition {partition} has no snapshot yet" if tasks else self.health.waiting
+        raise NotReady(f"no model is loaded: {reason}")

@@ -16,6 +16,7 @@ from streamxml.service.keeper import Keeper
 from streamxml.service.resuming import StateKeeper
 from streamxml.service.service import Service
 from streamxml.service.settings import LearnerSettings
+from streamxml.service.spread import SpreadWatch
 from streamxml.service.task import Task
 from streamxml.state import partitions
 from streamxml.state.checkpoint import Checkpoint, TaskId
@@ -62,8 +63,10 @@ class ShardedKeeper(Keeper):
         self._remote = shared_remote(self._settings)
         folder = _private_folder if self._settings.state_is_cache else _shared_folder
         with folder(self._settings.state) as self._folder:
+            self._spread = SpreadWatch(self._service, self._remote or Remote(str(self._folder)))
             try:
                 yield
+                self._spread.look()
             finally:
                 for keeper in self._keepers.values():
                     keeper.release()
@@ -107,6 +110,7 @@ class ShardedKeeper(Keeper):
 
     def save_if_due(self, task: Task) -> None:
         """Tasks take turns, since each save is a fork of the whole process."""
+        self._spread.look_if_due()
         if task.id == self._turns[0] and not (
             self._last_to_save and self._last_to_save.is_saving()
         ):

@@ -98,6 +98,8 @@ class Snapshotter:
         began, checkpoint = time.monotonic(), task.checkpoint()
         self._due = began + self._settings.snapshot_interval
         if self._is_saved(checkpoint):
+            if task.id is not WHOLE:  # An idle partition must not look like a failure to save.
+                self._stats.saved[task.id] = self._stats.saved[task.id]._replace(time=time.time())
             return
         number = self._owner.next_number()
         try:

@@ -22,17 +22,16 @@ from streamxml.service.task import Task
 from streamxml.state.checkpoint import Checkpoint
 from streamxml.state.exclusions import Exclusion, digest
 from streamxml.state.folder import Snapshot
-from streamxml.state.order import COMMANDS, OrderLog
+from streamxml.state.order import COMMANDS, OrderLog, Run
 from streamxml.state.store import Store
 from streamxml.transport.archive import Archive, Cursor
 from streamxml.transport.base import EVENT_KINDS, Gap, Kind, RecordBatch
 
 log = logging.getLogger(__name__)
 
-IDS_SHOWN = 10
 _AT_THE_START = Checkpoint(label_times=[])
 _TO_ROLL_BACK = "`streamxml rollback` can still go back to a snapshot"
-_TO_DROP_HELD = "--held-only can still drop the held items, and leaves what was learned from them"
+TO_DROP_HELD = "--held-only can still drop the held items, and leaves what was learned from them"
 
 
 class Plan(NamedTuple):
@@ -58,7 +57,10 @@ class _Found(NamedTuple):
 
 
 class Unlearner:
-    """Plans and makes one change to a locked store. With `accept_loss`, a replay may be partial."""
+    """Plans and makes one change to a locked store. With `accept_loss`, a replay may be partial.
+
+    A plan is None if the store has nothing to take out.
+    """
 
     def __init__(
         self, store: Store, open_archive: Callable[[Checkpoint], Archive], accept_loss: bool = False
@@ -71,7 +73,7 @@ class Unlearner:
         self._end = self._newest.checkpoint
         self._archive = open_archive(self._end)
 
-    def plan_undo(self, since: float, until: float) -> Plan:
+    def plan_undo(self, since: float, until: float) -> Plan | None:
         def is_clean(snapshot: Snapshot) -> bool:
             return not any(x < until and since <= y for x, y in snapshot.label_times)
 
@@ -80,23 +82,24 @@ class Unlearner:
         exclusion = Exclusion(times=(since, until))
         found = self._search(exclusion, base)
         if not found.events and all(x.times != exclusion.times for x in self._store.exclusions()):
-            raise InputError(
-                "no label in the topics or files that this state has read has an event time in "
-                "that range. Labels without a time, or from a pipe or Python, cannot be undone"
-            )
+            return None
         return Plan(replace(exclusion, ends=found.ends), found.events, base, self._after(base))
 
-    def plan_forget_tenant(self, tenant: str) -> Plan:
+    def plan_forget_tenant(self, tenant: str) -> Plan | None:
         """A tenant's part of a model is its own, and so is dropped with no replay."""
-        self._tenants.namespace(tenant)
+        if reason := self._tenants.why_refused(tenant):
+            raise InputError(reason)
         exclusion = Exclusion(tenant=digest(tenant))
         unread = self._search(exclusion, self._newest)
+        if not (unread.events or tenant in self._tenants):
+            return None
         exclusion = replace(exclusion, ends=unread.ends)
         return Plan(exclusion, unread.events, None, self._after(None), replays=False, tenant=tenant)
 
     def plan_forget(
         self, ids: Sequence[str], held_only: bool = False, tenant: str | None = None
-    ) -> Plan:
+    ) -> Plan | None:
+        """Unless it only drops held items, the plan has those of the ids that were found."""
         if reason := self._tenants.why_refused(tenant):
             raise InputError(f"{reason}: see --tenant")
         exclusion = Exclusion(ids=frozenset(map(digest, ids)), tenant=tenant and digest(tenant))
@@ -104,15 +107,12 @@ class Unlearner:
         exclusion = replace(exclusion, ends=found.ends)
         if held_only:
             return Plan(exclusion, found.events, None, self._after(None), ids, False, tenant)
-        if missing := [x for x in ids if x not in found.ids]:
-            raise InputError(
-                f"what is left of this state's topics and files has no event with the id "
-                f"{', '.join(missing[:IDS_SHOWN])}. If they have expired, {_TO_DROP_HELD}"
-            )
+        if not (ids := [x for x in ids if x in found.ids]):
+            return None
         base = self._newest_that(
             lambda s: all(s.checkpoint.offset(name) <= at for name, at in found.firsts.items())
         )
-        self._require_reach(base, _TO_DROP_HELD)
+        self._require_reach(base, TO_DROP_HELD)
         for name in self._archive.lost_after(_AT_THE_START):
             log.warning("%s has lost its start: any events of these ids there stay learned", name)
         return Plan(exclusion, found.events, base, self._after(base), ids, tenant=tenant)
@@ -123,7 +123,8 @@ class Unlearner:
         else:
             engine, checkpoint = self._store.load()[0], self._end
             if plan.tenant and not plan.ids:
-                engine.forget_tenant(plan.tenant)
+                if plan.tenant in engine.tenants:
+                    engine.forget_tenant(plan.tenant)
                 checkpoint = plan.exclusion.apply_to_checkpoint(checkpoint)
             else:
                 engine.forget(plan.ids, plan.tenant)
@@ -179,13 +180,13 @@ class Unlearner:
         return _Found(count, ids, firsts, ends)
 
     def _replay(self, plan: Plan) -> tuple[Engine, Checkpoint]:
-        start, alternative = _start(plan.base), _TO_DROP_HELD if plan.ids else _TO_ROLL_BACK
+        start, alternative = _start(plan.base), TO_DROP_HELD if plan.ids else _TO_ROLL_BACK
         if plan.base:
             engine, _ = self._store.load(self._settings, number=plan.base.number)
         else:
             engine = self._store.blank(self._settings)
         if plan.ids and engine.forget(plan.ids, plan.tenant):
-            raise Gap(f"these ids came before what can still be read. {_TO_DROP_HELD}")
+            raise Gap(f"these ids came before what can still be read. {TO_DROP_HELD}")
         reader = Reader(None, start.decoder, expect_labels=False)
         task = Task(engine, reader, start, [*self._store.exclusions(), plan.exclusion])
         with self._archive.cursor(start) as cursor:
@@ -211,13 +212,19 @@ class Unlearner:
         Where the order was recorded, each step is one run. Before and after that, a step has every
         input, and they are merged by record time.
         """
-        order, inputs = OrderLog(self._store), self._archive.inputs
-        if base is None and not order.reaches_the_start():
+        (runs, reach_the_start), inputs = self._order_after(base), self._archive.inputs
+        if base is None and not reach_the_start:
             oldest = self._store.snapshots()[0].checkpoint
             yield {name: oldest.offset(name) for name in inputs}
-        yield from ({name: end} for name, end in order.read(base.number if base else 0))
+        yield from ({name: end} for name, end in runs)
         yield {name: self._end.offset(name) for name in inputs}
         yield {COMMANDS: len(self._end.commands)}
+
+    def _order_after(self, base: Snapshot | None) -> tuple[list[Run], bool]:
+        if in_kafka := self._archive.order_after(_start(base)):
+            return in_kafka
+        order = OrderLog(self._store)
+        return order.read(base.number if base else 0), order.reaches_the_start()
 
     def _read(self, cursor: Cursor, name: str, end: int) -> Iterator[RecordBatch]:
         """Read an input up to `end`, without the events that rollbacks passed over."""

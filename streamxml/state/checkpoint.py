@@ -64,6 +64,7 @@ class Checkpoint(msgspec.Struct, frozen=True):
     """Spans of event time that cover every label seen so far, or None if that is not known."""
     rollbacks: list[Rollback] = []
     """Those that led to this engine."""
+    task: TaskId = WHOLE
 
     def offset(self, name: str) -> int:
         """Return how far a partition or a file has been read."""

@@ -7,16 +7,26 @@ from msgspec.structs import replace
 
 from streamxml.errors import SettingsError, StateError
 from streamxml.events.commands import LabelCommand
-from streamxml.state.checkpoint import Checkpoint, Rollback
+from streamxml.state import partitions
+from streamxml.state.checkpoint import WHOLE, Checkpoint, Rollback
 from streamxml.state.folder import Snapshot
 from streamxml.state.order import COMMANDS, OrderLog
 from streamxml.state.store import Store
 
+_BY_TOPIC = (
+    "every partition of a sharded state takes label commands from the control topic: give --topic "
+    "in place of --state. Learners that are stopped apply them at their next start"
+)
+
 
 def amend(store: Store, commands: Sequence[LabelCommand]) -> Snapshot:
     """Apply label commands, as a new snapshot."""
+    if WHOLE not in partitions.states_in(store.directory):
+        raise SettingsError(_BY_TOPIC)
     with store.lock():
         engine, newest = store.load()
+        if newest.checkpoint.task is not WHOLE:
+            raise SettingsError(_BY_TOPIC)
         for reason in engine.apply(commands).values():
             raise SettingsError(f"{reason}: see --tenant")
         history = newest.checkpoint.commands + msgspec.to_builtins(list(commands))

@@ -20,6 +20,7 @@ from crc32c import crc32c
 from streamxml.errors import StateError
 from streamxml.state import disk
 from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.footprint import Footprint
 from streamxml.state.retention import Retention
 
 MAGIC = b"STREAMXL"
@@ -61,6 +62,8 @@ class Manifest(msgspec.Struct, frozen=True):
     age: float = 0.0
     """The seconds since the state's first snapshot."""
     retention: Retention | None = None
+    footprint: Footprint | None = None
+    """Only a sharded learner leaves one."""
 
 
 Contents = tuple[Manifest, dict[str, np.ndarray]]
@@ -95,7 +98,12 @@ def size_of(path: Path) -> int:
 def read_manifest(path: Path) -> Manifest:
     """Return the manifest alone, without checking the arrays."""
     with _refusing(path), path.open("rb") as file:
-        return _manifest(file)[0]
+        return manifest_in(file)
+
+
+def manifest_in(file: BinaryIO) -> Manifest:
+    """As `read_manifest`, for a file that is open. It raises ValueError for a damaged one."""
+    return _manifest(file)[0]
 
 
 def verify(path: Path) -> Manifest:
@@ -150,8 +158,9 @@ def _map(file: BinaryIO) -> memoryview:
 
 def _manifest(file: BinaryIO) -> tuple[Manifest, int]:
     """Return the manifest, and the version of the format."""
-    if (size := os.fstat(file.fileno()).st_size) < PREAMBLE.size:
+    if (size := file.seek(0, os.SEEK_END)) < PREAMBLE.size:
         raise ValueError("it is cut short")
+    file.seek(0)
     magic, version, checksum, offset, length = PREAMBLE.unpack(file.read(PREAMBLE.size))
     if magic != MAGIC:
         raise ValueError("it does not start like a snapshot")

@@ -6,14 +6,17 @@ from pathlib import Path
 
 from streamxml.engine.settings import MIB, EngineSettings
 from streamxml.errors import StateError
+from streamxml.state import partitions
 from streamxml.state.store import Store
 
 
-def check_state(folder: Path, settings: EngineSettings) -> list[str]:
+def check_state(folder: Path, settings: EngineSettings, sharded: bool = False) -> list[str]:
     """Return warnings, and raise StateError where `run` would. Changed settings are logged."""
-    store = Store(folder)
-    warnings = check_folder(store, settings)
-    if store.numbers():
+    root = Store(folder)
+    warnings = check_folder(root, settings)
+    refuse = partitions.refuse_unsharded if sharded else partitions.refuse_sharded
+    refuse(folder, root.names())
+    for store in filter(Store.numbers, map(Store, partitions.states_in(folder).values())):
         store.load(settings)
         whole = {snapshot.number for snapshot in store.whole_snapshots()}
         warnings += [f"{store.path(n)} is damaged" for n in store.numbers() if n not in whole]

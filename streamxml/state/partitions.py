@@ -5,8 +5,8 @@ from collections.abc import Collection
 from pathlib import Path
 
 from streamxml.errors import StateError
-from streamxml.state.checkpoint import TaskId
-from streamxml.state.folder import NAME
+from streamxml.state.checkpoint import WHOLE, TaskId
+from streamxml.state.folder import NAME, Folder
 
 _FOLDER = re.compile(r"partition-(0|[1-9][0-9]*)")
 
@@ -24,6 +24,12 @@ def folders_among(names: Collection[str]) -> dict[int, str]:
         return {}
     matches = filter(None, map(_FOLDER.fullmatch, names))
     return dict(sorted((int(match[1]), match[0]) for match in matches))
+
+
+def states_in(directory: Path) -> dict[TaskId, Path]:
+    """Return each task's state folder, whether the state is sharded or not."""
+    folders = folders_among(Folder(directory).names())
+    return {number: directory / name for number, name in folders.items()} or {WHOLE: directory}
 
 
 def refuse_sharded(place: Path | str, names: Collection[str]) -> None:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, Self
 
 from streamxml.errors import SettingsError, StateError
-from streamxml.state import disk
+from streamxml.state import disk, format
 from streamxml.state.folder import NAME
 
 KEEP_CACHED = 2
@@ -79,6 +79,11 @@ class Remote:
     def download(self, name: str, path: Path) -> None:
         with self._reaching(), self._fs.open(f"{self._root}/{name}", cache_type="none") as source:
             _copy_to_file(source, path)
+
+    def manifest(self, name: str) -> format.Manifest:
+        """Read a snapshot's manifest, and nothing else of it."""
+        with self._reaching(), self._fs.open(f"{self._root}/{name}", cache_type="none") as source:
+            return format.manifest_in(source)
 
     def delete(self, name: str) -> None:
         with self._reaching():

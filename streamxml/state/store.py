@@ -133,7 +133,7 @@ class Store(Folder):
         """Write a prepared snapshot to disk under a name that readers ignore."""
         with self._writing():
             try:
-                manifest = self._new_manifest(number, checkpoint)
+                manifest = self._new_manifest(number, engine, checkpoint)
                 with self._staged(number).open("xb") as file:
                     format.write(file, manifest, engines.sections_of(engine))
                 disk.sync(self._staged(number))
@@ -230,7 +230,7 @@ class Store(Folder):
             if NAME.fullmatch(snapshot.name) and not snapshot.exists()
         }
 
-    def _new_manifest(self, number: int, checkpoint: Checkpoint) -> format.Manifest:
+    def _new_manifest(self, number: int, engine: Engine, checkpoint: Checkpoint) -> format.Manifest:
         """Describe a snapshot that is about to be written, as the successor of the newest."""
         # This may run in a forked child, where logging could wait for another thread's lock.
         now, earlier = time.time(), self.snapshots(warn=False)

@@ -6,6 +6,12 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from msgspec.structs import replace
+
+from streamxml.engine.engine import Engine
+from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.footprint import footprint_of
+from streamxml.state.format import Manifest
 from streamxml.state.lock import FolderLock
 from streamxml.state.retention import Retention
 from streamxml.state.store import REWRITE, Store
@@ -42,11 +48,8 @@ class TaskStore(Store):
         if (self.directory / REWRITE).exists():
             with Store(self.directory).lock():
                 pass  # That finishes the undo or forget that was killed.
-        try:
-            with super().lock():
-                yield
-        finally:
-            shutil.rmtree(self._scratch, ignore_errors=True)
+        with super().lock():
+            yield
 
     def _clear_leftovers(self) -> None:
         """This owner may itself have a successor by now, so it touches only what came before."""
@@ -58,3 +61,7 @@ class TaskStore(Store):
         for folder in [*self.directory.glob(f"*{FENCED}"), *unused]:
             shutil.rmtree(folder, ignore_errors=True)
         self._scratch.mkdir()
+
+    def _new_manifest(self, number: int, engine: Engine, checkpoint: Checkpoint) -> Manifest:
+        manifest = super()._new_manifest(number, engine, checkpoint)
+        return replace(manifest, footprint=footprint_of(engine))

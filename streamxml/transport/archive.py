@@ -8,9 +8,11 @@ from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError
 from streamxml.events.record import Record
 from streamxml.state.checkpoint import Checkpoint
+from streamxml.state.order import Run
 from streamxml.transport.base import Gap, Kind, RecordBatch
 from streamxml.transport.files import read_after
 from streamxml.transport.kafka.client import Client, Mark, partitions_of, split
+from streamxml.transport.kafka.order import runs_in
 from streamxml.transport.kafka.reader import Reader
 
 log = logging.getLogger(__name__)
@@ -35,9 +37,10 @@ class Archive:
         self._connect = connect
         self._registry = registry
         # An output file has a position too, but no checksum.
-        self._names = [
-            x for x, at in checkpoint.positions.items() if at.identity or not _is_file(x)
-        ]
+        names = [x for x, at in checkpoint.positions.items() if at.identity or not _is_file(x)]
+        orders = [x for x in names if not _is_file(x) and self._kind(split(x)[0]) is Kind.ORDER]
+        self._order = next(iter(orders), None)
+        self._names = [name for name in names if name != self._order]
         self._topics = {split(name)[0] for name in self._names if not _is_file(name)}
         self._firsts = {name: 0 for name in self._names if _is_file(name) and self._is_intact(name)}
         self._ends: dict[str, int] = {}
@@ -56,6 +59,19 @@ class Archive:
         return [
             x for x, end in ends.items() if start.offset(x) < min(self._firsts.get(x, end), end)
         ]
+
+    def order_after(self, start: Checkpoint) -> tuple[list[Run], bool] | None:
+        """Return a sharded task's runs from its order topic, and whether none has expired there."""
+        if (name := self._order) is None:
+            return None
+        with closing(self._connect()) as client:
+            identities = partitions_of(client.describe([split(name)[0]]))
+            if name not in identities or not self._is_same(name, identities[name]):
+                return [], False
+            first, end = (client.offsets([name], mark)[name] for mark in (Mark.FIRST, Mark.STABLE))
+            reader = self._reader(client, {name: min(max(start.offset(name), first), end)})
+            runs = [run for batch in reader.read_to(name, end) for run in runs_in(batch.records)]
+        return runs, first <= start.offset(name)
 
     def mapping(self, name: str) -> FieldMapping:
         if _is_file(name):
@@ -77,10 +93,16 @@ class Archive:
             yield Cursor(files, None, {})
             return
         with closing(self._connect()) as client:
-            group = self._checkpoint.origin.group or f"streamxml.{min(self._topics)}"
-            reader = Reader(client, group, {topic: self._kind(topic) for topic in self._topics})
-            reader.add({name: at for name, at in starts.items() if name not in files})
+            reader = self._reader(client, {x: at for x, at in starts.items() if x not in files})
             yield Cursor(files, reader, self._ends)
+
+    def _reader(self, client: Client, starts: Mapping[str, int]) -> Reader:
+        group = self._checkpoint.origin.group or f"streamxml.{min(self._topics)}"
+        reader = Reader(
+            client, group, {topic: self._kind(topic) for topic, _ in map(split, starts)}
+        )
+        reader.add(starts)
+        return reader
 
     def _records(self, path: str) -> Iterator[list[Record]]:
         name = self._checkpoint.origin.files.get(path, path)

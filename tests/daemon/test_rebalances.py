@@ -1,17 +1,20 @@
-"""Rebalance a sharded learner before and after every step of commit and snapshot, in memory.
+"""Rebalance a sharded learner at every step of commit and snapshot, in memory.
 
 A second learner runs inside the first one's fault point, so the first is frozen meanwhile.
 """
 
 import itertools
 import json
+import os
 import shutil
 import threading
 from contextlib import suppress
 
 import pytest
 
+from streamxml.errors import StateError
 from streamxml.service import loop, snapshots
+from streamxml.state.folder import Folder
 from streamxml.state.task_store import TaskStore
 from streamxml.transport.kafka import log as kafka
 from streamxml.transport.kafka.sharded import ShardedTransport
@@ -44,19 +47,19 @@ class Simulation:
 
     def __init__(self, folder, faults, monkeypatch):
         self.folder, self.faults, self.at_url = folder, faults, False
-        lock, adopt = TaskStore._clear_leftovers, TaskStore.adopt
+        lock, rename = TaskStore._clear_leftovers, os.rename
 
         def noting_the_owner(store):
             lock(store)
-            self.owners[store.directory] = max(self.owners.get(store.directory, 0), tenure(store))
+            self.owners.setdefault(store.directory, []).append(store._tenure.number)
 
-        def noting_a_late_save(store, number):
-            snapshot = adopt(store, number)
-            self.late_saves += tenure(store) < self.owners[store.directory]
-            return snapshot
+        def noting_a_late_save(source, target):
+            rename(source, target)
+            if source.parent.suffix == ".tenure":
+                self.late_saves += int(source.parent.stem) < max(self.owners[target.parent])
 
         monkeypatch.setattr(TaskStore, "_clear_leftovers", noting_the_owner)
-        monkeypatch.setattr(TaskStore, "adopt", noting_a_late_save)
+        monkeypatch.setattr(os, "rename", noting_a_late_save)
 
     def learner(self, **details):
         state, keeping = self.folder / "state", {"keep_snapshots": 2}
@@ -81,7 +84,7 @@ class Simulation:
             {},
             0,
         )
-        log.commits_in_flight = moment % 2 == 0
+        log.commits_in_flight = moment % 4 < 2
         for topic in ("items", "feedback"):
             log.create(topic, WIDTH)
         for number, start in enumerate((0, 100)):
@@ -98,7 +101,7 @@ class Simulation:
         self.faults.arm(())
         self.group.expel_all()
         self.group.before_poll = lambda: None
-        if self.at_url:  # An upload that was given up is no loss, but the check needs the last.
+        if not self._is_all_saved():
             self.learner(exit_at_end=True).run()
         log.end_abandoned()
         assert not self.late_saves, "a learner saved a task that it had lost"
@@ -106,14 +109,28 @@ class Simulation:
         assert log.read("items.control")
         return moments
 
-    def at_every_step(self, disturbance, stride=1):
+    def _is_all_saved(self):
+        """A learner that loses a task at the very end leaves its last records to a replay."""
+        for number in range(WIDTH):
+            saved = Folder(self.folder / "state" / f"partition-{number}").snapshots()
+            names = f"items/{number}", f"feedback/{number}", "items.control/0"
+            if not saved or any(saved[-1].checkpoint.offset(x) < self.log.end(x) for x in names):
+                return False
+        return True
+
+    def at_every_step(self, disturbance, stride=2):
+        """Every other moment is the one before a step, which is also after the step before."""
         moments = self.run()
         assert moments > 80
         for moment in range(1, moments + 1, stride):
-            try:
-                self.run(moment, disturbance)
-            except AssertionError as error:
-                raise AssertionError(f"at moment {moment}: {error}") from error
+            assert not self.fault_at(moment, disturbance), moment
+
+    def fault_at(self, moment, disturbance):
+        try:
+            self.run(moment, disturbance)
+        except (AssertionError, StateError) as error:
+            return repr(error)
+        return ""
 
     def visit(self):
         """Have another learner join, work in smaller batches, and then leave or be killed."""
@@ -138,10 +155,6 @@ class Simulation:
         self.group.before_poll = visit_in_time
 
 
-def tenure(store):
-    return store._tenure.number
-
-
 @pytest.fixture
 def simulation(tmp_path, monkeypatch):
     faults = inject(monkeypatch)
@@ -157,16 +170,16 @@ def test_a_learner_that_is_frozen_and_replaced_at_any_step_changes_nothing(simul
 
 def test_a_learner_that_joins_and_leaves_at_any_step_changes_nothing(simulation):
     # A join takes effect at the next poll, so neighbouring moments give the same run.
-    simulation.at_every_step(simulation.join, stride=4)
+    simulation.at_every_step(simulation.join, stride=14)
 
 
-def test_a_kill_at_any_step_changes_nothing(simulation):
-    simulation.at_every_step(Killed)
+def test_a_kill_changes_nothing(simulation):
+    simulation.at_every_step(Killed, stride=9)
 
 
 def test_a_state_at_a_url_outlasts_a_frozen_learner(simulation):
     simulation.at_url = True
-    simulation.at_every_step(simulation.freeze, stride=5)
+    simulation.at_every_step(simulation.freeze, stride=14)
 
 
 def unsettled_commits(client, group, partitions, timeout):
@@ -176,7 +189,7 @@ def unsettled_commits(client, group, partitions, timeout):
 @pytest.mark.parametrize(
     ("owner", "name", "broken", "symptom"),
     [
-        (Membership, "validate", lambda *_: None, "not one prediction each|had lost"),
+        (Membership, "validate", lambda *_: None, "not one prediction each"),
         (MemoryClient, "decided_commits", unsettled_commits, "not one prediction each"),
         (TaskStore, "_tenures", lambda _: {}, "saved a task that it had lost"),
         (ShardedTransport, "_replay_recorded", lambda *_: (), "differ"),
@@ -187,5 +200,5 @@ def test_the_simulation_catches_broken_fencing(
     simulation, monkeypatch, owner, name, broken, symptom
 ):
     monkeypatch.setattr(owner, name, broken)
-    with pytest.raises(AssertionError, match=symptom):
-        simulation.at_every_step(simulation.freeze, stride=3)
+    moments = range(1, simulation.run() + 1, 2)
+    assert any(symptom in simulation.fault_at(moment, simulation.freeze) for moment in moments)

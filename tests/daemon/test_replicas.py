@@ -9,10 +9,8 @@ from pathlib import Path
 from urllib.error import URLError
 from urllib.request import Request, urlopen
 
-import fsspec
 import msgspec
 import pytest
-from moto.server import ThreadedMotoServer
 
 from streamxml.engine.engine import Engine
 from streamxml.errors import StateError
@@ -42,27 +40,6 @@ from tests.daemons import (
     spawned,
 )
 from tests.engine.helpers import feed
-
-_BUCKETS = itertools.count()
-
-
-@pytest.fixture(scope="module")
-def s3():
-    """Options that reach a server on loopback, and leave the client nothing to look up."""
-    server = ThreadedMotoServer(HOST, port := free_port(), verbose=False)
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
-        patch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-        server.start()
-        yield {"key": "dummy", "secret": "dummy", "endpoint_url": f"http://{HOST}:{port}"}
-        server.stop()
-
-
-@pytest.fixture
-def bucket(s3):
-    name = f"models-{next(_BUCKETS)}"
-    fsspec.filesystem("s3", **s3).mkdir(name)
-    return f"s3://{name}/tickets"
 
 
 def teach(store, engine, count=100):

@@ -44,10 +44,10 @@ def command(
     Example:
       streamxml check --topic tickets --state ./state
     """
-    checks = {}
+    checks, sharded = {}, isinstance(stream, TopicSettings) and stream.sharded
     if isinstance(stream, TopicSettings):
         checks["cluster"] = _cluster(kafka, stream)
-    checks["state"] = _state(keeping, replace(settings, **duties))
+    checks["state"] = _state(keeping, replace(settings, **duties), sharded)
     errors = []
     for subject, check in checks.items():
         findings = _collected(check)
@@ -80,10 +80,13 @@ def _cluster(kafka: KafkaSettings, topics: TopicSettings) -> Iterator[StreamxmlE
         yield from checks.rehearse(client, topics)
 
 
-def _state(keeping: LearnerSettings, settings: EngineSettings) -> Iterator[str]:
+def _state(keeping: LearnerSettings, settings: EngineSettings, sharded: bool) -> Iterator[str]:
+    from streamxml.service.sharding import shared_remote
     from streamxml.state.inspection import check_state
 
+    if sharded:
+        shared_remote(keeping)
     if keeping.state:
-        yield from check_state(keeping.state, settings)
+        yield from check_state(keeping.state, settings, sharded)
     else:
         yield "without --state nothing is saved, and the model is rebuilt at every start"

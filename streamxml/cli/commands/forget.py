@@ -27,11 +27,11 @@ def command(ids: tuple[str, ...], owner: str | None, held_only: bool, target: Ta
       streamxml forget --state ./state --tenant acme
     """
     if ids:
-        unlearn(target, "Events with these ids", lambda x: x.plan_forget(ids, held_only, owner))
+        unlearn(target, "Events with these ids", lambda x: x.forget(ids, held_only, owner))
     elif not owner:
         raise SettingsError("give the ids to forget, or a --tenant")
     elif held_only:
         raise SettingsError("--held-only goes with ids: a whole tenant needs no replay")
     else:
         what = "All that the state has of this tenant goes. Its events that are yet to be read"
-        unlearn(target, what, lambda x: x.plan_forget_tenant(owner))
+        unlearn(target, what, lambda x: x.forget_tenant(owner))

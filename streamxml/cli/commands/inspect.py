@@ -9,6 +9,7 @@ from typing import Any
 import click
 import msgspec
 
+from streamxml.cli.options.types import STATE_FOLDER
 from streamxml.cli.tables import share, show, show_advice, show_depths, show_labels
 from streamxml.engine.report import TenantReport
 from streamxml.metrics.advice import best_and_worst, label_as_json
@@ -26,7 +27,7 @@ LOSSES = {
 @click.option(
     "--state",
     required=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=STATE_FOLDER,
     help="The state directory. A learner may be running on it.",
 )
 @click.option("--snapshot", type=int, help="The snapshot's number.  [default: the newest]")
@@ -51,9 +52,22 @@ def command(
       streamxml inspect --state ./state --snapshot 41 --json
       streamxml inspect --state ./state --tenant acme
     """
-    facts = _gather(state, snapshot, tenant, shown)
+    from streamxml.cli.saved import frozen_tasks, saved_partitions
+    from streamxml.service.routing import home_of
+
+    partitions = saved_partitions(state)
+    if partitions and tenant:
+        tasks = list(frozen_tasks([state]))
+        state = partitions[(home_of(tenant, tasks) or tasks[0]).id]
+    if partitions and not tenant and snapshot is None:
+        each = ({"partition": n} | _gather(x, None, None, shown) for n, x in partitions.items())
+        facts: dict[str, Any] = {"partitions": list(each)}
+    else:
+        facts = _gather(state, snapshot, tenant, shown)
     if as_json:
         click.echo(json.dumps(facts, indent=2))
+    elif "partitions" in facts:
+        _print_partitions(facts["partitions"])
     else:
         _print(facts)
 
@@ -108,6 +122,8 @@ def _gather(state: Path, number: int | None, tenant: str | None, shown: int) -> 
             for s in store.snapshots()
         ],
     }
+    if snapshot.checkpoint.task is not None:
+        facts["partition"] = snapshot.checkpoint.task
     if tenant:
         return facts | _narrowed(tenants[0], report.published.name)
     if engine.tenants.field:
@@ -132,7 +148,7 @@ def _moment(seconds: float) -> str:
 
 
 def _print(facts: dict[str, Any]) -> None:
-    first = "snapshot", "model", "tenant", "learned", "labels", "held"
+    first = "partition", "snapshot", "model", "tenant", "learned", "labels", "held"
     show("State", [], ((name, facts[name]) for name in first if name in facts))
     show("Settings", [], _flatten(facts["settings"]))
     show("Decisions", [], _flatten(facts["decisions"]))
@@ -162,6 +178,19 @@ def _print(facts: dict[str, Any]) -> None:
     show("Renamed labels", ["was", "is"], facts["renamed"].items())
     snapshots = ([s["number"], s["created"], _size(s["bytes"])] for s in facts["snapshots"])
     show("Snapshots", ["number", "created", "size"], snapshots)
+
+
+def _print_partitions(partitions: list[dict[str, Any]]) -> None:
+    counts = "partition", "snapshot", "learned", "labels", "held"
+    rows = (
+        [
+            *(x[name] for name in counts),
+            len(x.get("tenants", ())),
+            *(share(x["quality"][x["model"]].get(name)) for name in HEADLINE),
+        ]
+        for x in partitions
+    )
+    show("Partitions: inspect one's folder for more", [*counts, "tenants", *HEADLINE], rows)
 
 
 def _print_tenants(tenants: list[dict[str, Any]]) -> None:

@@ -2,6 +2,7 @@
 
 import logging
 from collections.abc import Iterable
+from functools import cache
 from itertools import starmap
 from pathlib import Path
 
@@ -9,7 +10,7 @@ import click
 from msgspec.structs import replace
 
 from streamxml.cli.options.mapping import mapping_options
-from streamxml.cli.options.types import INPUT_FILE
+from streamxml.cli.options.types import INPUT_FILE, STATE_FOLDER
 from streamxml.cli.reading import Refusals, read_input, write_json_lines
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError
@@ -26,7 +27,7 @@ log = logging.getLogger(__name__)
     "states",
     required=True,
     multiple=True,
-    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    type=STATE_FOLDER,
     help="The folder that holds the saved model. One for each label shard.",
 )
 @click.option("--input", "file", type=INPUT_FILE, help="A file of items, or - for standard input.")
@@ -61,9 +62,11 @@ def command(
       streamxml predict --state ./state --explain "Why did my bread not rise?"
       streamxml predict --state ./state --input new-tickets.csv > predictions.jsonl
     """
-    from streamxml.codecs.predictions import to_json
+    from streamxml.cli.saved import frozen_tasks
     from streamxml.codecs.reader import Reader
-    from streamxml.state.label_shards import load_frozen
+    from streamxml.service.routing import home_of, predict_each
+    from streamxml.state.checkpoint import WHOLE
+    from streamxml.state.partitions import folder_name
 
     if bool(texts) == (file is not None):
         raise SettingsError("give either some text, or a file with --input")
@@ -72,21 +75,30 @@ def command(
             raise SettingsError(
                 f"{text} is a file: to predict for its items, put --input before it"
             )
-    engine, checkpoint = load_frozen(states)
-    if (texts or whose is not None) and (reason := engine.tenants.why_refused(whose)):
+    first = next(loading := frozen_tasks(states))
+    tenants = first.engine.tenants
+    if first.id is not WHOLE and not tenants.field:
+        raise SettingsError(
+            f"{states[0]} has a model for each partition, and no tenants to choose one by: name "
+            f"one, as with --state {states[0] / folder_name(first.id)}"
+        )
+    tasks = [first, *loading]
+    if (texts or whose is not None) and (reason := tenants.why_refused(whose)):
         raise InputError(f"{reason}: see --tenant")
-    if whose and whose not in engine.tenants:
+    if whose and not any(whose in task.engine.tenants for task in tasks):
         log.warning("the state has no tenant %r, so no label is predicted", whose)
-    mapping = replace(mapping, tenant=None if whose else mapping.tenant or engine.tenants.field)
+    mapping = replace(mapping, tenant=None if whose else mapping.tenant or tenants.field)
+    task_of = cache(lambda tenant: home_of(tenant, tasks) or first)
     refusals = Refusals()
     batches: Iterable[EventBatch] = [EventBatch.of(starmap(_question, enumerate(texts, 1)))]
     if file is not None:
-        reader = Reader(mapping, checkpoint.decoder, expect_labels=False)
+        reader = Reader(mapping, first.reader.state(), expect_labels=False)
         batches = read_input("Predicting", file, reader, refusals)
     for batch in batches:
         items = _items_of(batch, whose, refusals)
-        predictions = engine.predict(items, k=top_k, threshold=threshold, explain=explain)
-        write_json_lines(to_json(predictions))
+        write_json_lines(
+            predict_each(items, task_of, k=top_k, threshold=threshold, explain=explain)
+        )
     refusals.fail_if_any("have no prediction")
 
 

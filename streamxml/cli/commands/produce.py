@@ -3,8 +3,10 @@
 import logging
 import threading
 from itertools import chain, islice
+from typing import TYPE_CHECKING
 
 import click
+import msgspec
 
 from streamxml.cli import feed
 from streamxml.cli.options.kafka import kafka_options
@@ -13,7 +15,11 @@ from streamxml.cli.options.types import INPUT_FILE
 from streamxml.cli.reading import Refusals, read_input
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError
+from streamxml.events.event import Event
 from streamxml.transport.kafka.settings import KafkaSettings
+
+if TYPE_CHECKING:
+    from streamxml.transport.kafka.producer import Sender
 
 log = logging.getLogger(__name__)
 
@@ -45,8 +51,8 @@ def command(
 ) -> None:
     """Send a file to Kafka as events.
 
-    Whatever the file's format and field names, the topic gets streamxml's own, keyed by id.
-    Records that cannot be read are reported and left out.
+    Whatever the file's format and field names, the topic gets streamxml's own, keyed by id, or
+    with --tenant-field by tenant. Records that cannot be read are reported and left out.
 
     \b
     Examples:
@@ -68,8 +74,7 @@ def command(
         try:
             for batch in feed.pace(chain(first, batches), events, rate, threading.Event()):
                 for event in batch:
-                    value, key = feed.to_record(event)
-                    sender.send(None if event.tombstone else value, key)
+                    _send(sender, event)
                 sent += len(batch)
         except InputError:
             sender.flush()
@@ -77,3 +82,13 @@ def command(
             raise
     log.info("sent %s events to %s", f"{sent:,}", topic)
     refusals.fail_if_any("were not sent")
+
+
+def _send(sender: "Sender", event: Event) -> None:
+    value, key = feed.to_record(event)
+    if event.tombstone and key and event.tenant is not None:
+        # Its key alone must say whose id goes, and it still belongs in its tenant's partition.
+        both = msgspec.json.encode({"tenant": event.tenant, "id": event.id})
+        sender.send(None, both, partition=sender.partition_of(key))
+    else:
+        sender.send(None if event.tombstone else value, key)

@@ -35,7 +35,7 @@ def command(since: float, until: float, target: Target) -> None:
     stretch = f"from {_shown(since)} until {_shown(until)}"
     if since >= until:
         raise SettingsError(f"--from must be earlier than --until, and these run {stretch}")
-    unlearn(target, f"Events with labels {stretch}", lambda x: x.plan_undo(since, until))
+    unlearn(target, f"Events with labels {stretch}", lambda x: x.undo(since, until))
 
 
 def _shown(time: float) -> str:

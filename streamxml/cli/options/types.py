@@ -33,7 +33,16 @@ SIZE = _Quantity("size", parse_size)
 DURATION = _Quantity("duration", parse_duration)
 """In seconds."""
 INPUT_FILE = click.Path(exists=True, dir_okay=False, allow_dash=True)
-STATE_FOLDER = click.Path(exists=True, file_okay=False, path_type=Path)
+
+
+class _StateFolder(click.Path):
+    def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> Any:
+        if "://" in str(value) and not Path(value).exists():  # Not quoted: it may hold a secret.
+            self.fail("this needs a folder, not a URL: docs/sharding.md says how to fetch one")
+        return super().convert(value, param, ctx)
+
+
+STATE_FOLDER = _StateFolder(exists=True, file_okay=False, path_type=Path)
 
 
 class _Time(click.ParamType):

@@ -15,6 +15,7 @@ from streamxml.service.http.requests import Body, read_query
 from streamxml.service.service import Service
 from streamxml.transport.base import BrokerError, Interrupted
 from streamxml.transport.kafka.inbox import Inbox, Submission
+from streamxml.transport.kafka.messages import key_of
 
 WAIT_SECONDS = 30
 
@@ -51,10 +52,11 @@ class Receiver:
 
     def _send(self, inbox: Inbox, body: Body, wait: bool) -> Future[list[bytes]] | None:
         """Send every event, or none if the stream's reader would refuse one."""
-        reader = self._service.loaded_task().reader.copy()
+        reader = self._service.loaded_tasks()[0].reader.copy()
         events = body.all_or_none(reader.read(body.records))
         values = (record.value or b"" for record in body.records)
-        submissions = list(map(Submission, events.id, values, events.has_content()))
+        keys = map(key_of, events.tenant, events.id)
+        submissions = list(map(Submission, keys, values, events.has_content()))
         try:
             if wait and any(events.has_content()):
                 return inbox.send_and_watch(submissions)

@@ -21,6 +21,7 @@ MEANINGS = {
     "ECE": "How far the scores are from the share that is right, on average. Lower is better.",
     "taken for": "The wrong best guess. Such a pair may need a clearer line, or a merge.",
     "similarity": "100% for two spellings of a name, and else how often the two are confused.",
+    "partition": "The one whose model is shown. Events, lag and dead letters cover all here.",
     "events a second": "Records read from the input.",
     "learned": "Events that the model has learned from.",
     "labels": "Labels that the model knows.",

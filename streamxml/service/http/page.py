@@ -2,15 +2,20 @@
 
 import time
 from collections import deque
+from contextlib import suppress
 from itertools import pairwise
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from streamxml.engine.report import Report
 from streamxml.metrics.quality import HEADLINE
 from streamxml.service.http.chart import SHARES, Axis, Chart, Points
 from streamxml.service.http.html import percent, render
 from streamxml.service.prometheus import PATIENCE_SECONDS
-from streamxml.service.service import Service
+from streamxml.service.service import NotReady, Service
+from streamxml.state.checkpoint import WHOLE
+
+if TYPE_CHECKING:  # Importing the engine is slow, and the page is served meanwhile.
+    from streamxml.service.task import Task
 
 SAMPLE_SECONDS = 1.0
 SPANS = (20, 60, 240, 480, 960)
@@ -50,7 +55,7 @@ class Page:
             (b.time, (b.records - a.records) / (b.time - a.time)) for a, b in pairwise(history)
         ]
         report = self._report()
-        task = service.task
+        task = self._task()
         is_scored = report is not None and service.role == "learner"
         return render(
             template,
@@ -65,14 +70,22 @@ class Page:
             feedback=_feedback(report) if report and is_scored else {},
         )
 
+    def _task(self) -> "Task | None":
+        """Of a sharded state, the page shows the first partition that this process has."""
+        with suppress(NotReady):
+            return self._service.loaded_tasks()[0]
+        return None
+
     def _report(self) -> Report | None:
-        task = self._service.task
+        task = self._task()
         return task.report(PATIENCE_SECONDS) if task else None
 
     def _tiles(self, report: Report, rate: float) -> dict[str, str]:
         stats, figures = self._service.stats, report.published.window.figures
         quality = HEADLINE if self._service.role == "learner" else ()
         tiles = {name: percent(figures.get(name)) for name in quality}
+        if (task := self._task()) and task.id is not WHOLE:
+            tiles = {"partition": f"{task.id} ({len(self._service.tasks)} here)"} | tiles
         return (
             tiles
             | _decision_tiles(report)

@@ -12,7 +12,8 @@ from starlette.responses import Response
 
 from streamxml.engine.report import TenantReport
 from streamxml.service.http.requests import read_query
-from streamxml.service.service import NotReady, Service
+from streamxml.service.routing import home_of
+from streamxml.service.service import Service
 
 if TYPE_CHECKING:  # Importing the engine is slow, and probes are answered meanwhile.
     from streamxml.service.task import Task
@@ -41,18 +42,18 @@ class TenantViews:
             with task.lock:
                 later = (x for x in task.engine.tenants.with_events() if x > query.after)
                 reports += task.engine.tenant_reports(heapq.nsmallest(query.limit, later))
-        return sorted(reports, key=lambda report: report.tenant)[: query.limit]
+        # Of a tenant that is in several partitions, the one that has learned most comes last.
+        by_name = {x.tenant: x for x in sorted(reports, key=lambda x: (x.tenant, x.learned))}
+        return list(by_name.values())[: query.limit]
 
     def _find(self, tenant: str) -> TenantReport:
-        for task in self._tasks():
+        if task := home_of(tenant, self._tasks()):
             with task.lock:
-                if task.engine.tenants.has_events(tenant):
-                    return task.engine.tenant_reports([tenant])[0]
+                return task.engine.tenant_reports([tenant])[0]
         raise UnknownTenant(HTTPStatus.NOT_FOUND, "this process has had no event of that tenant")
 
     def _tasks(self) -> list["Task"]:
-        if not (tasks := list(self._service.tasks.values())):
-            raise NotReady(f"no model is loaded: {self._service.health.waiting}")
+        tasks = self._service.loaded_tasks()
         if not tasks[0].engine.tenants.field:
             raise HTTPException(HTTPStatus.CONFLICT, "there are no tenants: see --tenant-field")
         return tasks

@@ -18,7 +18,7 @@ PATIENCE_SECONDS = 10
 
 
 class Submission(NamedTuple):
-    id: str | int | None
+    key: bytes | None
     value: bytes
     is_item: bool
     """Whether it has content, and so gets a prediction. Otherwise it is feedback."""
@@ -71,9 +71,7 @@ class Inbox:
             self._lock.release()
 
     def _send(self, client: Client, submissions: Sequence[Submission], tag: bytes | None) -> None:
-        """The id is the key, which keeps the events about one item in order."""
-        for place, (item_id, value, is_item) in enumerate(submissions):
-            key = None if item_id is None else str(item_id).encode()
+        for place, (key, value, is_item) in enumerate(submissions):
             headers = [Watcher.header(tag, place)] if tag and is_item else None
             message: Message = key, value, headers
             client.send(self._item_topic if is_item else self._feedback_topic, None, [message])

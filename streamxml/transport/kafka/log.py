@@ -92,8 +92,9 @@ class KafkaTransport(Publisher):
         self._committed: dict[TaskId, Offsets] = {}
         starts = {}
         for task, checkpoint in checkpoints.items():
-            plan = self._plan(task, checkpoint, done[task], firsts, ends)
-            starts[task], self._committed[task] = plan
+            starts[task], self._committed[task] = self._plan(checkpoint, done[task], firsts, ends)
+            if not checkpoint.positions and any(done[task].values()):
+                self._learn_again(task, firsts)
 
         self._reader = Reader(self._client, self._settings.group, self.kinds)
         self._read_from(starts)
@@ -103,7 +104,7 @@ class KafkaTransport(Publisher):
         return [task for task, x in checkpoints.items() if x.rolled_back or self._has_jumped(task)]
 
     def _plan(
-        self, task: TaskId, checkpoint: Checkpoint, commits: Offsets, firsts: Offsets, ends: Offsets
+        self, checkpoint: Checkpoint, commits: Offsets, firsts: Offsets, ends: Offsets
     ) -> tuple[Offsets, Offsets]:
         """Return where each of a task's partitions starts, and where its replay ends."""
         starts, committed = {}, {}
@@ -124,13 +125,15 @@ class KafkaTransport(Publisher):
                 self._gap(f"{name} ends at {ends[name]:,}, before offset {max(start, done):,}", 0)
                 start, done = min(start, ends[name]), ends[name]
             starts[name], committed[name] = start, max(start, done)
-        if not checkpoint.positions and any(commits.values()):
-            log.warning(
-                "the group %s has offsets but there is no saved state: "
-                "learning again from what the log still holds, without publishing again",
-                self._settings.group,
-            )
         return starts, committed
+
+    def _learn_again(self, task: TaskId, firsts: Offsets) -> None:
+        """Hear of a task that has committed offsets and no snapshot."""
+        log.warning(
+            "the group %s has offsets but there is no saved state: "
+            "learning again from what the log still holds, without publishing again",
+            self._settings.group,
+        )
 
     def _read_from(self, starts: Mapping[TaskId, Offsets]) -> None:
         self._reader.add(starts[WHOLE])

@@ -23,7 +23,7 @@ class Sender:
         self._client = connect(settings)
         with ExitStack() as on_failure:
             on_failure.callback(self._client.close)
-            ensure_topic(self._client, topic, partitions)
+            self._partitions = ensure_topic(self._client, topic, partitions).partitions
             self._client.start_producer(None, LINGER_MS, message_limit(self._client.config(topic)))
             on_failure.pop_all()
 
@@ -38,6 +38,12 @@ class Sender:
         self._unflushed += len(value or b"")
         if self._unflushed > FLUSH_BYTES:
             self.flush()
+
+    def partition_of(self, key: bytes) -> int:
+        """Return where both clients send a key."""
+        from kafka.partitioner import murmur2
+
+        return (murmur2(key) & 0x7FFFFFFF) % self._partitions
 
     def flush(self) -> None:
         self._client.flush()

@@ -8,6 +8,7 @@ the first topic, which is the one that the group deals out. Kafka does all the c
 - What it must know beside them is a note in the metadata of the main partition's offset.
 """
 
+import logging
 import time
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import closing
@@ -26,6 +27,8 @@ from streamxml.transport.kafka.connection import await_topics, ensure_topic
 from streamxml.transport.kafka.log import OWNER_PREFIX, KafkaTransport, Offsets
 from streamxml.transport.kafka.order import message_of, runs_in
 from streamxml.transport.kafka.settings import TopicSettings
+
+log = logging.getLogger(__name__)
 
 
 class Note(msgspec.Struct):
@@ -119,17 +122,14 @@ class ShardedTransport(KafkaTransport):
     def open(self, checkpoints: Mapping[TaskId, Checkpoint]) -> Collection[TaskId]:
         return self._resume(checkpoints, self._committed)
 
-    def _plan(
-        self, task: TaskId, checkpoint: Checkpoint, commits: Offsets, firsts: Offsets, ends: Offsets
-    ) -> tuple[Offsets, Offsets]:
-        main = self._main(task)
-        if self._notes[task].is_saved and not checkpoint.positions and firsts[main]:
-            self._gap(
-                f"the group has saved snapshots of {main}, but not in this --state, which all its "
-                f"learners must share; and the log no longer holds offsets before {firsts[main]:,}",
-                firsts[main],
-            )
-        return super()._plan(task, checkpoint, commits, firsts, ends)
+    def _learn_again(self, task: TaskId, firsts: Offsets) -> None:
+        """It is no fault if the task has moved before its first snapshot."""
+        note, main = self._notes[task], self._main(task)
+        missing = f"{main} has no snapshot in this --state, which all learners must share"
+        if note.is_saved and firsts[main]:
+            self._gap(f"{missing}, and the log has lost its start", firsts[main])
+        elif note.is_saved or firsts[main] or note.tenure == 1:
+            log.warning("%s: learning again from what the log holds, without publishing", missing)
 
     def _read_from(self, starts: Mapping[TaskId, Offsets]) -> None:
         if not starts:
