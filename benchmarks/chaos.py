@@ -156,7 +156,7 @@ def restart_under_prometheus(job: Job, events: list[dict]) -> dict[str, float]:
     return figures | {"predictions": job.verify(events)}
 
 
-def _paced(events: list[dict]) -> Iterator[dict]:
+def paced(events: list[dict]) -> Iterator[dict]:
     for number, event in enumerate(events):
         if number % 100 == 0:
             time.sleep(0.02)
@@ -211,7 +211,7 @@ def kill_at_random(streams: Streams, kills: int, outages: Sequence[Outage]) -> l
         for job, events in streams.items():
             most = len(events) // portions
             start, sent[job] = sent[job], sent[job] + chance.randint(most // 2, most)
-            job.broker.send(job.topic, _paced(events[start : sent[job]]), "confluent")
+            job.broker.send(job.topic, paced(events[start : sent[job]]), "confluent")
 
     for turn in range(kills):
         backlog = dict(sent)

@@ -8,12 +8,10 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from confluent_kafka import Producer
-
 from benchmarks.chaos import physics
 from benchmarks.datasets import load
 from benchmarks.report import publish
-from benchmarks.servers import broker_in_folder, committed
+from benchmarks.servers import broker_in_folder, committed, send_at_once
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
 from streamxml.events.event import EventBatch
@@ -35,15 +33,7 @@ def throughput(broker: Broker, state: Path, client: str, replicas: int, items: l
         for _ in range(replicas):
             stack.enter_context(spawned("serve", *flags, "--bootstrap-servers", broker.address))
         until(lambda: broker.members(group) == replicas, "the replicas")
-        # One transaction makes the whole backlog appear at once, with no producer left running.
-        producer = Producer({"bootstrap.servers": broker.address, "transactional.id": topic})
-        producer.init_transactions()
-        producer.begin_transaction()
-        for number, item in enumerate(items):
-            producer.produce(topic, item, partition=number % PARTITIONS)
-            if number % 10_000 == 0:
-                producer.flush()
-        producer.commit_transaction()
+        send_at_once(broker, topic, items, PARTITIONS)
         began, watcher = time.perf_counter(), stack.enter_context(broker.client())
         until(lambda: committed(watcher, group, topic) >= len(items), "the predictions")
         return len(items) / (time.perf_counter() - began)

@@ -7,6 +7,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from confluent_kafka import Producer
+
 from streamxml.transport.base import Interrupted
 from streamxml.transport.kafka.client import Client, partitions_of
 from tests.broker import Broker
@@ -25,6 +27,18 @@ def committed(client: Client, group: str, topic: str) -> int:
         return sum(commit.offset for commit in commits.values())
     except Interrupted:
         return 0
+
+
+def send_at_once(broker: Broker, topic: str, values: list[bytes], partitions: int) -> None:
+    """One transaction makes a whole backlog appear at once, with no producer left running."""
+    producer = Producer({"bootstrap.servers": broker.address, "transactional.id": topic})
+    producer.init_transactions()
+    producer.begin_transaction()
+    for number, value in enumerate(values):
+        producer.produce(topic, value, partition=number % partitions)
+        if number % 10_000 == 0:
+            producer.flush()
+    producer.commit_transaction()
 
 
 def resident_mib(process: subprocess.Popen) -> float:
