@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 import msgspec
 
 from streamxml.events.event import Event
-from streamxml.transport.kafka.messages import key_of
+from streamxml.transport.kafka.producer import key_of
 
 BATCH_EVENTS = 256
 BATCHES_A_SECOND = 20

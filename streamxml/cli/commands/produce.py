@@ -3,7 +3,6 @@
 import logging
 import threading
 from itertools import chain, islice
-from typing import TYPE_CHECKING
 
 import click
 import msgspec
@@ -16,10 +15,8 @@ from streamxml.cli.reading import Refusals, read_input
 from streamxml.codecs.settings import FieldMapping
 from streamxml.errors import InputError, SettingsError
 from streamxml.events.event import Event
+from streamxml.transport.kafka.producer import Sender
 from streamxml.transport.kafka.settings import KafkaSettings
-
-if TYPE_CHECKING:
-    from streamxml.transport.kafka.producer import Sender
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +57,6 @@ def command(
       streamxml produce --generated --rate 200 --topic products
     """
     from streamxml.codecs.reader import Reader
-    from streamxml.transport.kafka.producer import Sender
 
     if generated == (file is not None):
         raise SettingsError("give either a FILE or --generated")
@@ -84,7 +80,7 @@ def command(
     refusals.fail_if_any("were not sent")
 
 
-def _send(sender: "Sender", event: Event) -> None:
+def _send(sender: Sender, event: Event) -> None:
     value, key = feed.to_record(event)
     if event.tombstone and key and event.tenant is not None:
         # Its key alone must say whose id goes, and it still belongs in its tenant's partition.

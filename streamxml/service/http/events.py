@@ -15,7 +15,7 @@ from streamxml.service.http.requests import Body, read_query
 from streamxml.service.service import Service
 from streamxml.transport.base import BrokerError, Interrupted
 from streamxml.transport.kafka.inbox import Inbox, Submission
-from streamxml.transport.kafka.messages import key_of
+from streamxml.transport.kafka.producer import key_of
 
 WAIT_SECONDS = 30
 

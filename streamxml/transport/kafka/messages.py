@@ -27,12 +27,6 @@ VALUE_HEADERS = (
 """How the names of headers begin, in lower case, that say how to read the input's value."""
 
 
-def key_of(tenant: str | int | None, item_id: str | int | None) -> bytes | None:
-    """Return the key that keeps a tenant's events in one partition, or else an item's."""
-    name = item_id if tenant is None else tenant
-    return None if name is None else str(name).encode()
-
-
 def prediction_headers(headers: Headers, limit: int) -> Headers:
     """Return those of an input's headers that hold for its prediction too, and fit beside it."""
     true = [header for header in headers if not header[0].lower().startswith(VALUE_HEADERS)]

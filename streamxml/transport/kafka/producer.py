@@ -58,6 +58,12 @@ class Sender:
                 self.flush()
 
 
+def key_of(tenant: str | int | None, item_id: str | int | None) -> bytes | None:
+    """Return the key that keeps a tenant's events in one partition, or else an item's."""
+    name = item_id if tenant is None else tenant
+    return None if name is None else str(name).encode()
+
+
 def send_commands(settings: KafkaSettings, topic: str, commands: Iterable[bytes]) -> None:
     """Append to a control topic. One partition keeps the commands in order."""
     with closing(connect(settings)) as client:
