@@ -391,3 +391,187 @@ tests:
             exp_annotations:
               summary: a answers over a fifth fewer of its items than the day before.
               runbook: docs/runbook.md#streamxmlcoveragedrop
+
+  - name: quality is pooled over sharded learners, through a move; label shards count an event once
+    interval: 1m
+    input_series:
+      - series: 'streamxml_precision_at_k_numerator_total{job="a", instance="x", partition="0", model="m", k="1"}'
+        values: 0+90x120
+      - series: 'streamxml_precision_at_k_denominator_total{job="a", instance="x", partition="0", model="m", k="1"}'
+        values: 0+100x120
+      - series: 'streamxml_precision_at_k_numerator_total{job="a", instance="x", partition="1", model="m", k="1"}'
+        values: 0+150x90 stale
+      - series: 'streamxml_precision_at_k_denominator_total{job="a", instance="x", partition="1", model="m", k="1"}'
+        values: 0+300x90 stale
+      - series: 'streamxml_precision_at_k_numerator_total{job="a", instance="y", partition="1", model="m", k="1"}'
+        values: _x90 0+150x30
+      - series: 'streamxml_precision_at_k_denominator_total{job="a", instance="y", partition="1", model="m", k="1"}'
+        values: _x90 0+300x30
+      - series: 'streamxml_precision_at_k_numerator_total{job="thin", label_shard="0/2", model="m", k="1"}'
+        values: 0+2x240 480x120
+      - series: 'streamxml_precision_at_k_denominator_total{job="thin", label_shard="0/2", model="m", k="1"}'
+        values: 0+2x361
+      - series: 'streamxml_scored_events_total{job="thin", label_shard="0/2", model="m"}'
+        values: 0+2x361
+      - series: 'streamxml_scored_events_total{job="thin", label_shard="1/2", model="m"}'
+        values: 0+2x361
+      - series: 'streamxml_model_info{job="thin", label_shard="0/2", model="m", role="learner"}'
+        values: 1x361
+    alert_rule_test:
+      - eval_time: 5h30m
+        alertname: StreamxmlQualityDrop
+        exp_alerts: []
+    promql_expr_test:
+      - expr: round(100 * job_model_k:streamxml_precision_at_k:ratio_rate1h{job="a"})
+        eval_time: 2h
+        exp_samples:
+          - labels: '{job="a", model="m", k="1"}'
+            value: 60
+
+  - name: a partition is left without a learner; one that moves is no alert, nor is going sharded
+    interval: 1m
+    input_series:
+      - series: 'streamxml_model_info{job="a", instance="old", role="learner"}'
+        values: 1x5 stale
+      - series: 'streamxml_model_info{job="a", instance="x", role="learner", partition="0"}'
+        values: _x6 1x20 stale
+      - series: 'streamxml_model_info{job="a", instance="y", role="learner", partition="0"}'
+        values: _x28 1x40
+      - series: 'streamxml_model_info{job="a", instance="x", role="learner", partition="1"}'
+        values: _x6 1x20 stale
+      - series: 'streamxml_model_info{job="a", instance="z", role="replica", partition="1"}'
+        values: _x6 1x60
+    alert_rule_test:
+      - eval_time: 25m
+        alertname: StreamxmlPartitionWithoutLearner
+        exp_alerts: []
+      - eval_time: 50m
+        alertname: StreamxmlPartitionWithoutLearner
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a, partition: "1"}
+            exp_annotations:
+              summary: No learner of a has held partition 1 for ten minutes.
+              runbook: docs/runbook.md#streamxmlpartitionwithoutlearner
+
+  - name: partitions keep moving; a rolling restart is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_rebalances_total{job="a", instance="x"}'
+        values: 0+1x60
+      - series: 'streamxml_rebalances_total{job="rolled", instance="x"}'
+        values: 0+1x10 10x50
+    alert_rule_test:
+      - eval_time: 50m
+        alertname: StreamxmlRebalancing
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: Partitions keep moving among the learners of a.
+              runbook: docs/runbook.md#streamxmlrebalancing
+
+  - name: one learner finds a tenant in two partitions
+    interval: 1m
+    input_series:
+      - series: 'streamxml_spread_total{job="a", instance="x", kind="tenant"}'
+        values: 0x10 1x20
+      - series: 'streamxml_spread_total{job="a", instance="y", kind="tenant"}'
+        values: 0x30
+      - series: 'streamxml_spread_total{job="a", instance="x", kind="feedback"}'
+        values: 0x30
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: StreamxmlSpreadOverPartitions
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, kind: tenant}
+            exp_annotations:
+              summary: Records of a that belong together come on different partitions.
+              runbook: docs/runbook.md#streamxmlspreadoverpartitions
+
+  - name: a label shard never starts, though there are as many learners as shards
+    interval: 1m
+    input_series:
+      - series: 'streamxml_label_shards{job="a", instance="x", label_shard="0/2"}'
+        values: 2x20
+      - series: 'streamxml_label_shards{job="a", instance="y", label_shard="0/2"}'
+        values: 2x20
+      - series: 'streamxml_label_shards{job="whole", instance="x", label_shard="0/2"}'
+        values: 2x20
+      - series: 'streamxml_label_shards{job="whole", instance="y", label_shard="1/2"}'
+        values: 2x20
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: StreamxmlLabelShardMissing
+        exp_alerts:
+          - exp_labels: {severity: critical, job: a}
+            exp_annotations:
+              summary: A label shard of a has had no learner for ten minutes.
+              runbook: docs/runbook.md#streamxmllabelshardmissing
+
+  - name: one partition abstains and misses its precision; an idle one is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_records_total{job="a", instance="x"}'
+        values: 0+20x90
+      - series: 'streamxml_abstaining{job="a", instance="x", partition="0"}'
+        values: 1x90
+      - series: 'streamxml_events_total{job="a", instance="x", partition="0", outcome="labelled"}'
+        values: 0+10x90
+      - series: 'streamxml_abstaining{job="a", instance="x", partition="1"}'
+        values: 1x90
+      - series: 'streamxml_events_total{job="a", instance="x", partition="1", outcome="labelled"}'
+        values: 0x90
+      - series: 'streamxml_estimated_precision{job="a", instance="x", partition="2"}'
+        values: 0.8x90
+      - series: 'streamxml_target_precision{job="a", instance="x", partition="2"}'
+        values: 0.9x90
+    alert_rule_test:
+      - eval_time: 80m
+        alertname: StreamxmlAbstaining
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, partition: "0"}
+            exp_annotations:
+              summary: a has answered no item for an hour, to hold its precision.
+              runbook: docs/runbook.md#streamxmlabstaining
+      - eval_time: 80m
+        alertname: StreamxmlPrecisionBelowTarget
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a, partition: "2"}
+            exp_annotations:
+              summary: The precision of a is over two points below its target.
+              runbook: docs/runbook.md#streamxmlprecisionbelowtarget
+
+  - name: tenants near their limit; a state without tenants is no alert
+    interval: 1m
+    input_series:
+      - series: 'streamxml_tenants{job="a"}'
+        values: 950x20
+      - series: 'streamxml_tenants_limit{job="a"}'
+        values: 1000x20
+      - series: 'streamxml_tenants{job="plain"}'
+        values: 0x20
+      - series: 'streamxml_tenants_limit{job="plain"}'
+        values: 0x20
+    alert_rule_test:
+      - eval_time: 20m
+        alertname: StreamxmlTenantsNearLimit
+        exp_alerts:
+          - exp_labels: {severity: warning, job: a}
+            exp_annotations:
+              summary: a has room for few more tenants.
+              runbook: docs/runbook.md#streamxmltenantsnearlimit
+
+  - name: the share answered counts the abstentions of each of a learner's partitions
+    interval: 1m
+    input_series:
+      - series: 'streamxml_published_total{job="a", instance="x"}'
+        values: 0+100x70
+      - series: 'streamxml_abstentions_total{job="a", instance="x", partition="0"}'
+        values: 0+10x70
+      - series: 'streamxml_abstentions_total{job="a", instance="x", partition="1"}'
+        values: 0+15x70
+    promql_expr_test:
+      - expr: round(100 * job:streamxml_answered:ratio_rate1h)
+        eval_time: 70m
+        exp_samples:
+          - labels: '{job="a"}'
+            value: 75

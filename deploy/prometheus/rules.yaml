@@ -1,4 +1,6 @@
-# Every alert has a section in docs/runbook.md. A job is one learner with its replicas.
+# Every alert has a section in docs/runbook.md. A job is one stream's learners and replicas.
+# Sharded learners each read a part of the stream, so their counts add up. Label shards each read
+# all of it, so counts are summed within a `label_shard`, and then the greatest is taken.
 groups:
   - name: streamxml.records
     rules:
@@ -39,8 +41,9 @@ groups:
       # Of all items, labelled or not. A learner with replicas publishes nothing, and is left out.
       - record: job:streamxml_answered:ratio_rate1h
         expr: |
-          1 - sum by (job) (rate(streamxml_abstentions_total[1h]) and streamxml_published_total > 0)
-            / (sum by (job) (rate(streamxml_published_total[1h])) > 0)
+          1 - sum by (job) (
+            rate(streamxml_abstentions_total[1h]) and on (job, instance) streamxml_published_total > 0
+          ) / (sum by (job) (rate(streamxml_published_total[1h])) > 0)
       - record: job:streamxml_records:rate5m
         expr: sum by (job) (rate(streamxml_records_total[5m]))
       - record: job:streamxml_dead_letters:ratio_rate5m
@@ -61,7 +64,8 @@ groups:
           job_model_k:streamxml_precision_at_k:ratio_rate1h{k="1"}
             < 0.8 * job_model_k:streamxml_precision_at_k:ratio_rate1d offset 1h
           and on (job, model) streamxml_model_info{role="learner"}
-          and on (job, model) sum by (job, model) (increase(streamxml_scored_events_total[1h])) > 200
+          and on (job, model)
+            sum by (job, model, label_shard) (increase(streamxml_scored_events_total[1h])) > 200
         for: 15m
         labels:
           severity: warning
@@ -71,8 +75,8 @@ groups:
 
       - alert: StreamxmlPrecisionBelowTarget
         expr: |
-          min by (job) (streamxml_estimated_precision)
-            < max by (job) (streamxml_target_precision) - 0.02
+          min by (job, partition) (streamxml_estimated_precision)
+            < max by (job, partition) (streamxml_target_precision) - 0.02
         for: 30m
         labels:
           severity: warning
@@ -82,8 +86,9 @@ groups:
 
       - alert: StreamxmlAbstaining
         expr: |
-          max by (job) (streamxml_abstaining) == 1
-          and sum by (job) (rate(streamxml_records_total[1h])) > 0
+          max by (job, partition) (streamxml_abstaining) == 1
+          and on (job) sum by (job) (rate(streamxml_records_total[1h])) > 0
+          unless max by (job, partition) (rate(streamxml_events_total{partition!=""}[1h])) == 0
         for: 1h
         labels:
           severity: warning
@@ -95,7 +100,7 @@ groups:
         expr: |
           job:streamxml_answered:ratio_rate1h
             < 0.8 * avg_over_time(job:streamxml_answered:ratio_rate1h[1d] offset 1h)
-          and sum by (job) (increase(streamxml_published_total[1h])) > 200
+          and on (job) sum by (job, label_shard) (increase(streamxml_published_total[1h])) > 200
         for: 15m
         labels:
           severity: warning
@@ -162,6 +167,49 @@ groups:
           summary: "{{ $labels.job }} has had no learner for ten minutes."
           runbook: docs/runbook.md#streamxmllearnermissing
 
+      - alert: StreamxmlPartitionWithoutLearner
+        expr: |
+          (
+            max by (job, partition) (
+              max_over_time(streamxml_model_info{role="learner", partition!=""}[1d])
+            ) unless max by (job, partition) (streamxml_model_info{role="learner"})
+          )
+          and on (job) streamxml_model_info{role="learner", partition!=""}
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: No learner of {{ $labels.job }} has held partition {{ $labels.partition }} for ten minutes.
+          runbook: docs/runbook.md#streamxmlpartitionwithoutlearner
+
+      - alert: StreamxmlRebalancing
+        expr: max by (job) (increase(streamxml_rebalances_total[15m])) > 3
+        for: 30m
+        labels:
+          severity: warning
+        annotations:
+          summary: Partitions keep moving among the learners of {{ $labels.job }}.
+          runbook: docs/runbook.md#streamxmlrebalancing
+
+      - alert: StreamxmlSpreadOverPartitions
+        expr: sum by (job, kind) (increase(streamxml_spread_total[1h])) > 0
+        labels:
+          severity: warning
+        annotations:
+          summary: Records of {{ $labels.job }} that belong together come on different partitions.
+          runbook: docs/runbook.md#streamxmlspreadoverpartitions
+
+      - alert: StreamxmlLabelShardMissing
+        expr: |
+          count by (job) (max by (job, label_shard) (streamxml_label_shards))
+            < max by (job) (streamxml_label_shards)
+        for: 10m
+        labels:
+          severity: critical
+        annotations:
+          summary: A label shard of {{ $labels.job }} has had no learner for ten minutes.
+          runbook: docs/runbook.md#streamxmllabelshardmissing
+
       - alert: StreamxmlDeadLetterSurge
         expr: job:streamxml_dead_letters:ratio_rate5m > 0.05
         for: 10m
@@ -191,6 +239,16 @@ groups:
           summary: "{{ $labels.job }} keeps dropping labels for lack of memory."
           runbook: docs/runbook.md#streamxmlmemorypressure
 
+      - alert: StreamxmlTenantsNearLimit
+        expr: |
+          max by (job, partition) (streamxml_tenants / (streamxml_tenants_limit > 0)) > 0.9
+        for: 15m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.job }} has room for few more tenants."
+          runbook: docs/runbook.md#streamxmltenantsnearlimit
+
       - alert: StreamxmlItemsEvicted
         expr: sum by (job) (increase(streamxml_joins_total{outcome="evicted"}[1h])) > 0
         for: 5m
@@ -204,7 +262,8 @@ groups:
         expr: |
           job:streamxml_expired_items:ratio_rate1h
             > 0.2 + avg_over_time(job:streamxml_expired_items:ratio_rate1h[1d] offset 1h)
-          and sum by (job) (increase(streamxml_joins_total{outcome="expired"}[1h])) > 20
+          and on (job)
+            sum by (job, label_shard) (increase(streamxml_joins_total{outcome="expired"}[1h])) > 20
         for: 15m
         labels:
           severity: warning
@@ -215,9 +274,13 @@ groups:
       # Feedback is held until it is given up as unmatched, so what piles up counts at once.
       - alert: StreamxmlFeedbackUnmatched
         expr: |
-          sum by (job) (delta(streamxml_held_items_by_state{state="orphan"}[1h]))
-            + sum by (job) (increase(streamxml_joins_total{outcome="unmatched"}[1h]))
-          > 10 + 0.1 * sum by (job) (increase(streamxml_events_total{outcome="feedback"}[1h]))
+          max by (job) (
+            sum by (job, label_shard) (delta(streamxml_held_items_by_state{state="orphan"}[1h]))
+              + sum by (job, label_shard) (increase(streamxml_joins_total{outcome="unmatched"}[1h]))
+            > 10 + 0.1 * sum by (job, label_shard) (
+              increase(streamxml_events_total{outcome="feedback"}[1h])
+            )
+          )
         for: 15m
         labels:
           severity: warning

@@ -14,6 +14,8 @@ import pytest
 import yaml
 
 from streamxml.cli import config, main
+from streamxml.engine.quantities import parse_size
+from streamxml.labels.shard import LabelShard
 from tests.broker import require
 from tests.data import ROOT
 
@@ -70,26 +72,78 @@ def test_the_compose_stack_is_valid_and_its_commands_parse(monkeypatch):
         assert all(Path(mount["source"]).is_dir() for mount in binds)
 
 
-def test_the_kubernetes_manifests_build_and_their_commands_parse(monkeypatch):
-    require("kustomize", CONDA.format("kustomize"))
-    built = list(yaml.safe_load_all(check("kustomize", "build", DEPLOY / "kubernetes").stdout))
-    by_kind = {resource["kind"]: resource for resource in built}
-    variables, options = by_kind["ConfigMap"]["data"], {}
-    for kind in ("StatefulSet", "Deployment"):
-        [container] = by_kind[kind]["spec"]["template"]["spec"]["containers"]
+class Workload:
+    """The learners or the replicas that one of the Kubernetes folders makes."""
+
+    def __init__(self, folder, name):
+        require("kustomize", CONDA.format("kustomize"))
+        built = list(yaml.safe_load_all(check("kustomize", "build", DEPLOY / folder).stdout))
+        [settings] = (resource for resource in built if resource["kind"] == "ConfigMap")
+        [resource] = (
+            resource
+            for resource in built
+            if resource["metadata"]["name"] == name and "template" in resource["spec"]
+        )
+        self.kind, self.spec, self.variables = resource["kind"], resource["spec"], settings["data"]
+        [self.container] = self.spec["template"]["spec"]["containers"]
+        assert self.container["envFrom"][0]["configMapRef"]["name"] == settings["metadata"]["name"]
+
+    def options(self, monkeypatch, pod=0):
+        variables = self.variables | {x["name"]: str(pod) for x in self.container.get("env", ())}
         arguments = [
-            re.sub(r"\$\((\w+)\)", lambda m: variables[m[1]], a) for a in container["args"]
+            re.sub(r"\$\((\w+)\)", lambda match: variables[match[1]], argument)
+            for argument in self.container["args"]
         ]
-        options[kind] = parse(arguments, variables, monkeypatch)
-        probes = [
-            container[f"{name}Probe"]["httpGet"]["path"] for name in ("liveness", "readiness")
-        ]
-        assert probes == ["/healthz", "/readyz"]
-    assert by_kind["StatefulSet"]["spec"]["replicas"] == 1 and options["StatefulSet"]["replicated"]
-    assert options["Deployment"]["state"] == options["StatefulSet"]["publish_snapshots"]
-    [learner] = by_kind["StatefulSet"]["spec"]["template"]["spec"]["containers"]
-    volumes = [mount["mountPath"] for mount in learner["volumeMounts"]]
-    assert str(options["StatefulSet"]["fence_file"].parent) in volumes
+        return parse(arguments, variables, monkeypatch)
+
+    def has_memory_for(self, models):
+        """By the rule in docs/sizing.md."""
+        limit = parse_size(self.container["resources"]["limits"]["memory"] + "B")
+        return limit >= 2 * models * parse_size(self.variables["STREAMXML_MEMORY"]) + (512 << 20)
+
+
+def workloads(folder):
+    return Workload(folder, "streamxml-learner"), Workload(folder, "streamxml-replica")
+
+
+def test_the_kubernetes_manifests_build_and_their_commands_parse(monkeypatch):
+    learner, replica = workloads("kubernetes")
+    for workload in (learner, replica):
+        probes = (workload.container[f"{name}Probe"] for name in ("liveness", "readiness"))
+        assert [probe["httpGet"]["path"] for probe in probes] == ["/healthz", "/readyz"]
+        assert workload.has_memory_for(1)
+    options = learner.options(monkeypatch)
+    assert (learner.kind, learner.spec["replicas"], options["replicated"]) == (
+        "StatefulSet",
+        1,
+        True,
+    )
+    assert replica.options(monkeypatch)["states"] == (options["publish_snapshots"],)
+    volumes = [mount["mountPath"] for mount in learner.container["volumeMounts"]]
+    assert str(options["fence_file"].parent) in volumes
+
+
+def test_sharded_learners_share_the_state_that_their_replicas_read(monkeypatch):
+    learner, replica = workloads("kubernetes-sharded")
+    options = learner.options(monkeypatch)
+    assert learner.kind == "Deployment"
+    assert learner.spec.keys() == {"replicas", "selector", "template"}
+    assert [mount["name"] for mount in learner.container["volumeMounts"]] == ["tmp"]
+    assert options["sharded"] and not (options["publish_snapshots"] or options["fence_file"])
+    assert replica.options(monkeypatch)["states"] == (options["state"],)
+    assert learner.has_memory_for(12 // (learner.spec["replicas"] - 1))
+    assert replica.has_memory_for(12)
+
+
+def test_the_pods_of_label_shards_make_the_whole_set_that_their_replicas_read(monkeypatch):
+    learner, replica = workloads("kubernetes-label-shards")
+    count = learner.spec["replicas"]
+    pods = [learner.options(monkeypatch, pod) for pod in range(count)]
+    assert [pod["label_shard"] for pod in pods] == [LabelShard(i, count) for i in range(count)]
+    states = replica.options(monkeypatch)["states"]
+    assert states == tuple(pod["publish_snapshots"] for pod in pods)
+    assert len(set(states)) == count
+    assert replica.has_memory_for(count)
 
 
 def test_each_stream_in_a_cluster_is_scraped_as_its_own_job(tmp_path):

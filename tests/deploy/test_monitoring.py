@@ -22,6 +22,8 @@ DEPLOY = ROOT / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana" / "dashboards" / "streamxml.json").read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
 RULES = yaml.safe_load((DEPLOY / "prometheus" / "rules.yaml").read_text())
+OF_SEVERAL_LEARNERS = ("streamxml_label_shards", "streamxml_spread_total")
+"""A lone learner declares these, and may have no series of them."""
 VARIABLES = {"$job": "streamxml", "$model": ".+", "$__rate_interval": "5m", "$__range": "1h"}
 
 
@@ -57,6 +59,10 @@ class Stack:
                 self._sender.send(json.dumps(record).encode())
         self._sender.send(b"not JSON")
         self._sender.flush()
+
+    def metrics(self):
+        with urllib.request.urlopen(f"http://{self.daemon}/metrics") as response:
+            return response.read()
 
     def api(self, path, **parameters):
         """Return the answer's data, or None while Prometheus starts."""
@@ -127,7 +133,10 @@ def test_the_variables_find_the_job_and_the_models(stack):
 def test_every_rule_evaluates_and_reads_series_that_exist(stack):
     for rule in (rule for group in RULES["groups"] for rule in group["rules"]):
         for selector in re.findall(r"[\w:]*streamxml_[\w:]+(?:{.*?})?", rule["expr"]):
-            stack.wait_for(selector)
+            if selector in OF_SEVERAL_LEARNERS:
+                assert f"# TYPE {selector} ".encode() in stack.metrics()
+            else:
+                stack.wait_for(selector.replace('partition!=""', ""))
         stack.wait_for(rule.get("record") or f"({rule['expr']}) or vector(0)")
     health = {rule["health"] for group in stack.api("rules")["groups"] for rule in group["rules"]}
     assert health == {"ok"}
@@ -135,7 +144,6 @@ def test_every_rule_evaluates_and_reads_series_that_exist(stack):
 
 def test_the_daemons_metrics_are_clean_and_show_it_learning(stack):
     stack.wait_for('streamxml_precision_at_k{model="ensemble", k="1"} > 0.8')
-    with urllib.request.urlopen(f"http://{stack.daemon}/metrics") as response:
-        page = response.read()
+    page = stack.metrics()
     done = subprocess.run(["promtool", "check", "metrics"], input=page, capture_output=True)
     assert (done.returncode, done.stdout + done.stderr) == (0, b"")
