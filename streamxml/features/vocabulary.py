@@ -29,6 +29,8 @@ _LARGEST_LOG_RATIO = 2.5
 _SCALE_MEMORY = 1000
 _MAX_SIGNATURES = 16
 _SIGNATURE_WEIGHT = f32(0.3)
+_YOUNG_TENANT = 200
+"""In so few events, pairs and signatures seldom recur, and would be two thirds of the features."""
 
 
 class FeatureSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
@@ -53,6 +55,8 @@ class Vocabulary(NamedTuple):
     pairs: float
     prefixes: float
     signatures: int
+    young: int
+    """A tenant's first events get no pairs or signatures."""
 
 
 class Workbench(NamedTuple):
@@ -89,6 +93,7 @@ def make_vocabulary(
         f32(settings.pairs),
         f32(settings.prefixes),
         settings.signatures,
+        _YOUNG_TENANT if tenancy.extent else 0,
     )
 
 
@@ -114,7 +119,12 @@ def enter(vocabulary: Vocabulary, tenant: int) -> None:
 
 @routine
 def gather(
-    vocabulary: Vocabulary, bench: Workbench, tokens: Records, names: Keys, values: Array
+    vocabulary: Vocabulary,
+    bench: Workbench,
+    tokens: Records,
+    names: Keys,
+    values: Array,
+    events: int,
 ) -> tuple[int, int, int]:
     """List the terms of an event's tokens and named features, in `bench.terms`.
 
@@ -138,7 +148,7 @@ def gather(
         # A text tends to name its subject early.
         weight = token.focus / (f32(1) + f32(0.5) * log(f32(1) + token.position / f32(8)))
         plain = _note(vocabulary, bench, mask, plain, token.key, token.focus, weight)
-    size, before = plain, -1
+    size, before, is_grown = plain, -1, events >= vocabulary.young
     for i, token in enumerate(tokens):
         leading = token.position < vocabulary.analyser.lead and token.focus >= FAINT
         if leading and token.prefix and vocabulary.prefixes:
@@ -148,14 +158,14 @@ def gather(
             continue
         previous = tokens[max(before, 0)]
         focus = min(token.focus, previous.focus)
-        weight = vocabulary.pairs if leading else f32(0)
+        weight = vocabulary.pairs if leading and is_grown else f32(0)
         if token.unspaced and previous.unspaced:
             weight = f32(1)
         if before >= 0 and weight and focus >= FAINT:
             key = combine(previous.stem, token.stem)
             size = _note(vocabulary, bench, mask, size, key, focus, focus * weight)
         before = i
-    for band in range(vocabulary.signatures if plain > 1 else 0):
+    for band in range(vocabulary.signatures if plain > 1 and is_grown else 0):
         key = _signature(bench.terms[:plain], named, band)
         size = _note(vocabulary, bench, mask, size, key, 1.0, _SIGNATURE_WEIGHT)
     return named, plain, size

@@ -42,7 +42,7 @@ class LabelRegistry:
 
     def __init__(self, arena: Arena, tenancy: Tenancy, evict: Callable[[], None]) -> None:
         self._evict = evict
-        self.extent = arena.extent("labels", share=1)
+        self.extent = arena.extent("labels", share=1.5 if tenancy.extent else 1)
         text = arena.extent("labels.text", share=0.15)
         arrays = LabelTable(
             table.make_table(arena, "labels", self.extent),

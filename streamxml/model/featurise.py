@@ -148,7 +148,7 @@ def _read_content(
 
     start, stop = events.feature_starts[event], events.feature_starts[event + 1]
     names, values = events.feature_keys[start:stop], events.feature_values[start:stop]
-    named, plain, size = gather(state.vocabulary, bench, tokens, names, values)
+    named, plain, size = gather(state.vocabulary, bench, tokens, names, values, row.events)
     row.blank, row.uniform_value = size == 0, f32(1) / np.sqrt(f32(plain + 1))
     plain, size = weigh(
         state.vocabulary,

@@ -27,8 +27,8 @@ from streamxml.model.rehearsal import Rehearsal
 from streamxml.model.settings import MAX_TOP_K, ModelSettings
 from streamxml.model.stage import Stage
 
-_TENANTS_FEATURE_SHARE = 3
-"""Tenants each have their own words, and few labels for each."""
+_TENANTS_FEATURE_SHARE = 2.5
+"""Tenants each have their own words, most of which are seen once."""
 
 
 class TrainingSettings(base.Settings, frozen=True):
