@@ -62,7 +62,8 @@ def test_a_file_with_tenants_is_learned_resumed_inspected_and_asked():
     assert "P@1" in streamxml("inspect", "--state", "state", "--tenant", "a").stdout
     unknown = streamxml("inspect", "--state", "state", "--tenant", "b", status=3)
     assert "no tenant 'b'" in unknown.output
-    assert "pass --tenant-field org" in carry_on([], "--top-k", "3", status=4).output
+    carry_on(of("c", 1), "--top-k", "3")  # The state remembers the field.
+    assert read_lines(Path("out.jsonl"))[-1]["tenant"] == "c"
 
 
 def test_a_table_names_its_tenants_in_a_column():
