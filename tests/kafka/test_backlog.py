@@ -4,6 +4,7 @@ import json
 import time
 
 import msgspec
+import pytest
 from confluent_kafka import Producer
 
 from streamxml.state.checkpoint import WHOLE, Checkpoint
@@ -15,7 +16,7 @@ from streamxml.transport.kafka.group import GroupTransport
 from streamxml.transport.kafka.log import KafkaTransport
 from streamxml.transport.kafka.settings import TopicSettings
 from tests.broker import until
-from tests.daemons import SMALL, drain, events, feedback
+from tests.daemons import SMALL, drain, events, feedback, learner, running
 from tests.memory_log import MemoryLog
 
 
@@ -67,6 +68,26 @@ def test_a_partition_that_is_held_back_is_not_awaited():
     assert (merged.lag()["new/0"], merged.awaited()) == (50, ["old/0"])
 
 
+def test_a_learner_is_live_while_new_records_wait_behind_an_old_backlog(broker, kafka, monkeypatch):
+    monkeypatch.setattr(reader, "PATIENCE_SECONDS", 60)
+    topic = broker.topic(2)
+    old = ((None, json.dumps(event).encode(), None) for event in events(10_000))
+    with broker.client() as client:
+        client.start_producer(None, 100)
+        client.send(topic, 0, old, time.time() - 86_400)
+        client.send(topic, 1, [(None, b'{"text": "new"}', None)])
+        client.flush()
+    loop, looks = learner(kafka, topic), []
+    stats, health = loop.service.stats, loop.service.health
+    monkeypatch.setattr(health, "track", lambda awaited: looks.append((stats.lag, set(awaited))))
+    with running(loop):
+        until(lambda: stats.records == 10_001)
+    new = f"{topic}/1"
+    held_back = [new in awaited for lag, awaited in looks if lag[new] and lag[f"{topic}/0"] < 9000]
+    assert held_back and not any(held_back)
+
+
+@pytest.mark.slow
 def test_replicas_predictions_for_old_items_are_all_scored(broker, kafka, tmp_path, monkeypatch):
     """The items span 60 days and are held for seven. Their predictions were all made today."""
     monkeypatch.setattr(reader, "PATIENCE_SECONDS", 60)  # A busy machine is slow to fetch.
