@@ -2,7 +2,7 @@
 """Set streamxml up in .venv, if that is not done yet, and run it.
 
 python3 dev.py demo [ARGUMENT ...]     run `streamxml demo`
-python3 dev.py test [ARGUMENT ...]     run pytest
+python3 dev.py test [ARGUMENT ...]     run the quick tests, or with --slow all of them
 python3 dev.py install [EXTRA ...]     only install, with these extras
 """
 
@@ -17,6 +17,7 @@ ROOT = Path(__file__).resolve().parent
 VENV = ROOT / ".venv"
 PYTHON = VENV / "bin" / "python"
 INSTALLED = VENV / "installed.txt"
+WORKERS = "--numprocesses=auto", "--maxprocesses=4", "--dist=loadfile", "--no-loadscope-reorder"
 
 
 def install(extras):
@@ -50,7 +51,7 @@ def main(action="", *arguments):
     elif action == "test":
         install(["test"])
         os.chdir(ROOT)
-        os.execv(PYTHON, [PYTHON, "-m", "pytest", *arguments])
+        os.execv(PYTHON, [PYTHON, "-m", "pytest", *WORKERS, *arguments])
     else:
         sys.exit(__doc__)
 

@@ -5,10 +5,15 @@ import itertools
 import fsspec
 import pytest
 
+from streamxml.learners.registry import MODELS
 from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import HOST, Broker, free_port, require
 from tests.cluster import Cluster
 from tests.security import Security
+
+SLOW_FIXTURES = {"cluster", "browser"}
+QUICK_MODELS = {"ensemble", "fast", "sparse-index", "popularity"}
+"""These need no kernel that the default model lacks."""
 
 _BUCKETS = itertools.count()
 
@@ -25,10 +30,24 @@ def runs_slow_tests(config):
     return config.getoption("slow") or bool(config.getoption("file_or_dir"))
 
 
+def is_slow(item):
+    """A test is slow if it says so, starts a costly program, or compiles a rarer model."""
+    parameters = f"-{item.callspec.id}-" if hasattr(item, "callspec") else ""
+    return bool(
+        item.get_closest_marker("slow")
+        or SLOW_FIXTURES.intersection(item.fixturenames)
+        or any(f"-{name}-" in parameters for name in MODELS.keys() - QUICK_MODELS)
+    )
+
+
 def pytest_collection_modifyitems(config, items):
     if not runs_slow_tests(config):
-        config.hook.pytest_deselected(items=[x for x in items if x.get_closest_marker("slow")])
-        items[:] = [x for x in items if not x.get_closest_marker("slow")]
+        config.hook.pytest_deselected(items=[item for item in items if is_slow(item)])
+        items[:] = [item for item in items if not is_slow(item)]
+    # Workers take a file at a time. With the long ones first, they finish together.
+    clustered = {item.path for item in items if "cluster" in item.fixturenames}
+    long = {item.path for item in items if is_slow(item) or "broker" in item.fixturenames}
+    items.sort(key=lambda item: (item.path not in clustered, item.path not in long))
 
 
 def pytest_terminal_summary(terminalreporter, config):

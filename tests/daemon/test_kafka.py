@@ -182,6 +182,7 @@ def test_of_two_learners_with_one_identity_the_older_exits(broker, kafka, tmp_pa
     assert (answered if guarantee == "exactly-once" else sorted(set(answered))) == list(range(20))
 
 
+@pytest.mark.slow
 def test_a_stalled_broker_fails_readiness_and_loses_nothing(broker, kafka, tmp_path, monkeypatch):
     monkeypatch.setattr(health, "SILENCE_SECONDS", 1)
     topic = broker.topic(2)

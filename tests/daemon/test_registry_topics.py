@@ -13,6 +13,8 @@ from tests.daemons import drain, events, fingerprint, learner, running, saved_en
 from tests.data import data_path
 from tests.registry import LocalRegistry, avro_serializer, protobuf_serializer, serialize
 
+pytestmark = pytest.mark.slow
+
 AVRO = ("id", "string"), ("text", "string"), ("labels", {"type": "array", "items": "string"})
 PROTO = (
     'syntax = "proto3"; message Item { string id = 1; string text = 2; repeated string labels = 3;'

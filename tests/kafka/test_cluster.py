@@ -24,8 +24,6 @@ from tests.cluster import USER
 from tests.daemons import SMALL_FLAGS, drain, events, learner, running
 from tests.data import ROOT
 
-pytestmark = pytest.mark.slow
-
 CREATED = ("predictions", "dead-letter", "control")
 
 

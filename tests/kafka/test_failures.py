@@ -21,6 +21,8 @@ from streamxml.transport.kafka.settings import CLIENTS, GUARANTEES, TopicSetting
 from tests.broker import Broker, until
 from tests.daemons import drain, events, learner, running
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(autouse=True)
 def _frequent_surveys(monkeypatch):
@@ -243,7 +245,7 @@ def test_a_poll_is_bounded_in_bytes(broker, kafka):
     while sum(polls) < count:
         polls.append(sum(len(batch.records) for batch in client.poll(0.5)))
     client.close()
-    assert max(polls) * size < 64 << 20
+    assert max(polls) * size < library.POLL_BYTES + library.CHUNK_BYTES
 
 
 def test_the_consumer_group_protocol_works_for_learners_and_replicas(broker, kafka):
