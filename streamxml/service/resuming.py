@@ -28,7 +28,6 @@ from streamxml.state.exclusions import Exclusion
 from streamxml.state.inspection import check_folder
 from streamxml.state.order import OrderLog, Run
 from streamxml.state.remote import Remote
-from streamxml.state.retention import Retention
 from streamxml.state.store import Store
 from streamxml.transport.base import Transport
 
@@ -90,7 +89,6 @@ class StateKeeper(BlankKeeper):
     """Starts from the newest whole snapshot in a folder, and adds snapshots to it."""
 
     def __post_init__(self) -> None:
-        self._retention = Retention(self._settings.keep_snapshots, self._settings.undo_window)
         self._store, remote = self._storage()
         self._snapshots = Snapshotter(self._store, self._settings, self._service, remote, self)
         self._loaded_number = 0
@@ -101,7 +99,7 @@ class StateKeeper(BlankKeeper):
         assert self._settings.state
         url = self._settings.publish_snapshots
         remote = Remote(url, self._settings.storage_options) if url else None
-        return Store(self._settings.state, self._retention), remote
+        return Store(self._settings.state, self._settings.retention), remote
 
     @contextmanager
     def holding(self, stop: threading.Event) -> Iterator[None]:
@@ -139,8 +137,9 @@ class StateKeeper(BlankKeeper):
         resuming = "%sresuming from snapshot %d, of %d events learned"
         log.info(resuming, heading(self.task_id), snapshot.number, engine.learned)
         self._snapshots.resumed(snapshot)
-        saved_retention = snapshot.manifest.retention or self._retention
-        if warn_of_changes(saved_retention, self._retention) or snapshot.settings_changed:
+        retention = self._settings.retention
+        saved_retention = snapshot.manifest.retention or retention
+        if warn_of_changes(saved_retention, retention) or snapshot.settings_changed:
             self._snapshots.hurry()
         self._loaded_number = snapshot.number
         self._commands_seen = len(snapshot.checkpoint.commands)

@@ -7,6 +7,7 @@ import msgspec
 
 from streamxml.errors import SettingsError
 from streamxml.state.checkpoint import Origin
+from streamxml.state.retention import Retention
 
 
 class LearnerSettings(msgspec.Struct, frozen=True, kw_only=True):
@@ -39,6 +40,10 @@ class LearnerSettings(msgspec.Struct, frozen=True, kw_only=True):
             raise SettingsError("--publish-snapshots needs --state")
         if self.restore and not self.publish_snapshots:
             raise SettingsError("--restore needs --publish-snapshots, which says where from")
+
+    @property
+    def retention(self) -> Retention:
+        return Retention(self.keep_snapshots, self.undo_window)
 
     def __repr__(self) -> str:
         return f"LearnerSettings({self.state!r})"  # never the store's secrets

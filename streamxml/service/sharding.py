@@ -75,8 +75,8 @@ class ShardedKeeper(Keeper):
         before = list(self._turns)
         for task_id, keeper in list(self._keepers.items()):
             if task_id not in claimed or not keeper.is_still_owner():
-                self._keepers.pop(task_id).release()
                 self._service.drop(task_id)
+                self._keepers.pop(task_id).release()
                 self._service.stats.saved.pop(task_id, None)
         self._turns, self._last_to_save = deque(claimed), None
         if list(claimed) != before or not claimed:
@@ -133,7 +133,7 @@ class TaskKeeper(StateKeeper):
         assert isinstance(self._transport, ShardedTransport)
         self._group = self._transport
         self._tenure = self._group.tenure(self.task_id)
-        return TaskStore(self._folder, self._retention, self._tenure), self._remote
+        return TaskStore(self._folder, self._settings.retention, self._tenure), self._remote
 
     def acquire(self) -> None:
         self._service.stats.arriving |= {self.task_id}

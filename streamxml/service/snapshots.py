@@ -67,8 +67,10 @@ class Snapshotter:
         """Fetch the newest published snapshot. That may take longer than a stall is allowed to."""
         assert self._remote
         self._health.waiting = f"fetching the newest snapshot from {self._remote.name}"
+        # A sharded state is fetched into a folder to be undone or rolled back, with its history.
+        all_kept = self._owner.task_id is not WHOLE and not self._settings.state_is_cache
         with ThreadPoolExecutor(1) as thread:
-            download = thread.submit(mirror.restore, self._store, self._remote)
+            download = thread.submit(mirror.restore, self._store, self._remote, all_kept)
             while not wait([download], timeout=1).done:
                 self._health.beat()
         download.result()
@@ -172,7 +174,8 @@ class Snapshotter:
             self._uploader.start()
 
     def _publish(self, remote: Remote, snapshot: Snapshot) -> None:
-        keep = self._settings.keep_snapshots
+        settings = self._settings
+        keep = settings.retention if settings.state_is_cache else settings.keep_snapshots
         try:
             mirror.publish(self._store, snapshot, remote, keep, self._owner.confirm_ownership)
         except (StateError, BrokerError) as error:

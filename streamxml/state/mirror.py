@@ -5,11 +5,13 @@ The files of items on disk are named there by their content, so each is sent onl
 
 import logging
 from collections.abc import Callable
+from contextlib import suppress
 
 from streamxml.errors import StateError
 from streamxml.state import disk, format, item_files, partitions
 from streamxml.state.folder import EXCLUSIONS, Snapshot
 from streamxml.state.remote import Remote
+from streamxml.state.retention import Retention
 from streamxml.state.store import Store
 
 log = logging.getLogger(__name__)
@@ -21,10 +23,13 @@ def publish(
     store: Store,
     snapshot: Snapshot,
     remote: Remote,
-    keep: int,
+    keep: int | Retention,
     confirm_ownership: Callable[[], None] = lambda: None,
 ) -> None:
     """Upload a snapshot, and leave only the newest `keep` of those that the store still has.
+
+    A store that is a mere cache has too few to choose from. With a Retention for `keep`, the choice
+    is among all that are published.
 
     Only what was there before ownership was confirmed is deleted. So a learner that stalls here,
     and loses its task meanwhile, cannot delete what the next owner has uploaded.
@@ -41,16 +46,29 @@ def publish(
         remote.upload(store.directory / EXCLUSIONS, EXCLUSIONS)
     remote.upload(snapshot.path, snapshot.path.name)  # Last, so that it is never without its items.
 
-    kept = [s for s in store.snapshots() if s.number <= snapshot.number][-keep:]
-    for name in published - {s.path.name for s in kept}:
+    if isinstance(keep, Retention):
+        kept = _retained(remote, sorted(published | {snapshot.path.name}), keep)
+    else:
+        newest = [s for s in store.snapshots() if s.number <= snapshot.number][-keep:]
+        kept = {s.path.name: s.manifest for s in newest}
+    for name in published - kept.keys():
         remote.delete(name)
-    needed = {_pooled(*entry) for s in kept for entry in s.manifest.items.items()}
+    needed = {_pooled(*entry) for manifest in kept.values() for entry in manifest.items.items()}
     for name in pooled - needed:
         remote.delete(f"{ITEM_FILES}/{name}")
 
 
-def restore(store: Store, remote: Remote) -> None:
-    """Download the newest whole snapshot, if there is any, into a locked store that has none."""
+def _retained(remote: Remote, names: list[str], retention: Retention) -> dict[str, format.Manifest]:
+    whole = []
+    for name in names:
+        with suppress(format.DamagedSnapshot):
+            whole.append((name, remote.manifest(name)))
+    ages = {place: manifest.age for place, (_, manifest) in enumerate(whole)}
+    return dict(whole[place] for place in retention.kept(ages))
+
+
+def restore(store: Store, remote: Remote, all_kept: bool = False) -> None:
+    """Download the newest whole snapshot, or all, into a locked store that has none."""
     partitions.refuse_sharded(remote.name, remote.names())
     if EXCLUSIONS in remote.names():
         remote.download(EXCLUSIONS, store.directory / EXCLUSIONS)
@@ -63,8 +81,9 @@ def restore(store: Store, remote: Remote) -> None:
             damage.append(str(error))
         else:
             log.info("restored %s from %s", name, remote.name)
-            return
-    if damage:
+            if not all_kept:
+                return
+    if damage and not store.numbers():
         raise StateError(f"{remote.name} has no whole snapshot: {'; '.join(damage)}")
 
 

@@ -83,7 +83,10 @@ class Remote:
     def manifest(self, name: str) -> format.Manifest:
         """Read a snapshot's manifest, and nothing else of it."""
         with self._reaching(), self._fs.open(f"{self._root}/{name}", cache_type="none") as source:
-            return format.manifest_in(source)
+            try:
+                return format.manifest_in(source)
+            except ValueError as error:
+                raise format.DamagedSnapshot(f"{self.name}/{name} is damaged: {error}") from error
 
     def delete(self, name: str) -> None:
         with self._reaching():

@@ -1,12 +1,16 @@
-"""A short form of benchmarks/sharding.py, on the real command and the real broker."""
+"""Sharded learners on the real broker, with a short form of benchmarks/sharding.py."""
 
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from benchmarks.sharding import Chaos, Group
+from streamxml.codecs.settings import FieldMapping
 from streamxml.transport.kafka.settings import CLIENTS
-from tests.daemons import events
+from tests.broker import until
+from tests.cli.commands import streamxml, write_events
+from tests.daemons import SMALL_FLAGS, drain, events, learner, running
 
 
 @pytest.mark.slow
@@ -18,3 +22,31 @@ def test_sharded_learners_outlast_a_kill_a_freeze_and_a_leave_on_each_client(bro
 
     with ThreadPoolExecutor() as pool:
         assert list(pool.map(run, CLIENTS)) == [3000, 3000]
+
+
+@pytest.mark.slow
+def test_both_clients_share_one_group_and_a_replica_answers_with_each_partitions_model(
+    broker, tmp_path
+):
+    topic, tenants, mapping = broker.topic(4), list("abcdefgh"), FieldMapping(tenant="tenant")
+    group, state = f"streamxml.{topic}", tmp_path / "state"
+    items = (item | {"tenant": x, "labels": [x]} for x in tenants for item in events(20))
+    file = write_events(tmp_path / "events.jsonl", items)
+    flags = "--topic", topic, "--bootstrap-servers", broker.address
+
+    details = {"sharded": True, "guarantee": "at-least-once", "mapping": mapping}
+    one, other = (learner(broker.settings(x), topic, state, **details) for x in CLIENTS)
+    with running(one), running(other):
+        until(lambda: broker.members(group) == 2 == len(one.service.tasks), "an even share")
+        streamxml("produce", file, *flags, "--tenant-field", "tenant")
+        until(lambda: one.service.stats.published + other.service.stats.published == 160)
+    assert one.service.stats.spread == other.service.stats.spread == {"tenant": 0, "feedback": 0}
+    drain(broker.settings(), topic, state, **details)
+    flags_of_run = "--sharded", "--state", state, "--tenant-field", "tenant", *SMALL_FLAGS
+    assert "cluster: ok" in streamxml("check", *flags, *flags_of_run).stdout
+
+    serving = "--output-topic", f"{topic}.served", "--metrics-addr", "off", "--exit-at-end"
+    streamxml("serve", "--state", state, *flags, *serving)
+    served = [json.loads(record.value) for record in broker.read(f"{topic}.served")]
+    assert len(served) == 160
+    assert all(x["predictions"][0]["label"] == x["tenant"] for x in served)

@@ -137,6 +137,20 @@ def test_tasks_and_their_held_items_move_through_s3(tmp_path, s3, bucket, guaran
     assert {n: task.engine.learned for n, task in replica.tasks.items()} == {0: 0, 1: 200}
 
 
+def test_a_state_at_a_url_keeps_its_history_and_is_changed_through_a_folder(tmp_path):
+    log, url = wide_log(), tmp_path / "url"
+    fetching = {"publish_snapshots": str(url), "restore": True}
+    at_url = fetching | {"state_is_cache": True}
+    for start in range(0, 40, 10):
+        sharded(filled(events(10, start), log=log), tmp_path / "cache", keeping=at_url)
+    oldest, *others = Store(url / "partition-0").numbers()
+    assert len(others) == 2
+    sharded(log, tmp_path / "copy", keeping=fetching)
+    streamxml("rollback", "--state", tmp_path / "copy" / "partition-0", "--to", oldest)
+    sharded(log, tmp_path / "copy", keeping=fetching)
+    assert sharded(log, tmp_path / "cache", keeping=at_url).tasks[0].engine.learned == 20
+
+
 def test_a_learner_that_has_lost_its_task_uploads_and_deletes_nothing(tmp_path):
     def revoked():
         raise Revoked("another learner has taken t/0")

@@ -217,6 +217,7 @@ class ShardedTransport(KafkaTransport):
 
     def _require_assignment(self) -> None:
         if self._client.assignment(0) is not self._assignment:
+            self._assignment = None
             raise Reassigned
 
     def _has_finished(self) -> bool:
