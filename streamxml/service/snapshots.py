@@ -7,6 +7,8 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from threading import Thread
 from typing import Protocol
 
+import msgspec
+
 from streamxml.errors import StateError, StreamxmlError
 from streamxml.service.notices import heading
 from streamxml.service.service import Service
@@ -139,7 +141,8 @@ class Snapshotter:
         if not self._saved.path.exists():
             log.warning("%s has been deleted, so the state is saved again", self._saved.path)
             return False
-        return checkpoint == self._saved.checkpoint
+        # As JSON, since a tuple in the reader's state comes back as a list.
+        return msgspec.json.encode(checkpoint) == msgspec.json.encode(self._saved.checkpoint)
 
     def _prepare(self, number: int, task: Task, checkpoint: Checkpoint) -> None:
         self._saved, self._saved_records = None, self._stats.records
