@@ -80,12 +80,12 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
         neighbour_vote.score(state.vote, state.examples, neighbours, batch, i, column)
         if row.mode == CORRECT:
             neighbour_vote.withdraw(state.examples, neighbours, batch)
-        if row.mode != PREDICT and row.truths > row.first:
+        annotations = batch.annotations[row.first : row.last]
+        if row.mode != PREDICT and examples.is_worth_keeping(annotations):
             clusters.learn(state.clusters, batch, row)
             if minibatch.is_counted(row):
                 no_features = SparseVector(batch.features[:0], batch.values[:0])
-                labels = minibatch.truths(batch, row)
-                example = examples.remember(state.examples, labels, no_features)
+                example = examples.remember(state.examples, annotations, no_features)
                 _add_member(state, clusters.join(state.clusters), example)
         minibatch.close_row(batch, i)
 

@@ -18,7 +18,7 @@ from streamxml.kernels.simd import LANES
 from streamxml.kernels.types import Floats, Ints, Longs, Record, f32, i64
 from streamxml.learners.base import Space
 from streamxml.learners.embedding.compressed import codes
-from streamxml.learners.minibatch import UNSTATED, Minibatch, change, truths, vector_of
+from streamxml.learners.minibatch import REJECTED, UNSTATED, Minibatch, change, truths, vector_of
 from streamxml.learners.shared import embeddings
 
 Width = Annotated[int, msgspec.Meta(ge=LANES, le=1024, multiple_of=LANES)]
@@ -85,7 +85,7 @@ def locate(clusters: Clusters, batch: Minibatch, row: Record, wanted: int) -> in
 
 @routine
 def learn(clusters: Clusters, batch: Minibatch, row: Record) -> None:
-    """Move a located row's embedding towards its labels' place, and away from withdrawn ones."""
+    """Move a located row's embedding towards its labels' place, and away from rejected ones."""
     target, direction = clusters.target, clusters.direction
     clear(target)
     for annotation in truths(batch, row):
@@ -105,8 +105,11 @@ def learn(clusters: Clusters, batch: Minibatch, row: Record) -> None:
         add_scaled(direction, f32(1), target)
         add_scaled(direction, f32(-1), clusters.point)
     for annotation in batch.annotations[row.truths : row.last]:
+        code = clusters.codebook.codes[annotation.label]
         if change(annotation.kind) < 0:
-            codes.add_code(direction, f32(-0.5), clusters.codebook.codes[annotation.label])
+            codes.add_code(direction, f32(-0.5), code)
+        elif partial and annotation.kind & REJECTED:
+            codes.add_code(direction, -max(codes.correlate(code, clusters.point), f32(0)), code)
     embeddings.step(clusters.embeddings, vector_of(batch, row), direction, f32(1), row.clock)
 
 

@@ -1,9 +1,11 @@
 """The latest learned events, kept in a ring.
 
-An example is a run of cells: a header, its labels, and its features. A cell's value is 0 once its
-label or feature has been evicted. An example's id has the ring's lap in its high half and the
-header's place in its low half. Ids only grow, so one below the oldest refers to an example that has
-been overwritten, and those who hold ids can check that for themselves.
+An example is a run of cells: a header, its labels, and its features. Rejected labels come before
+true ones, and have the value -1. A cell's value is 0 once its label or feature has been evicted.
+
+An example's id has the ring's lap in its high half and the header's place in its low half. Ids only
+grow, so one below the oldest refers to an example that has been overwritten, and those who hold ids
+can check that for themselves.
 """
 
 from typing import NamedTuple
@@ -12,12 +14,12 @@ import numpy as np
 
 from streamxml.kernels.jit import kernel, routine, view
 from streamxml.kernels.simd import prefetch
-from streamxml.kernels.types import Flags, Floats, Longs, Records, f32, record, u64
+from streamxml.kernels.types import Flags, Floats, Longs, Record, Records, f32, i64, record, u64
 from streamxml.learners.base import Space
-from streamxml.learners.minibatch import SparseVector
+from streamxml.learners.minibatch import FORMER, REJECTED, TRUE, Minibatch, SparseVector
 from streamxml.learners.shared.cells import CELL, write_example
 
-_HEADER = record(labels=np.uint16, size=np.uint16, ends_lap=np.uint32)
+_HEADER = record(labels=np.uint16, size=np.uint16, ends_lap=np.uint16, partial=np.uint16)
 _RING = record(oldest=np.int64, next=np.int64, count=np.int64, in_lap=np.int64)
 
 _LAP = 1 << 32
@@ -25,6 +27,8 @@ _LONGEST = 256
 """Cells in an example. A longer event loses its last features."""
 _MAX_LABELS = 64
 _CELLS_PER_LINE = 8
+SAME_EVENT = f32(0.5)
+"""An event's cosine with its own stored example stays above this, though weights drift."""
 
 
 class Examples(NamedTuple):
@@ -45,6 +49,19 @@ def make_examples(space: Space, limit: int, share: float) -> Examples:
     space.labels.on_clear(lambda gone: _forget(examples, gone, True))
     space.features.on_clear(lambda gone: _forget(examples, gone, False))
     return examples
+
+
+def make_scratch(space: Space, limit: int, share: float) -> Examples:
+    """Return a ring that is not saved, for work that begins with `clear` and ends within a row."""
+    cells = space.scratch(CELL, per=space.extent("scratch", share))
+    used, evicted = space.scratch(np.int64, 1), space.scratch(np.int64, 1)
+    return Examples(cells, cells.view(_HEADER), used, space.scratch(_RING, 1), evicted, limit)
+
+
+@routine
+def clear(examples: Examples) -> None:
+    ring = examples.ring[0]
+    ring.oldest = ring.next = ring.count = ring.in_lap = 0
 
 
 @routine
@@ -93,11 +110,76 @@ def project(examples: Examples, example: int, by_feature: Floats) -> float:
 
 
 @routine
+def is_partial(examples: Examples, example: int) -> bool:
+    """Return whether an example was marked as saying nothing of the labels that it leaves out."""
+    return examples.headers[_place(example)].partial != 0
+
+
+@routine
+def mark_partial(examples: Examples, example: int) -> None:
+    examples.headers[_place(example)].partial = 1
+
+
+@routine
+def has_former_labels(examples: Examples, example: int, batch: Minibatch) -> bool:
+    """Return whether an example's true labels are all among those that the open row replaces."""
+    labels = labels_of(examples, example)
+    for cell in labels:
+        if cell.value == 0 or (cell.value > 0 and not batch.notes[cell.number].kinds & FORMER):
+            return False
+    return labels[len(labels) - 1].value > 0
+
+
+@routine
+def silence(examples: Examples, example: int) -> None:
+    for cell in labels_of(examples, example):
+        cell.value = 0
+
+
+@routine
+def _is_rejection(annotation: Record) -> bool:
+    """A withdrawn label is none, since silencing its example leaves it as if never given."""
+    return annotation.kind & (REJECTED | FORMER) == REJECTED
+
+
+@routine
+def is_worth_keeping(annotations: Records) -> bool:
+    """Return whether an event with these annotations has a true or a rejected label."""
+    for annotation in annotations:  # noqa: SIM110
+        if annotation.kind & TRUE or _is_rejection(annotation):
+            return True
+    return False
+
+
+@routine
 def remember(examples: Examples, annotations: Records, vector: SparseVector) -> int:
-    """Keep an event's true labels and its features. Return the example's id."""
+    """Keep an event's true and rejected labels and its features. Return the example's id.
+
+    The true labels are first among the annotations.
+    """
+    true = rejected = i64(0)
+    for annotation in annotations:
+        true += annotation.kind & TRUE != 0
+        rejected += _is_rejection(annotation)
+    example = allocate(examples, true + rejected, len(vector.features))
+    at = _place(example)
+    header = examples.headers[at]
+    cells = examples.cells[at + u64(1) : at + header.size]
+    true, written = min(true, i64(header.labels)), 0
+    for annotation in annotations:
+        if _is_rejection(annotation) and written + true < header.labels:
+            cells[written].number, cells[written].value = annotation.label, f32(-1)
+            written += 1
+    write_example(cells[written:], annotations[:true], vector)
+    return example
+
+
+@routine
+def allocate(examples: Examples, labels: int, features: int) -> int:
+    """Return the id of a new example, which has cells for as many of these as fit."""
     ring, longest = examples.ring[0], min(_LONGEST, len(examples.cells) // 4)
-    labels = annotations[: min(_MAX_LABELS, longest // 2)]
-    size = min(1 + len(labels) + len(vector.features), longest)
+    labels = min(labels, _MAX_LABELS, longest // 2)
+    size = min(1 + labels + features, longest)
     example = ring.next
     while ring.count >= examples.limit or ring.oldest < example + size - _LAP:
         examples.evicted[0] += examples.used[0] + longest > len(examples.cells)
@@ -105,11 +187,10 @@ def remember(examples: Examples, annotations: Records, vector: SparseVector) -> 
         ring.count -= 1
 
     at = example & (_LAP - 1)
-    write_example(examples.cells[at + 1 : at + size], labels, vector)
     ring.count += 1
     ring.in_lap += 1
     header = examples.headers[at]
-    header.labels, header.size = len(labels), size
+    header.labels, header.size, header.partial = labels, size, 0
     header.ends_lap = ring.in_lap >= examples.limit or at + size + longest > len(examples.cells)
     if header.ends_lap:
         ring.in_lap = 0

@@ -1,4 +1,4 @@
-"""Stored examples near an event vote for their labels."""
+"""Stored examples near an event vote for their true labels, and against their rejected ones."""
 
 from typing import NamedTuple
 
@@ -7,8 +7,8 @@ import numpy as np
 from streamxml.kernels.jit import routine
 from streamxml.kernels.types import Floats, Records, f32, i64, record
 from streamxml.learners.base import Space
-from streamxml.learners.minibatch import FORMER, Minibatch, propose
-from streamxml.learners.shared import votes
+from streamxml.learners.minibatch import Minibatch, is_own, propose
+from streamxml.learners.shared import examples, votes
 from streamxml.learners.shared.examples import Examples, following, labels_of
 
 NEIGHBOUR = record(example=np.int64, weight=np.float32, closeness=np.float32)
@@ -17,8 +17,7 @@ SIGNALS = 3
 """The log odds of a label's share of the votes, that share's gap to the best, and the closeness of
 the nearest example with the label."""
 _MAX_SCANNED = 256
-_SAME_EVENT = f32(0.5)
-"""An event's cosine with its own stored example stays above this, though weights drift."""
+_LEAST_VOTES = f32(1e-20)
 
 
 class NeighbourVote(NamedTuple):
@@ -40,11 +39,16 @@ def score(
     """Sum the neighbours' votes, propose the best labels, and write `SIGNALS` signals."""
     totals, size, total_weight = vote.votes.totals, i64(0), f32(1e-12)
     for neighbour in neighbours:
-        total_weight += neighbour.weight
-        for cell in labels_of(store, neighbour.example):
-            if cell.value:
+        labels = labels_of(store, neighbour.example)
+        if not is_own(batch, batch.rows[i], labels[0].number):
+            continue
+        # One with rejected labels alone says nothing against the others.
+        total_weight += neighbour.weight if labels[len(labels) - 1].value >= 0 else f32(0)
+        for cell in labels:
+            if cell.value > 0:
                 size = votes.cast(vote.votes, size, cell.number, neighbour.weight)
                 vote.closest[cell.number] = max(vote.closest[cell.number], neighbour.closeness)
+    _subtract_rejections(totals, store, neighbours)
     votes.propose_most_voted(vote.votes, size, batch, i, vote.proposals)
     _top_up(store, batch, i)
 
@@ -62,18 +66,25 @@ def score(
 
 
 @routine
+def _subtract_rejections(totals: Floats, store: Examples, neighbours: Records) -> None:
+    for neighbour in neighbours:
+        for cell in labels_of(store, neighbour.example):
+            if cell.value > 0:
+                break
+            if cell.value and totals[cell.number]:
+                totals[cell.number] = max(totals[cell.number] - neighbour.weight, _LEAST_VOTES)
+
+
+@routine
 def withdraw(store: Examples, neighbours: Records, batch: Minibatch) -> None:
     """Silence the example that the open row corrects: the nearest with just its former labels."""
-    found, closest = i64(-1), _SAME_EVENT
+    found, closest = i64(-1), examples.SAME_EVENT
     for neighbour in neighbours:
-        same = neighbour.closeness > closest
-        for cell in labels_of(store, neighbour.example):
-            same &= cell.value > 0 and batch.notes[cell.number].kinds & FORMER != 0
-        if same:
+        is_closer = neighbour.closeness > closest
+        if is_closer and examples.has_former_labels(store, neighbour.example, batch):
             found, closest = neighbour.example, neighbour.closeness
     if found >= 0:
-        for cell in labels_of(store, found):
-            cell.value = 0
+        examples.silence(store, found)
 
 
 @routine
@@ -84,6 +95,6 @@ def _top_up(store: Examples, batch: Minibatch, i: int) -> None:
         for cell in labels_of(store, example):
             if batch.rows[i].size >= batch.depth:
                 return
-            if cell.value:
+            if cell.value > 0:
                 propose(batch, i, cell.number)
         example = following(store, example)

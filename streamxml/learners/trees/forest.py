@@ -110,9 +110,10 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
             state.vector[feature] = 0
         if row.mode == CORRECT:
             neighbour_vote.withdraw(state.examples, neighbours, batch)
-        if minibatch.is_counted(row) and row.truths > row.first:
+        annotations = batch.annotations[row.first : row.last]
+        if minibatch.is_counted(row) and examples.is_worth_keeping(annotations):
             vector = minibatch.plain_vector_of(batch, row)
-            _learn(state, examples.remember(state.examples, minibatch.truths(batch, row), vector))
+            _learn(state, examples.remember(state.examples, annotations, vector))
         minibatch.close_row(batch, i)
 
 
@@ -245,7 +246,7 @@ def _split(state: State, tree: int, number: int, ids: Longs) -> tuple[int, int]:
     if size >= _LEAF_SIZE and leaf.depth < _DEEPEST and new < len(state.forks):
         state.used[0] = max(state.used[0], new + 1)
         plane = state.forks[new, tree].plane
-        below = splits.split(state.splitter, state.examples, ids[:size], plane) % size
+        below = splits.split(state.splitter, state.examples, ids[:size], plane, 0) % size
     if below == 0:
         _fill(leaf, ids[: select(ids, size, _LEAF_SIZE * 3 // 4)])
         return below, size

@@ -58,18 +58,32 @@ def is_above(plane: Record, by_feature: Floats) -> bool:
 
 
 @routine
-def split(splitter: Splitter, store: Examples, ids: Longs, plane: Record) -> int:
-    """Fit a hyperplane, and move the examples that are not above it to the front. Count them."""
+def split(splitter: Splitter, store: Examples, ids: Longs, plane: Record, refits: int) -> int:
+    """Fit a hyperplane, and move the examples that are not above it to the front. Count them.
+
+    Each refit starts from the sides that the hyperplane gives, and so turns it towards labels that
+    the features can tell apart, as partial least squares does.
+    """
     size = min(len(ids), _SAMPLE)
     if size < len(ids):
         for j in range(size):
             other = j + random_below(splitter.random, len(ids) - j)
             ids[j], ids[other] = ids[other], ids[j]
-    _take_sides(splitter, store, ids[:size])
-    _fit(splitter, store, ids[:size], plane)
+    sample = ids[:size]
+    for j in range(size):
+        examples.prefetch_example(store, sample[j])
+        splitter.sides[j] = random_unit(splitter.random)
+    _take_sides(splitter, store, sample, _ROUNDS)
+    _fit(splitter, store, sample, plane)
+    for _ in range(refits):
+        _spread(plane, splitter.by_feature)
+        for j in range(size):
+            splitter.sides[j] = examples.project(store, sample[j], splitter.by_feature)
+        _unspread(plane, splitter.by_feature)
+        _take_sides(splitter, store, sample, 1)
+        _fit(splitter, store, sample, plane)
 
-    for j in range(TERMS):
-        splitter.by_feature[plane.features[j]] += plane.weights[j]
+    _spread(plane, splitter.by_feature)
     below = i64(0)
     for j in range(len(ids)):
         example = ids[j]
@@ -77,24 +91,33 @@ def split(splitter: Splitter, store: Examples, ids: Longs, plane: Record) -> int
         ids[j] = ids[u64(below)]
         ids[u64(below)] = example
         below += examples.project(store, example, splitter.by_feature) <= plane.threshold
-    for j in range(TERMS):
-        splitter.by_feature[plane.features[j]] = 0
+    _unspread(plane, splitter.by_feature)
     return below
 
 
 @routine
-def _take_sides(splitter: Splitter, store: Examples, sample: Longs) -> None:
-    """Give each example a side, 0 or 1, by a few rounds of power iteration on the labels.
+def _spread(plane: Record, by_feature: Floats) -> None:
+    for j in range(TERMS):
+        by_feature[plane.features[j]] += plane.weights[j]
+
+
+@routine
+def _unspread(plane: Record, by_feature: Floats) -> None:
+    for j in range(TERMS):
+        by_feature[plane.features[j]] = 0
+
+
+@routine
+def _take_sides(splitter: Splitter, store: Examples, sample: Longs, rounds: int) -> None:
+    """Turn each example's side into 0 or 1, by a few rounds of power iteration on the labels.
 
     More rounds would reach the principal component, and make every tree the same.
     """
     sides, by_label = splitter.sides, splitter.by_label
     mean = f32(0)
     for j in range(len(sample)):
-        examples.prefetch_example(store, sample[j])
-        sides[j] = random_unit(splitter.random)
         mean += sides[j] / f32(len(sample))
-    for _ in range(_ROUNDS):
+    for _ in range(rounds):
         for j in range(len(sample)):
             labels = labels_of(store, sample[j])
             pull = (sides[j] - mean) / np.sqrt(f32(len(labels)))
