@@ -14,13 +14,13 @@ from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.maths import add_scaled, dot, log, sigmoid
 from streamxml.kernels.selection import item_of
 from streamxml.kernels.state import State, make_state
-from streamxml.kernels.types import Flags, Record, Records, f32, i64, record
+from streamxml.kernels.types import Flags, Ids, Record, Records, f32, i64, record
 from streamxml.learners import base, minibatch
 from streamxml.learners.minibatch import LEARN, PREDICT, Minibatch
 from streamxml.learners.shared import scorers, summaries, votes, weights
 
 _NODE = record(
-    parent=np.uint32,
+    parent=np.uint32,  # a root is its own
     children=np.uint32,  # the first of two, or 0
     bias=np.float32,
     squares=np.float32,
@@ -30,7 +30,10 @@ _VISIT = record(node=np.int32, margin=np.float32)
 USAGE = record(events=np.int64, depth=np.int64, work=np.int64, truths=np.int64, recalled=np.int64)
 """Sums over the learned events, which show whether the tree is worth its levels."""
 
-_ROOT = 0
+_SHARED_ROOT = 0
+"""That of a model without tenants, and of the tenants for which no node was left."""
+_ROOT_SHARE = 4
+"""With tenants, one node in this many is kept for their roots."""
 _DEEPEST = 32
 _LEAST_PLACES = 64
 _PATIENCE = 8
@@ -65,6 +68,8 @@ class RecallTree(base.Learner):
         """The most levels. There are never more than log₂ L."""
         scorers: bool = True
         """Without scorers, labels rank by their share of the node's events."""
+        finalists: base.Count = 20
+        """Candidates that are scored on the whole of a long event. With 0, all are."""
         rate: base.Rate = 1.0
         router_rate: base.Rate = 0.7
 
@@ -75,12 +80,18 @@ class RecallTree(base.Learner):
         nodes = space.extent("nodes", share=0.7)
         if space.arena.fresh:
             nodes.used[0] = 1
+        reserved = nodes.capacity // _ROOT_SHARE if space.tenancy.extent else 0
+        # A model saved by 0.1.0 lacks this, and goes on scoring every candidate in full.
+        narrows = space.arena.optional(f"{space.name}.narrows", np.bool_, 1)
+        narrows[0] |= space.arena.fresh
         dense_routers = np.zeros((0, 0), np.float32)
         if space.width:
             dense_routers = space.array("dense_routers", np.float32, space.width, per=nodes)
         self._state = make_state(
             nodes=space.array("nodes", _NODE, per=nodes),
             used=nodes.used,
+            roots=space.tenancy.extra(f"{space.name}.roots", np.int64),
+            growth_limit=nodes.capacity - reserved,
             summaries=summaries.make_summaries(
                 space, max(settings.proposals * 3 // 2, _LEAST_PLACES), nodes
             ),
@@ -89,24 +100,28 @@ class RecallTree(base.Learner):
             # [node, width]: the routers' weights on an event's dense vector.
             dense_routers=dense_routers,
             scorers=scorers.make_scorers(
-                space, settings.rate, share=2 if settings.scorers else 0.02
+                space,
+                settings.rate,
+                2 if settings.scorers else 0.02,
+                settings.finalists * int(narrows[0]),
             ),
             # By label.
             taught=space.array("taught", np.bool_, per=space.labels),
-            label_count=space.array("label_count", np.int64, 1),
+            label_count=space.by_tenant("label_count", np.int64),
             usage=space.array("usage", USAGE, 1),
             # By depth: the routers that the open row passed.
             path=space.scratch(_VISIT, _DEEPEST),
             settings=settings.as_record(),
         )
-        space.labels.on_clear(self._forget)
+        space.labels.on_clear(lambda gone: self._forget(gone, space.label_owners))
 
     def step(self, batch: Minibatch, column: int) -> None:
         _step(self._state, batch, column)
 
-    def _forget(self, gone: Flags) -> None:
-        state = self._state
-        state.label_count[0] -= np.count_nonzero(state.taught[: len(gone)] & gone)
+    def _forget(self, gone: Flags, owners: Ids) -> None:
+        taught = np.flatnonzero(self._state.taught[: len(gone)] & gone)
+        tenants = owners[taught] if len(owners) else np.zeros_like(taught)
+        np.subtract.at(self._state.label_count, tenants, 1)
 
 
 @kernel
@@ -118,7 +133,7 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
     for i in range(batch.size):
         row = minibatch.open_row(batch, i)
         levels = i64(1)
-        while 1 << levels < state.label_count[0]:
+        while 1 << levels < state.label_count[row.tenant]:
             levels += 1
         breadth = min(state.settings.breadth * levels, state.settings.proposals)
         node, depth, passed = _route(state, batch, row, breadth)
@@ -130,6 +145,7 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
             for position in range(row.size):
                 batch.signals[i, position, column] = batch.signals[i, position, column + 1]
         if row.mode != PREDICT and row.truths > row.first:
+            _plant(state, row)
             deepest = min(levels, state.settings.depth)
             routed = _learn_path(state, batch, row, passed, deepest, breadth)
             if row.mode == LEARN:
@@ -138,8 +154,21 @@ def _step(state: State, batch: Minibatch, column: int) -> None:
         for annotation in minibatch.truths(batch, row):
             if minibatch.is_counted(row) and not state.taught[annotation.label]:
                 state.taught[annotation.label] = True
-                state.label_count[0] += 1
+                state.label_count[row.tenant] += 1
         minibatch.close_row(batch, i)
+
+
+@routine
+def _root(state: State, row: Record) -> int:
+    return state.roots[row.tenant] if len(state.roots) else i64(_SHARED_ROOT)
+
+
+@routine
+def _plant(state: State, row: Record) -> None:
+    """Give the row's tenant a tree of its own, if it has none and a node is free."""
+    if row.tenant and _root(state, row) == _SHARED_ROOT and state.used[0] < len(state.nodes):
+        state.roots[row.tenant] = state.nodes[state.used[0]].parent = state.used[0]
+        state.used[0] += 1
 
 
 @routine
@@ -166,7 +195,7 @@ def _route(state: State, batch: Minibatch, row: Record, breadth: int) -> tuple[i
     A child competes with its parent on the child's own events. Against the parent's overall recall,
     the child that gets the harder events would never be entered.
     """
-    node, depth = i64(_ROOT), i64(0)
+    node, depth = _root(state, row), i64(0)
     while state.nodes[node].children:
         visit = state.path[depth]
         visit.node, visit.margin = node, _margin(state, batch, row, node)
@@ -183,9 +212,10 @@ def _mix_path(state: State, node: int, wanted: int) -> int:
     size, rest = i64(0), f32(1)
     while rest > _LEAST_WEIGHT or size < wanted:
         events = f32(state.summaries.totals[node].events)
-        own = _OWN_SHARE * events / (events + _OWN_PRIOR) if node != _ROOT else f32(1)
+        is_root = state.nodes[node].parent == node
+        own = f32(1) if is_root else _OWN_SHARE * events / (events + _OWN_PRIOR)
         size = summaries.vote(state.summaries, node, rest * own, state.mixture, size)
-        if node == _ROOT:
+        if is_root:
             break
         node, rest = i64(state.nodes[node].parent), rest * (f32(1) - own)
     return size
@@ -200,7 +230,7 @@ def _learn_path(
     Return how many routers were evaluated for the row in all.
     """
     annotations = minibatch.truths(batch, row)
-    number, depth, evaluated, above = i64(_ROOT), 0, passed, i64(0)
+    number, depth, evaluated, above = _root(state, row), 0, passed, i64(0)
     while True:
         node, totals = state.nodes[number], state.summaries.totals[number]
         here = summaries.observe(state.summaries, number, batch, row, breadth)
@@ -210,7 +240,7 @@ def _learn_path(
             above = here
         if node.children == 0:
             mixed = totals.size > len(annotations) and totals.events >= _PATIENCE
-            if not mixed or depth >= deepest or state.used[0] + 2 > len(state.nodes):
+            if not mixed or depth >= deepest or state.used[0] + 2 > state.growth_limit:
                 return evaluated
             node.children = state.used[0]
             state.nodes[node.children].parent = state.nodes[node.children + 1].parent = number
