@@ -10,6 +10,7 @@ if TYPE_CHECKING:
 LEARNERS = {
     "recall-tree": "trees.recall_tree:RecallTree",
     "forest": "trees.forest:Forest",
+    "boosting": "trees.boosting:Boosting",
     "neighbors": "embedding.neighbors:Neighbors",
     "partition": "embedding.partition:Partition",
     "sparse-index": "linear.sparse_index:SparseIndex",
@@ -75,6 +76,16 @@ MODELS = {
             "low-rank.proposals": 8,
             "forest.trees": 8,
             "compressed.proposals": 0,
+        },
+    ),
+    "compressed-tree": Preset(
+        ("recall-tree", "compressed"),
+        {
+            "recall-tree.proposals": 64,
+            "recall-tree.rate": 0.7,
+            "compressed.decoder": "omp",
+            "compressed.proposals": 8,
+            "compressed.shortlist": 512,
         },
     ),
     **{name: Preset((name,)) for name in LEARNERS if name not in _SOURCES_ONLY},

@@ -20,6 +20,8 @@ from tests.broker import until
 from tests.cli.commands import streamxml, write_events
 from tests.encoders.helpers import MEANINGS, tiny_table
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def table(tmp_path):

@@ -19,6 +19,8 @@ from streamxml.errors import SettingsError
 from streamxml.events.event import Event, EventBatch
 from tests.encoders.helpers import WIDTH, cosine, numbers, pretrained, tiny_table
 
+pytestmark = pytest.mark.slow
+
 MULTILINGUAL = "sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 PARAPHRASES = [
     ("my loaf did not rise", "the bread dough stayed flat"),

@@ -1,8 +1,12 @@
 """A learner with an encoder, killed at random on the real broker."""
 
+import pytest
+
 from benchmarks import chaos
 from tests.daemons import events
 from tests.encoders.helpers import pretrained
+
+pytestmark = pytest.mark.slow
 
 
 def test_kills_end_in_the_undisturbed_model(broker, tmp_path):

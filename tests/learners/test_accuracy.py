@@ -7,12 +7,16 @@ from streamxml.learners.registry import MODELS
 from tests.data import data_path
 from tests.model.helpers import make, precision, ranked, step
 
+pytestmark = pytest.mark.slow
+
 GIB = 1 << 30
 
 P1_FLOORS = {
     "ensemble": {"bibtex": 63.4, "delicious": 65.9, "clinc150": 90.3, "se-cooking": 64.5},
     "accurate": {"bibtex": 63.4, "delicious": 66.9},
     "fast": {"bibtex": 62, "se-physics": 67},
+    "compressed-tree": {"bibtex": 63, "clinc150": 90.5, "se-cooking": 65},
+    "boosting": {"bibtex": 55},
     "sparse-index": {"bibtex": 62, "se-cooking": 61},
     "compressed": {"bibtex": 61, "delicious": 59, "se-physics": 64},
     "recall-tree": {"clinc150": 83, "bibtex": 57, "se-physics": 59, "debian-depends": 63},

@@ -1,5 +1,6 @@
 """What every model promises, whatever its method."""
 
+import functools
 import random
 from itertools import pairwise
 
@@ -61,11 +62,16 @@ def with_corrections(events):
     return corrected
 
 
-@pytest.fixture
-def trained(name):
+@functools.cache
+def saved(name):
     model = make(name)
     step(model, stream(1500), 5)
-    return model
+    return model.settings, copy_of(model)
+
+
+@pytest.fixture
+def trained(name):
+    return Model.from_arrays(*saved(name))
 
 
 def test_a_new_model_predicts_nothing(name):
@@ -201,6 +207,14 @@ def test_an_unstated_label_is_not_taught_as_wrong(trained):
     assert sorted(trained.labels.names()) == sorted(
         {"parent"}.union(*(e.labels for e in stream(1500)))
     )
+
+
+def test_a_rejected_label_falls_for_that_text(name, trained):
+    text = stream(1)[0].text
+    favourite, before = ranked(trained, [Event(text=text)])[0][0]
+    step(trained, [Event(text=text, labels=[], partial=True, rejected=[favourite])] * 30, 5)
+    after = dict(ranked(trained, [Event(text=text, allow=[favourite])])[0])[favourite]
+    assert after < before * (1 if name == "popularity" else 0.7)
 
 
 def test_wild_values_leave_it_finite_and_unharmed(name):

@@ -20,6 +20,8 @@ from tests.model.helpers import (
     stream,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def as_bytes(vector):
     return np.asarray(vector, "<f4").tobytes()

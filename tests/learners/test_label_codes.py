@@ -10,6 +10,8 @@ from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
 from tests.model.helpers import step
 
+pytestmark = pytest.mark.slow
+
 
 def make(name, memory=64 << 20, **options):
     options = {f"{name}.{field}": value for field, value in options.items()}

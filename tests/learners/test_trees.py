@@ -1,18 +1,21 @@
-"""What is peculiar to the recall tree, the forest, neighbors and partition."""
+"""What is peculiar to the recall tree, the forest, boosting, neighbors and partition."""
 
 import math
 import random
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.tree_statistics import statistics
 from streamxml.events.event import Event
 from streamxml.model.model import Model
 from streamxml.model.settings import ModelSettings
-from tests.model.helpers import step
+from tests.model.helpers import copy_of, ranked, step
 
-MODELS = ["recall-tree", "forest", "neighbors", "partition"]
+pytestmark = pytest.mark.slow
+
+MODELS = ["recall-tree", "forest", "boosting", "neighbors", "partition"]
 MIB = 1 << 20
 
 
@@ -82,6 +85,30 @@ def test_recall_tree_without_scorers_evaluates_routers_only():
     assert model.arrays()["recall-tree.scorers.size"][0] == 0
 
 
+def long_topics(count, seed=0):
+    """Events that also have sixty common features, which say nothing."""
+    draw = random.Random(seed)
+    for event in topics(200, count, seed):
+        filler = {f"filler{n}": 1.0 for n in draw.sample(range(120), 60)}
+        yield Event(features=event.features | filler, labels=event.labels)
+
+
+def test_finalists_lose_little_on_long_events():
+    narrow, full = (trained("recall-tree", long_topics(3000), finalists=n) for n in (4, 0))
+    test = list(long_topics(300, seed=1))
+    assert precision(narrow, test) > precision(full, test) - 0.03 > 0.6
+
+
+def test_a_recall_tree_saved_before_finalists_scores_every_candidate_in_full():
+    full = trained("recall-tree", long_topics(500), finalists=0)
+    settings = replace(full.settings, options=full.settings.options | {"recall-tree.finalists": 4})
+    asked = [Event(features=event.features) for event in long_topics(20, seed=1)]
+    arrays = copy_of(full)
+    assert ranked(Model.from_arrays(settings, arrays), asked) != ranked(full, asked)
+    del arrays["recall-tree.narrows"]
+    assert ranked(Model.from_arrays(settings, arrays), asked) == ranked(full, asked)
+
+
 def test_summaries_keep_frequent_labels_in_a_flood_of_rare_ones():
     draw = random.Random(0)
     flood = (
@@ -103,8 +130,8 @@ def test_weight_table_starts_small_and_grows_with_its_weights():
         assert model.evictions()["weights"] == 0
 
 
-@pytest.mark.parametrize("name", ["forest", "neighbors"])
-def test_voters_learn_what_no_linear_scorer_can(name):
+@pytest.mark.parametrize("name", ["forest", "boosting", "neighbors"])
+def test_voters_and_trees_learn_what_no_linear_scorer_can(name):
     def parity(count, seed):
         draw = random.Random(seed)
         for _ in range(count):
@@ -115,6 +142,30 @@ def test_voters_learn_what_no_linear_scorer_can(name):
     model, test = trained(name, parity(2000, 0)), list(parity(100, 1))
     names = step(model, [Event(features=event.features) for event in test], 3).names()
     assert all(set(names[3 * i : 3 * i + 3]) == set(e.labels) for i, e in enumerate(test))
+
+
+@pytest.mark.parametrize("name", ["forest", "neighbors"])
+def test_rejections_overturn_a_vote_where_they_were_given_and_not_elsewhere(name):
+    def event(word, **fields):
+        return Event(features={word: 1.0, f"{word}2": 1.0}, **fields)
+
+    taught = [event("here", labels=["a"])] * 2 + [event("here", labels=["b"])]
+    taught.append(event("there", labels=["a"]))
+    model = trained(name, [*topics(20, 300), *taught * 10])
+    asked = [event("here"), event("there")]
+    assert step(model, asked, 1).names() == ["a", "a"]
+    step(model, [event("here", labels=[], partial=True, rejected=["a"])] * 8, 1)
+    step(model, [event("here", labels=["b"], partial=True, rejected=["a"])] * 4, 1)
+    assert step(model, asked, 1).names() == ["b", "a"]
+
+
+def test_boosted_trees_do_better_together_and_keep_few_labels_in_a_leaf():
+    def accuracy(trees):
+        model = trained("boosting", topics(200, 3000), trees=trees, depth=4, leaf_labels=4)
+        assert model.arrays()["boosting.leaves"].shape[:3] == (2 << 4, trees, 4)
+        return precision(model, topics(200, 300, seed=1))
+
+    assert accuracy(32) > accuracy(2) + 0.2
 
 
 def test_forest_forgets_what_leaves_its_memory():

@@ -8,6 +8,8 @@ from streamxml.model.model import Model
 from tests.data import data_path
 from tests.model.helpers import copy_of, make, questions, ranked, step, stream
 
+pytestmark = pytest.mark.slow
+
 
 def test_the_level_of_scores_does_not_swing_from_one_event_to_the_next():
     model, events = make(), stream(1300, labels=200)

@@ -75,6 +75,7 @@ def command(
     Examples:
       streamxml demo
       streamxml demo tickets.csv
+      streamxml demo --model compressed-tree --challenger ensemble
       streamxml demo --events 50000 --bootstrap-servers localhost:9092
     """
     from streamxml.service.http.server import Server
