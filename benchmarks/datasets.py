@@ -25,6 +25,7 @@ NAMES = (
 TIMED = NAMES[-3:]
 """The sets that are large enough to time."""
 K = 5
+MOST_HELD_OUT = 6000
 
 Rankings = Sequence[Sequence[str]]
 
@@ -48,6 +49,12 @@ class DataSet(NamedTuple):
     @property
     def questions(self) -> list[Event]:
         return [Event(id=e.id, text=e.text, features=e.features) for e in self.test]
+
+    @property
+    def validation(self) -> "DataSet":
+        """The set to choose settings on: the last fifth of `train` stands in for `test`."""
+        cut = len(self.train) - min(len(self.train) // 5, MOST_HELD_OUT)
+        return self._replace(train=self.train[:cut], test=self.train[cut:])
 
     def score(self, rankings: Rankings) -> Accuracy:
         """Score one ranking per test event, with propensities from the training events."""

@@ -1,4 +1,4 @@
-"""The systems that streamxml is compared with. All get the same ready-made TF-IDF vectors."""
+"""The peers that get the same ready-made unigram TF-IDF vectors."""
 
 import math
 import re
