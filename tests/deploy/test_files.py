@@ -211,6 +211,7 @@ def test_the_images_compile_step_runs(monkeypatch, capsys):
     assert capsys.readouterr().out == "compiling fast\n"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments", ["check config prometheus.yaml", "test rules rules.test.yaml"]
 )

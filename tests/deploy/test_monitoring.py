@@ -18,6 +18,8 @@ from tests.broker import HOST, STREAMXML, free_port, require, until
 from tests.data import ROOT
 from tests.engine.helpers import labelled
 
+pytestmark = pytest.mark.slow
+
 DEPLOY = ROOT / "deploy"
 DASHBOARD = json.loads((DEPLOY / "grafana" / "dashboards" / "streamxml.json").read_text())
 PANELS = [panel for panel in DASHBOARD["panels"] if panel["type"] != "row"]
