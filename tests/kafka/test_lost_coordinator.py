@@ -1,4 +1,4 @@
-"""librdkafka's wait for a group coordinator that has left, brought about on one real broker."""
+"""What librdkafka does when a group's coordinator moves, brought about on one real broker."""
 
 import threading
 
@@ -66,3 +66,29 @@ def test_it_is_not_redone_if_another_learner_has_just_taken_over(
         broker.send(topic, events(3))
         until(lambda: not run.is_alive())
     assert answered(broker, topic) == ["e0", "e1", "e2"]
+
+
+@pytest.mark.parametrize(
+    ("code", "reconnections"),
+    [(ck.KafkaError.COORDINATOR_LOAD_IN_PROGRESS, 0), (ck.KafkaError.ILLEGAL_GENERATION, 1)],
+)
+def test_a_plain_commit_is_retried_only_while_the_coordinator_moves(
+    broker, monkeypatch, code, reconnections
+):
+    refusals = []
+
+    class Consumer(ck.Consumer):
+        def commit(self, **arguments):
+            if refusals:
+                raise ck.KafkaException(ck.KafkaError(refusals.pop()))
+            return super().commit(**arguments)
+
+    monkeypatch.setattr(ck, "Consumer", Consumer)
+    topic = broker.topic()
+    loop = learner(broker.settings("confluent"), topic, guarantee="at-least-once")
+    with running(loop):
+        until(lambda: loop.service.health.waiting is None)
+        refusals.append(code)
+        broker.send(topic, events(1))
+        until(lambda: loop.service.stats.commits)
+    assert (refusals, loop.service.stats.recoveries) == ([], reconnections)

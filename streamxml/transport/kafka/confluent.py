@@ -26,6 +26,7 @@ from streamxml.transport.kafka.confluent_values import (
     to_partition,
 )
 from streamxml.transport.kafka.failures import (
+    RETRY_SECONDS,
     Report,
     Unanswered,
     classify,
@@ -42,6 +43,17 @@ FETCH_BYTES = 1 << 15
 CLASSIC_GROUP = client.CONSUMER | {"partition.assignment.strategy": "range"}
 """With group.protocol=consumer these are the brokers' to set."""
 UNDECIDED = (KafkaError.UNSTABLE_OFFSET_COMMIT, KafkaError._TIMED_OUT)
+COORDINATOR_IS_MOVING = {
+    KafkaError.COORDINATOR_LOAD_IN_PROGRESS,
+    KafkaError.COORDINATOR_NOT_AVAILABLE,
+    KafkaError.NOT_COORDINATOR,
+    KafkaError.REQUEST_TIMED_OUT,
+    KafkaError._TIMED_OUT,
+    KafkaError._TIMED_OUT_QUEUE,
+    KafkaError._TRANSPORT,
+    KafkaError._WAIT_COORD,
+    -137,  # KafkaError._DESTROY_BROKER, which older releases of the library lack.
+}
 
 
 class ConfluentClient(ConfluentAdmin):
@@ -304,8 +316,16 @@ class ConfluentClient(ConfluentAdmin):
 
     @translated
     def commit_offsets(self, commits: Mapping[str, Commit]) -> None:
+        """The library retries a transaction's steps until they time out, but not this."""
         consumer = self._member.consumer if self._member else self._consumer
-        require_success(consumer.commit(offsets=to_offsets(commits), asynchronous=False))
+        offsets, deadline = to_offsets(commits), time.monotonic() + self.settings.delivery_seconds
+        while True:
+            try:
+                return require_success(consumer.commit(offsets=offsets, asynchronous=False))
+            except KafkaException as error:
+                if error.args[0].code() not in COORDINATOR_IS_MOVING or time.monotonic() > deadline:
+                    raise
+            time.sleep(RETRY_SECONDS)
 
     def close(self) -> None:
         with suppress(KafkaException):
