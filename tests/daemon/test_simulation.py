@@ -117,6 +117,7 @@ def disturbed(state, faults, error=Killed, guarantee="exactly-once"):
 
 
 @pytest.mark.parametrize("error", [Killed, Interrupted])
+@pytest.mark.slow
 def test_a_failure_at_any_step_changes_nothing(tmp_path, faults, error):
     for expected, outcome in disturbed(tmp_path / "state", faults, error):
         assert outcome == expected, faults.moments
@@ -132,6 +133,7 @@ def test_failures_during_recovery_change_nothing(tmp_path, faults, error):
 
 
 @pytest.mark.parametrize("error", [Killed, Interrupted])
+@pytest.mark.slow
 def test_a_failure_at_any_step_of_a_messy_stream_and_its_undo_changes_nothing(
     tmp_path, faults, monkeypatch, error
 ):
@@ -146,6 +148,7 @@ def test_a_failure_at_any_step_of_a_messy_stream_and_its_undo_changes_nothing(
         assert finish_messy(tmp_path / "state", faults) == expected, moment
 
 
+@pytest.mark.slow
 def test_repeated_kills_change_nothing_with_the_real_item_database(tmp_path, faults):
     expected = finish_messy(tmp_path / "state", faults)
     for seed in range(4):
@@ -154,6 +157,7 @@ def test_repeated_kills_change_nothing_with_the_real_item_database(tmp_path, fau
 
 
 @pytest.mark.parametrize("error", [Killed, Interrupted])
+@pytest.mark.slow
 def test_a_failure_changes_no_threshold_and_no_review(tmp_path, faults, error):
     def finish_deciding():
         log = daemons.filled([], "feedback/0", MemoryLog(poll_records=300))
@@ -184,6 +188,7 @@ def test_the_order_outlives_an_attempt_to_reconnect_that_fails(tmp_path, faults,
     assert finish(filled_log(), tmp_path / "state", faults) == expected
 
 
+@pytest.mark.slow
 def test_at_least_once_repeats_predictions_but_learns_once(tmp_path, faults):
     repeats = 0
     for expected, outcome in disturbed(tmp_path / "state", faults, guarantee="at-least-once"):
