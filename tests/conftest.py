@@ -11,9 +11,9 @@ from tests.broker import HOST, Broker, free_port, require
 from tests.cluster import Cluster
 from tests.security import Security
 
-SLOW_FIXTURES = {"cluster", "browser"}
-QUICK_MODELS = {"ensemble", "fast", "sparse-index", "popularity"}
-"""These need no kernel that the default model lacks."""
+SLOW_FIXTURES = {"broker", "cluster", "browser"}
+SLOW_MODELS = {*MODELS, "fast+vectors"} - {"ensemble", "fast", "sparse-index", "popularity"}
+"""These need kernels that the default model lacks."""
 
 _BUCKETS = itertools.count()
 
@@ -24,6 +24,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "slow: runs only with --slow, or when its path is named")
+    config.addinivalue_line("markers", "quick: always runs, though it needs a broker")
 
 
 def runs_slow_tests(config):
@@ -32,11 +33,13 @@ def runs_slow_tests(config):
 
 def is_slow(item):
     """A test is slow if it says so, starts a costly program, or compiles a rarer model."""
+    if item.get_closest_marker("quick"):
+        return False
     parameters = f"-{item.callspec.id}-" if hasattr(item, "callspec") else ""
     return bool(
         item.get_closest_marker("slow")
         or SLOW_FIXTURES.intersection(item.fixturenames)
-        or any(f"-{name}-" in parameters for name in MODELS.keys() - QUICK_MODELS)
+        or any(f"-{name}-" in parameters for name in SLOW_MODELS)
     )
 
 
@@ -46,7 +49,7 @@ def pytest_collection_modifyitems(config, items):
         items[:] = [item for item in items if not is_slow(item)]
     # Workers take a file at a time. With the long ones first, they finish together.
     clustered = {item.path for item in items if "cluster" in item.fixturenames}
-    long = {item.path for item in items if is_slow(item) or "broker" in item.fixturenames}
+    long = {item.path for item in items if is_slow(item) or item.get_closest_marker("quick")}
     items.sort(key=lambda item: (item.path not in clustered, item.path not in long))
 
 

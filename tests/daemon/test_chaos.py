@@ -2,13 +2,9 @@
 
 from functools import partial
 
-import pytest
-
 from benchmarks import chaos
 from tests.broker import require
 from tests.daemons import events
-
-pytestmark = pytest.mark.slow
 
 FLAGS = ("--model", "fast", "--memory", "8MiB")
 

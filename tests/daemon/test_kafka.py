@@ -35,6 +35,7 @@ def ids(predictions):
 
 
 @pytest.mark.parametrize("guarantee", GUARANTEES)
+@pytest.mark.quick
 def test_every_event_is_answered_once_across_a_restart(broker, kafka, tmp_path, guarantee):
     topic, more, labels = broker.topic(3), broker.topic(), broker.topic(2)
     details = {"guarantee": guarantee, "feedback_topics": (labels,)}
@@ -80,6 +81,7 @@ def test_a_paused_replay_rebuilds_the_same_model_on_the_other_client(
     assert first.task.engine.learned == 6000
 
 
+@pytest.mark.quick
 def test_all_four_codecs_are_read(broker, kafka):
     topic = broker.topic()
     for codec in ("gzip", "snappy", "lz4", "zstd"):
@@ -112,6 +114,7 @@ def test_predictions_that_the_broker_refuses_commit_nothing_and_stop_the_run(bro
         assert client.commits(f"streamxml.{topic}", [f"{topic}/0"])[f"{topic}/0"].offset == 0
 
 
+@pytest.mark.quick
 def test_aborted_records_are_not_learned_and_leave_no_lag(broker, kafka):
     topic = broker.topic()
     producer = Producer({"bootstrap.servers": broker.address, "transactional.id": topic})
@@ -149,6 +152,7 @@ def test_a_gap_stops_the_stream_unless_it_is_skipped(broker, kafka, admin, tmp_p
     assert drain(kafka, topic, tmp_path, skip_gaps=True).task.engine.learned == 43
 
 
+@pytest.mark.quick
 def test_new_partitions_and_commands_are_read_while_running(broker, kafka, admin):
     topic = broker.topic()
     broker.send(topic, events(10))
@@ -182,7 +186,6 @@ def test_of_two_learners_with_one_identity_the_older_exits(broker, kafka, tmp_pa
     assert (answered if guarantee == "exactly-once" else sorted(set(answered))) == list(range(20))
 
 
-@pytest.mark.slow
 def test_a_stalled_broker_fails_readiness_and_loses_nothing(broker, kafka, tmp_path, monkeypatch):
     monkeypatch.setattr(health, "SILENCE_SECONDS", 1)
     topic = broker.topic(2)

@@ -136,7 +136,6 @@ def test_replicas_on_a_host_map_one_download(tmp_path, s3, bucket):
         mirror.publish(other := Store(tmp_path / "other"), teach(other, engine), remote, keep=2)
 
 
-@pytest.mark.slow
 def test_replicas_come_and_go_and_each_item_is_answered_once(broker, kafka, tmp_path, s3, bucket):
     topic, rounds = broker.topic(6), itertools.count(step=1000)
     group = f"streamxml.{topic}.replicas"

@@ -13,8 +13,6 @@ from tests.broker import HOST, free_port, until
 from tests.daemons import SMALL_FLAGS, events
 from tests.security import EXTENSIONS, PASSWORD, USER
 
-pytestmark = pytest.mark.slow
-
 SCRAM = {"SCRAM-SHA-256": "SCRAM_SHA_256", "SCRAM-SHA-512": "SCRAM_SHA_512"}
 
 

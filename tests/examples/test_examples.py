@@ -4,7 +4,6 @@ import subprocess
 import sys
 from pathlib import Path
 
-import pytest
 from click.testing import CliRunner
 
 from streamxml.cli import main
@@ -47,7 +46,6 @@ def test_late_feedback_is_sent_joined_and_read_back(broker, tmp_path, monkeypatc
     assert {"a person", "'printer'"} <= set(routes.values())
 
 
-@pytest.mark.slow
 def test_the_walk_from_csv_to_daemon(broker, tmp_path):
     topic, path = broker.topic(), f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
     done = subprocess.run(

@@ -4,7 +4,6 @@ import json
 import time
 
 import msgspec
-import pytest
 from confluent_kafka import Producer
 
 from streamxml.state.checkpoint import WHOLE, Checkpoint
@@ -87,7 +86,6 @@ def test_a_learner_is_live_while_new_records_wait_behind_an_old_backlog(broker, 
     assert held_back and not any(held_back)
 
 
-@pytest.mark.slow
 def test_replicas_predictions_for_old_items_are_all_scored(broker, kafka, tmp_path, monkeypatch):
     """The items span 60 days and are held for seven. Their predictions were all made today."""
     monkeypatch.setattr(reader, "PATIENCE_SECONDS", 60)  # A busy machine is slow to fetch.

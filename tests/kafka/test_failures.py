@@ -21,8 +21,6 @@ from streamxml.transport.kafka.settings import CLIENTS, GUARANTEES, TopicSetting
 from tests.broker import Broker, until
 from tests.daemons import drain, events, learner, running
 
-pytestmark = pytest.mark.slow
-
 
 @pytest.fixture(autouse=True)
 def _frequent_surveys(monkeypatch):
