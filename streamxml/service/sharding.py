@@ -72,14 +72,14 @@ class ShardedKeeper(Keeper):
                     keeper.release()
 
     def restore(self, claimed: Collection[TaskId]) -> None:
-        before = list(self._turns)
+        before = set(self._keepers)
         for task_id, keeper in list(self._keepers.items()):
             if task_id not in claimed or not keeper.is_still_owner():
                 self._service.drop(task_id)
                 self._keepers.pop(task_id).release()
                 self._service.stats.saved.pop(task_id, None)
         self._turns, self._last_to_save = deque(claimed), None
-        if list(claimed) != before or not claimed:
+        if set(claimed) != before or not claimed:
             held, most = ", ".join(map(str, claimed)), len(claimed) * self._engine_settings.memory
             log.info("holding partitions: %s, in at most %d MiB", held or "none", most // MIB)
         for task_id in claimed:
@@ -111,9 +111,8 @@ class ShardedKeeper(Keeper):
     def save_if_due(self, task: Task) -> None:
         """Tasks take turns, since each save is a fork of the whole process."""
         self._spread.look_if_due()
-        if task.id == self._turns[0] and not (
-            self._last_to_save and self._last_to_save.is_saving()
-        ):
+        is_busy = self._last_to_save is not None and self._last_to_save.is_saving()
+        if task.id == self._turns[0] and not is_busy:
             self._turns.rotate(-1)
             self._last_to_save = self._keepers[task.id]
             self._last_to_save.save_if_due(task)

@@ -41,7 +41,8 @@ def test_both_clients_share_one_group_and_a_replica_answers_with_each_partitions
         streamxml("produce", file, *flags, "--tenant-field", "tenant")
         until(lambda: one.service.stats.published + other.service.stats.published == 160)
     assert one.service.stats.spread == other.service.stats.spread == {"tenant": 0, "feedback": 0}
-    drain(broker.settings(), topic, state, **details)
+    for client in [*CLIENTS, CLIENTS[0]]:  # Each reads the notes that the other has left.
+        assert drain(broker.settings(client), topic, state, **details).stats.records == 0
     flags_of_run = "--sharded", "--state", state, "--tenant-field", "tenant", *SMALL_FLAGS
     assert "cluster: ok" in streamxml("check", *flags, *flags_of_run).stdout
 

@@ -68,16 +68,17 @@ class Commit(NamedTuple):
     owner: str
     """Which process committed it, kept in the offset's metadata."""
     note: str = ""
-    """What that process left there for the partition's next owner."""
+    """What that process left there for the partition's next owner. It has no semicolon."""
 
     @classmethod
     def of(cls, offset: int, metadata: str) -> Self:
-        owner, _, note = metadata.partition(";")
-        return cls(offset, owner, note)
+        """confluent-kafka writes a NUL after the metadata, and reads past the end of others'."""
+        owner, *rest = metadata.split(";")
+        return cls(offset, owner, rest[0] if len(rest) > 1 else "")
 
     @property
     def metadata(self) -> str:
-        return f"{self.owner};{self.note}" if self.note else self.owner
+        return f"{self.owner};{self.note};" if self.note else self.owner
 
 
 class Assignment(NamedTuple):

@@ -109,7 +109,7 @@ class ShardedTransport(KafkaTransport):
 
     def _inherited_note(self, task: TaskId, commits: Mapping[str, Commit]) -> Note:
         last = commits.get(self._main(task), Commit(0, ""))
-        if last.owner.startswith(OWNER_PREFIX) and last.note:
+        if last.owner.startswith(OWNER_PREFIX) and last.note.startswith('{"'):
             note = msgspec.json.decode(last.note, type=Note)
         else:  # A learner that was not sharded may have read the commands this far.
             note = Note(commands=commits[self._control].offset if self._control in commits else 0)
