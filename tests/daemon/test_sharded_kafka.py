@@ -2,11 +2,16 @@
 
 import json
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
 
 import pytest
+from msgspec.structs import replace
 
 from benchmarks.sharding import Chaos, Group
 from streamxml.codecs.settings import FieldMapping
+from streamxml.transport.base import Interrupted
+from streamxml.transport.kafka.client import Commit
+from streamxml.transport.kafka.connection import connect
 from streamxml.transport.kafka.settings import CLIENTS
 from tests.broker import until
 from tests.cli.commands import streamxml, write_events
@@ -51,3 +56,28 @@ def test_both_clients_share_one_group_and_a_replica_answers_with_each_partitions
     served = [json.loads(record.value) for record in broker.read(f"{topic}.served")]
     assert len(served) == 160
     assert all(x["predictions"][0]["label"] == x["tenant"] for x in served)
+
+
+def test_brokers_fence_an_old_generation_and_withhold_undecided_offsets(broker, kafka):
+    topic, quick = broker.topic(2), replace(kafka, options={"heartbeat.interval.ms": "100"})
+    group, main = f"streamxml.{topic}", f"{topic}/0"
+    with closing(connect(quick)) as old, closing(connect(quick)) as new:
+        old.start_producer(group, 0)
+        old.join(group, topic)
+        first = until(lambda: old.assignment(1))
+        old.begin()
+        old.send_offsets({main: Commit(7, "old", "a note")})
+        assert new.decided_commits(group, [main], 1) is None
+
+        # However long a rebalance has been due, a member that does not poll can still commit.
+        new.join(group, topic)
+        assert new.assignment(1) is None
+        old.send_offsets({main: Commit(8, "old", "a note")})
+        old.commit_transaction()
+        assert until(lambda: new.decided_commits(group, [main], 1)) == {main: (8, "old", "a note")}
+
+        until(lambda: (old.assignment(0.2) or first) is not first and new.assignment(0.2))
+        old._membership = first.membership
+        old.begin()
+        with pytest.raises(Interrupted, match=r"(?i)generation"):
+            old.send_offsets({main: Commit(9, "old")})

@@ -71,17 +71,14 @@ class ShardedTransport(KafkaTransport):
             self._describe()
             self._assignment = assignment
         names = [name for task in assignment.partitions for name in self._partitions(task)]
-        commits = self._client.decided_commits(
-            self._settings.group, [*names, self._control], timeout
-        )
-        if commits is None:
+        names.append(self._control)
+        if (commits := self._client.decided_commits(self._settings.group, names, timeout)) is None:
             return None
         self._notes = {task: self._inherited_note(task, commits) for task in assignment.partitions}
-        self._committed = {
-            task: {x: commits[x].offset if x in commits else 0 for x in self._partitions(task)}
-            | {self._control: note.commands}
-            for task, note in self._notes.items()
-        }
+        self._committed = {}
+        for task, note in self._notes.items():
+            done = {x: commits[x].offset if x in commits else 0 for x in self._partitions(task)}
+            self._committed[task] = done | {self._control: note.commands}
         self._claim()
         return assignment.partitions
 
@@ -266,9 +263,8 @@ class ShardedTransport(KafkaTransport):
             self._confirm(client, tasks)
 
     def _confirm(self, client: Client, tasks: Collection[TaskId]) -> None:
-        commits = (
-            client.commits(self._settings.group, list(map(self._main, tasks))) if tasks else {}
-        )
+        mains = list(map(self._main, tasks))
+        commits = client.commits(self._settings.group, mains) if mains else {}
         if lost := [name for name, commit in commits.items() if commit.owner != self._owner]:
             raise Revoked(f"another learner has taken {', '.join(sorted(lost))}")
 
