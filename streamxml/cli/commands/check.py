@@ -14,6 +14,7 @@ from streamxml.cli.options.kafka import kafka_options
 from streamxml.cli.options.learner import Files, learner_options
 from streamxml.cli.options.mapping import topic_mapping_options
 from streamxml.cli.terminal import printable
+from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StreamxmlError
 from streamxml.service.settings import LearnerSettings
@@ -32,6 +33,7 @@ def command(
     duties: dict[str, Any],
     keeping: LearnerSettings,
     settings: EngineSettings,
+    mapping: FieldMapping,
     kafka: KafkaSettings,
     **_: object,
 ) -> None:
@@ -47,7 +49,7 @@ def command(
     checks, sharded = {}, isinstance(stream, TopicSettings) and stream.sharded
     if isinstance(stream, TopicSettings):
         checks["cluster"] = _cluster(kafka, stream)
-    checks["state"] = _state(keeping, replace(settings, **duties), sharded)
+    checks["state"] = _state(keeping, replace(settings, **duties), mapping, sharded)
     errors = []
     for subject, check in checks.items():
         findings = _collected(check)
@@ -80,13 +82,15 @@ def _cluster(kafka: KafkaSettings, topics: TopicSettings) -> Iterator[StreamxmlE
         yield from checks.rehearse(client, topics)
 
 
-def _state(keeping: LearnerSettings, settings: EngineSettings, sharded: bool) -> Iterator[str]:
+def _state(
+    keeping: LearnerSettings, settings: EngineSettings, mapping: FieldMapping, sharded: bool
+) -> Iterator[str]:
     from streamxml.service.sharding import shared_remote
     from streamxml.state.inspection import check_state
 
     if sharded:
         shared_remote(keeping)
     if keeping.state:
-        yield from check_state(keeping.state, settings, sharded)
+        yield from check_state(keeping.state, settings, mapping, sharded)
     else:
         yield "without --state nothing is saved, and the model is rebuilt at every start"
