@@ -14,6 +14,7 @@ import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -22,6 +23,7 @@ from benchmarks.chaos import paced, physics, with_late_labels
 from benchmarks.report import publish
 from benchmarks.servers import broker_in_folder, committed, run_parts, send_at_once
 from streamxml.state.folder import Folder
+from streamxml.transport.kafka.client import Mark, partitions_of
 from streamxml.transport.kafka.producer import send_commands
 from streamxml.transport.kafka.settings import CLIENTS
 from tests import shards
@@ -61,6 +63,14 @@ class Group(ExitStack):
             return self._is_up() and committed(self._client, self.name, self.topic) >= items
 
         until(reached, f"{items} items")
+
+    def await_transactions(self) -> None:
+        """A killed learner's open transaction hides all that follows it, until it times out."""
+        names = partitions_of(
+            self._client.describe([f"{self.topic}.predictions", f"{self.name}.order"])
+        )
+        offsets = partial(self._client.offsets, names)
+        until(lambda: offsets(Mark.STABLE) == offsets(Mark.HIGH), "the last transactions")
 
     def _is_up(self) -> bool:
         codes = [learner.poll() for learner in self.learners]
@@ -103,11 +113,12 @@ class Chaos:
         while group.learners:
             group.learners.pop().kill()
         assert group.add("--exit-at-end").wait(DEADLINE_SECONDS) == 0
-        read = group.broker.read
-        assert (
-            shards.verify(read, group.state, group.topic, PARTITIONS, self._feedback) == self._items
+        group.await_transactions()
+        count = shards.verify(
+            group.broker.read, group.state, group.topic, PARTITIONS, self._feedback
         )
-        return self._items
+        assert count == self._items
+        return count
 
     def _join(self) -> None:
         self._group.add("--snapshot-interval", f"{self._chance.uniform(0.5, 8):.1f}s")

@@ -1,7 +1,7 @@
 """What must hold of a sharded group's output and state, whatever happened to its learners."""
 
 import json
-from collections import defaultdict
+from collections import Counter, defaultdict
 
 from streamxml.codecs.reader import Reader
 from streamxml.engine.engine import Engine
@@ -42,8 +42,9 @@ def verify(read, state, topic, width, feedback=None):
         assert not any(unread.values()), f"the order of {main} leaves records out"
 
         published = [json.loads(x.value) for x in records[f"{topic}.predictions/{number}"]]
-        sources = [json.loads(prediction)["source"] for prediction in expected]
-        assert [x["source"] for x in published] == sources, f"not one prediction each in {main}"
+        surplus = Counter(x["source"] for x in published)
+        surplus.subtract(json.loads(prediction)["source"] for prediction in expected)
+        assert not any(surplus.values()), f"not one prediction each: {+surplus}, less {-surplus}"
         assert published == list(map(json.loads, expected)), f"the predictions of {main} differ"
         assert fingerprint(survivor) == fingerprint(undisturbed.engine), f"{main}'s model differs"
         assert survivor.report().joins == undisturbed.report().joins, f"{main}'s joins differ"
