@@ -58,13 +58,15 @@ def test_both_clients_share_one_group_and_a_replica_answers_with_each_partitions
     assert all(x["predictions"][0]["label"] == x["tenant"] for x in served)
 
 
-def test_brokers_fence_an_old_generation_and_withhold_undecided_offsets(broker, kafka):
+def test_offsets_are_withheld_until_their_transaction_ends_and_a_rebalance_waits_for_it(
+    broker, kafka
+):
     topic, quick = broker.topic(2), replace(kafka, options={"heartbeat.interval.ms": "100"})
     group, main = f"streamxml.{topic}", f"{topic}/0"
     with closing(connect(quick)) as old, closing(connect(quick)) as new:
         old.start_producer(group, 0)
         old.join(group, topic)
-        first = until(lambda: old.assignment(1))
+        until(lambda: old.assignment(1))
         old.begin()
         old.send_offsets({main: Commit(7, "old", "a note")})
         assert new.decided_commits(group, [main], 1) is None
@@ -76,8 +78,19 @@ def test_brokers_fence_an_old_generation_and_withhold_undecided_offsets(broker, 
         old.commit_transaction()
         assert until(lambda: new.decided_commits(group, [main], 1)) == {main: (8, "old", "a note")}
 
-        until(lambda: (old.assignment(0.2) or first) is not first and new.assignment(0.2))
-        old._membership = first.membership
+
+def test_a_member_that_was_expelled_can_read_but_not_commit(broker, kafka):
+    impatient = {"session.timeout.ms": "2000", "max.poll.interval.ms": "2000"}
+    topic, options = broker.topic(), impatient | {"heartbeat.interval.ms": "100"}
+    group, main = f"streamxml.{topic}", f"{topic}/0"
+    broker.send(topic, events(1))
+    with closing(connect(replace(kafka, options=options))) as old:
+        old.start_producer(group, 0)
+        old.join(group, topic)
+        until(lambda: old.assignment(1))
+        until(lambda: broker.members(group) == 0, "the member's expulsion")
+        old.assign(group, {main: 0})
+        until(lambda: old.poll(0.1))
         old.begin()
-        with pytest.raises(Interrupted, match=r"(?i)generation"):
-            old.send_offsets({main: Commit(9, "old")})
+        with pytest.raises(Interrupted, match=r"(?i)unknown ?member"):
+            old.send_offsets({main: Commit(1, "old")})

@@ -62,6 +62,7 @@ class ConfluentClient(ConfluentAdmin):
     def __init__(self, settings: KafkaSettings) -> None:
         self._consumer: Any = None
         self._member: Member | None = None
+        self._assignment: Assignment | None = None
         self._producer: Any = None
         self._sends: list[Callable[[], None]] = []
         """Each repeats a send of the open transaction."""
@@ -126,7 +127,7 @@ class ConfluentClient(ConfluentAdmin):
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
         self.uses.topics |= {(client.split(name)[0], "Read") for name in positions}
         self._reader(group).incremental_assign([to_partition(*item) for item in positions.items()])
-        self._membership = self._membership or self._consumer.consumer_group_metadata()
+        self._membership = self._consumer.consumer_group_metadata()
 
     def unassign(self) -> None:
         close_consumer(self._consumer)
@@ -140,9 +141,13 @@ class ConfluentClient(ConfluentAdmin):
     @translated
     def assignment(self, timeout: float) -> Assignment | None:
         assert self._member
-        if assignment := self._member.poll(timeout):
-            self._membership = assignment.membership
+        assignment = self._member.poll(timeout)
+        self._assignment = assignment or self._assignment
         return assignment
+
+    def _committing_as(self) -> Any:
+        """The consumer that reads for a member is none itself, and brokers would not fence it."""
+        return self._assignment.membership if self._assignment else self._membership
 
     @translated
     def subscribe(self, group: str, topics: Collection[str]) -> None:
@@ -280,7 +285,7 @@ class ConfluentClient(ConfluentAdmin):
         """
         seconds, patience = self.settings.delivery_seconds, STALL_SECONDS
         deadline = time.monotonic() + seconds
-        arguments = to_offsets(commits), self._membership, seconds
+        arguments = to_offsets(commits), self._committing_as(), seconds
         sent = in_background(self._producer.send_offsets_to_transaction, *arguments)
         while not wait([sent], min(patience, deadline - time.monotonic())).done:
             if time.monotonic() >= deadline:

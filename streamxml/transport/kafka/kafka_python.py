@@ -49,6 +49,7 @@ class KafkaPythonClient(KafkaPythonAdmin):
         self._chunk = 1
         self._producer: Any = None
         self._member: Member | None = None
+        self._assignment: Assignment | None = None
         self._is_subscribed = False
         self._membership: Any = None
         self._sent: dict[str, list[Any]] = defaultdict(list)
@@ -97,7 +98,7 @@ class KafkaPythonClient(KafkaPythonAdmin):
     @translated
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
         consumer = self._reader(group)
-        self._membership = self._membership or group
+        self._membership = group
         self.uses.topics |= {(client.split(name)[0], "Read") for name in positions}
         positions = self.positions() | dict(positions)
         consumer.assign([to_partition(name) for name in positions])
@@ -117,9 +118,13 @@ class KafkaPythonClient(KafkaPythonAdmin):
     @translated
     def assignment(self, timeout: float) -> Assignment | None:
         assert self._member
-        if assignment := self._member.poll(timeout):
-            self._membership = assignment.membership
+        assignment = self._member.poll(timeout)
+        self._assignment = assignment or self._assignment
         return assignment
+
+    def _committing_as(self) -> Any:
+        """The consumer that reads for a member is none itself, and brokers would not fence it."""
+        return self._assignment.membership if self._assignment else self._membership
 
     @translated
     def subscribe(self, group: str, topics: Collection[str]) -> None:
@@ -236,7 +241,7 @@ class KafkaPythonClient(KafkaPythonAdmin):
     @translated
     def send_offsets(self, commits: Mapping[str, Commit]) -> None:
         step = self._producer.send_offsets_to_transaction
-        within(self.settings.delivery_seconds, step, to_offsets(commits), self._membership)
+        within(self.settings.delivery_seconds, step, to_offsets(commits), self._committing_as())
 
     @translated
     def commit_transaction(self) -> None:
