@@ -9,6 +9,9 @@ from msgspec.structs import replace
 
 from benchmarks.sharding import Chaos, Group
 from streamxml.codecs.settings import FieldMapping
+from streamxml.service.follower import Follower
+from streamxml.service.service import Service
+from streamxml.state.remote import Remote
 from streamxml.transport.base import Interrupted
 from streamxml.transport.kafka.client import Commit
 from streamxml.transport.kafka.connection import connect
@@ -94,3 +97,15 @@ def test_a_member_that_was_expelled_can_read_but_not_commit(broker, kafka):
         old.begin()
         with pytest.raises(Interrupted, match=r"(?i)unknown ?member"):
             old.send_offsets({main: Commit(1, "old")})
+
+
+def test_the_command_keeps_its_state_in_s3_and_nothing_in_its_cache(broker, tmp_path, s3, bucket):
+    topic = broker.topic(2)
+    flags = ["--topic", topic, "--bootstrap-servers", broker.address, "--client", "confluent"]
+    flags += ["--sharded", "--state", bucket, "--cache-dir", tmp_path, "--exit-at-end"]
+    flags += [f"--storage-option={key}={value}" for key, value in s3.items()]
+    broker.send(topic, events(50))
+    streamxml("run", *SMALL_FLAGS, *flags)
+    Follower(replica := Service("replica"), Remote(bucket, s3), tmp_path / "replica").refresh()
+    assert sum(task.engine.learned for task in replica.tasks.values()) == 50
+    assert not list((tmp_path / "learners").rglob("*.snapshot"))

@@ -97,6 +97,15 @@ def test_each_partition_learns_what_a_learner_of_that_partition_alone_would(tmp_
     assert value("streamxml_events_total", {"outcome": "labelled", "partition": "1"}) == 60
 
 
+def test_behind_replicas_each_task_scores_what_was_served_for_its_partition(tmp_path):
+    log = wide_log("t.predictions")
+    served = [{"id": f"e{n}", "predictions": [{"label": "x", "score": 1}]} for n in range(4)]
+    filled(served, "t.predictions/1", filled(events(4), "t/1", log))
+    service = sharded(log, tmp_path, replace(SMALL, replicas=True), replicated=True)
+    assert [task.report().models[0].total.events for task in service.tasks.values()] == [0, 4]
+    assert service.stats.published == 0
+
+
 def test_a_task_that_arrives_does_not_count_what_it_replays(tmp_path):
     log = filled(events(60), log=wide_log())
     sharded(log, tmp_path / "lost")
