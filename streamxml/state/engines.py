@@ -1,5 +1,6 @@
 """Turn an engine into a snapshot's arrays, and back."""
 
+import functools
 import json
 import logging
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import numpy as np
 from streamxml.engine.engine import Engine
 from streamxml.engine.settings import EngineSettings
 from streamxml.items.database import ItemDatabase
+from streamxml.labels.shard import LabelShard
 from streamxml.state import format, item_files
 
 log = logging.getLogger(__name__)
@@ -53,7 +55,17 @@ def load_file(
     database = ItemDatabase(working_folder, saved_items)
     engine = Engine.from_state(meta, arrays, settings, frozen, database=database)
     saved = msgspec.convert(meta["settings"], EngineSettings)
+    if saved.label_shard and not (settings or frozen):
+        _point_out(saved.label_shard, path.parent)
     return Loaded(engine, manifest, warn_of_changes(saved, engine.settings if settings else saved))
+
+
+@functools.cache  # One command may load several of a state's snapshots.
+def _point_out(shard: LabelShard, folder: Path) -> None:
+    log.warning(
+        "%s is only label shard %s of a model: run this command on each other shard's --state too",
+        *(folder, shard),
+    )
 
 
 def warn_of_changes(saved: msgspec.Struct, now: msgspec.Struct) -> bool:

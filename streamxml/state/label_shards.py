@@ -107,9 +107,11 @@ def _shared_traits(part: Part) -> dict[str, Any]:
         "--suggestions": settings.suggestions,
         "their topics": topics,
     }
-    mapping = checkpoint.mapping_for([*topics, *origin.files], None)
+    mapping = checkpoint.mapping_for([*topics, *checkpoint.mappings], None)
     traits["their fields"] = [*mapping.paths, mapping.vector, mapping.label_separator]
-    if topics:  # Each saves at its own time, so one is always ahead of another.
+    # On topics each saves at its own time, so one is ahead of another. An export, which alone has
+    # no times of labels, does not say what it was read from.
+    if topics or checkpoint.label_times is None:
         return traits
     read = [checkpoint.positions[name] for name in origin.files if name in checkpoint.positions]
     return traits | {

@@ -104,6 +104,22 @@ def test_a_replica_waits_for_every_shard_and_keeps_its_model_while_they_differ(s
     assert best() == "first"
 
 
+def test_exports_merge_though_one_was_taken_later(shards, tmp_path):
+    behind = learn(write_lines(tmp_path / "less.jsonl", events(200)), tmp_path / "behind", "3/3")
+    copies = [tmp_path / f"copy-{number}" for number in range(3)]
+    for state, copy in zip([*shards[:2], behind], copies, strict=True):
+        streamxml("export", "--state", state, "--to", copy)
+    answer = json.loads(streamxml("predict", *states(*copies), "word1 other1").stdout)
+    assert (answer["predictions"][0]["label"], answer["model_version"]) == ("label1", 200)
+    assert "incomplete" in streamxml("predict", *states(*copies[:2]), "text", status=4).stderr
+
+
+@pytest.mark.parametrize("command", [["forget", "e1"], ["labels", "retire", "label1"]])
+def test_a_change_to_one_shard_says_that_the_others_need_it(command, shards, tmp_path):
+    copy = shutil.copytree(shards[0], tmp_path / "copy")
+    assert streamxml(*command, "--state", copy).stderr.count("each other shard") == 1
+
+
 def test_python_does_not_take_a_shard_for_a_whole_model(shards):
     with pytest.raises(StateError, match="only label shard 1/3"):
         Classifier.load(shards[0])

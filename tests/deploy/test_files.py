@@ -205,6 +205,7 @@ def test_the_entrypoint_copies_the_kernels_and_runs_the_command(tmp_path):
     assert (tmp_path / "cache" / "index").exists()
 
 
+@pytest.mark.slow
 def test_the_images_compile_step_runs(monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["compile_kernels.py", "fast"])
     runpy.run_path(str(DEPLOY / "docker" / "compile_kernels.py"), run_name="__main__")
