@@ -89,7 +89,7 @@ class SpreadWatch:
     def _compare_orphans(self, footprints: Mapping[TaskId, Footprint]) -> None:
         waiting = {orphan: task for task, x in footprints.items() for orphan in x.orphans}
         self._orphans_told &= waiting.keys()
-        found = {}
+        found: dict[Orphan, TaskId] = {}
         for task in self._service.tasks.values():
             with task.lock:
                 found |= dict.fromkeys(items_among(task.engine, waiting.keys()), task.id)

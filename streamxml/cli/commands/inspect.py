@@ -4,16 +4,18 @@ import json
 from collections.abc import Iterator
 from datetime import UTC, datetime
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 import msgspec
 
 from streamxml.cli.options.types import STATE_FOLDER
 from streamxml.cli.tables import share, show, show_advice, show_depths, show_labels
-from streamxml.engine.report import TenantReport
 from streamxml.metrics.advice import best_and_worst, label_as_json
 from streamxml.metrics.quality import HEADLINE
+
+if TYPE_CHECKING:  # It loads numba, which would slow every --help.
+    from streamxml.engine.report import TenantReport
 
 TENANTS_SHOWN = 20
 LOSSES = {
@@ -132,7 +134,7 @@ def _gather(state: Path, number: int | None, tenant: str | None, shown: int) -> 
     return facts
 
 
-def _narrowed(report: TenantReport, model: str) -> dict[str, Any]:
+def _narrowed(report: "TenantReport", model: str) -> dict[str, Any]:
     """Return the facts that a tenant has its own of."""
     own = msgspec.structs.asdict(report)
     return {

@@ -230,7 +230,7 @@ class ShardedTransport(KafkaTransport):
 
     def _commits(self, offsets: Mapping[TaskId, Offsets]) -> dict[str, Commit]:
         """Whatever has moved in a task, its main partition is committed too, with the note."""
-        commits = {}
+        commits: dict[str, Commit] = {}
         for task in filter(offsets.get, offsets):
             committed, main = self._committed[task], self._main(task)
             moved = offsets[task].keys() - {self._control}
