@@ -59,8 +59,8 @@ def inbox_of(service, kafka, topic, **topics):
 
 
 @contextmanager
-def daemon(kafka, topic, settings=SMALL, token=None, **topics):
-    loop = learner(kafka, topic, settings=settings, **topics)
+def daemon(kafka, topic, settings=SMALL, token=None, mapping=None, **topics):
+    loop = learner(kafka, topic, settings=settings, mapping=mapping, **topics)
     server = Server(HttpSettings.parse("127.0.0.1:0", token), loop.service)
     with running(loop), inbox_of(loop.service, kafka, topic, **topics), server:
         until(lambda: loop.service.task and not loop.service.health.waiting)

@@ -16,6 +16,7 @@ from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from streamxml.codecs.reader import Reader
+from streamxml.codecs.settings import FieldMapping
 from streamxml.engine.engine import Engine
 from streamxml.events.event import Event
 from streamxml.service import health
@@ -232,6 +233,27 @@ def reviewing(broker, token=None):
     with daemon(broker.settings(), topic, settings, token, **topics) as (server, service):
         until(lambda: service.task.report().learned == 400)
         yield server, service, topic, lambda: [json.loads(x.value) for x in broker.read(verdicts)]
+
+
+def test_tenants_with_the_same_id_are_reviewed_and_asked_apart(page, broker):
+    topic, settings = broker.topic(), replace(SMALL, review_budget=1.0)
+    flags = {"mapping": FieldMapping(tenant="org"), "review_topic": f"{topic}.review"}
+    broker.send(topic, [{"id": 1, "text": "purr", "org": tenant} for tenant in ("ann", "bob")])
+    with daemon(broker.settings(), topic, settings, **flags) as (server, service):
+        page.goto(server.url)
+        cards = page.locator("#review li")
+        expect(cards).to_have_count(2)
+        bobs = cards.filter(has_text="bob · 1")
+        bobs.get_by_label("Another label").fill("cat")
+        bobs.get_by_text("Accept").click()
+        until(lambda: service.task.report().learned == 1)
+        expect(cards).to_have_count(1)
+        page.get_by_label("Tenant").fill("bob")
+        ask(page, "purr")
+        expect(page.locator("#try td").first).to_have_text("cat")
+        page.get_by_label("Tenant").fill("ann")
+        expect(ask(page, "purr")).to_contain_text("not sure enough of any label")
+        assert_fits(page)
 
 
 def test_a_person_reviews_by_keyboard_and_by_button(page, broker, hostile_label):
