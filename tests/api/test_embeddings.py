@@ -11,6 +11,8 @@ from streamxml import Classifier, InputError
 from streamxml.api import river, sklearn
 from tests.cli.commands import streamxml, write_events
 
+pytestmark = pytest.mark.slow
+
 MEMORY = "64MiB"
 TEXTS, LABELS = ["my puppy barks", "the invoice is overdue"], ["pets", "billing"]
 QUESTIONS = ["a kitten", "unpaid receipt"]

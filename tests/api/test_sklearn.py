@@ -17,6 +17,8 @@ from streamxml.api.sklearn import TopKClassifier
 from tests.data import ROOT
 from tests.engine.helpers import TOPICS, labelled
 
+pytestmark = pytest.mark.slow
+
 NOT_RUN = {
     "check_array_api_input",
     "check_classifiers_multilabel_output_format_decision_function",

@@ -15,6 +15,8 @@ from streamxml.state.store import Store
 from tests.cli.commands import all_commands, streamxml
 from tests.data import ROOT
 
+pytestmark = pytest.mark.slow
+
 PAGES = [ROOT / "README.md", ROOT / "examples" / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 SHELL_BLOCK = re.compile(
     r"^```(?:sh|bash|shell|console)?\n(.*?)^```$|^```\w+\n.*?^```$", re.M | re.S
