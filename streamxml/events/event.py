@@ -95,6 +95,8 @@ class EventBatch(msgspec.Struct, frozen=True):
         return EventBatch(*([*a, *b] for a, b in zip(astuple(self), astuple(other), strict=True)))
 
     def slice(self, start: int, stop: int | None = None) -> "EventBatch":
+        if start == 0 and stop in (None, len(self)):
+            return self
         return EventBatch(*(column[start:stop] for column in astuple(self)))
 
     def take(self, rows: Sequence[int]) -> "EventBatch":

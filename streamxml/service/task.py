@@ -1,5 +1,6 @@
 """A task: one engine, the reader of its records, and its positions in the input."""
 
+import math
 import threading
 import time
 from collections.abc import Mapping, Sequence
@@ -21,6 +22,9 @@ from streamxml.state.checkpoint import WHOLE, Checkpoint, Position, TaskId
 from streamxml.state.exclusions import FORGOTTEN, Exclusion
 from streamxml.state.label_times import LabelTimes
 from streamxml.transport.base import MAX_KEY_BYTES, Kind, RecordBatch
+
+SHARED_EVENTS, SHARED_SECONDS = 100, 60.0
+"""For this long after a question, the engine takes so few events at a time that none waits long."""
 
 Message = TypeVar("Message")
 
@@ -54,6 +58,7 @@ class Task:
         """The figures from which this process's counters count."""
         self.lock = threading.Lock()
         """Held by whoever uses the engine."""
+        self._shared_until = -math.inf
         self.is_ahead = False
         """Whether the engine has seen records that are not known to be committed."""
         self._settled = start or Checkpoint()
@@ -84,21 +89,32 @@ class Task:
         elif records:
             reading = self.reader.read(records, feedback=batch.kind is Kind.FEEDBACK)
             refusals += reading.refusals
-            if reading.accepted:
-                predictions = self._process_events(reading, batch.partition)
-                refusals += [(reading.accepted[x], why) for x, why in predictions.refusals.items()]
-                polled = _rows_of(batch, reading.accepted)
-                is_whole = len(predictions) == len(polled)
-                return Outcome(
-                    refusals=_by_row(batch, refusals),
-                    rows=polled if is_whole else [polled[row] for row in predictions.rows],
-                    predictions=to_json(predictions),
-                    reviews={polled[row]: review for row, review in predictions.reviews},
-                )
+            return self._answer(batch, reading, refusals)
         return Outcome(_by_row(batch, refusals))
 
-    def _process_events(self, reading: Reading, partition: str) -> PredictionBatch:
-        events, records, _ = reading
+    def _answer(self, batch: RecordBatch, reading: Reading, refusals: list[Refusal]) -> Outcome:
+        """Give the engine a batch's events: at once, or in slices while others are asking it."""
+        polled, start = _rows_of(batch, reading.accepted), 0
+        rows: list[int] = []
+        answers: list[bytes] = []
+        reviews: dict[int, Review] = {}
+        while start < len(polled):
+            is_shared = time.monotonic() < self._shared_until
+            stop = start + SHARED_EVENTS if is_shared else len(polled)
+            records, places = reading.accepted[start:stop], polled[start:stop]
+            events = reading.events.slice(start, stop)
+            predictions = self._process_events(events, records, batch.partition)
+            refusals += [(records[row], why) for row, why in predictions.refusals.items()]
+            is_whole = len(predictions) == len(places)
+            rows += places if is_whole else [places[row] for row in predictions.rows]
+            answers += to_json(predictions)
+            reviews |= {places[row]: review for row, review in predictions.reviews}
+            start = stop
+        return Outcome(_by_row(batch, refusals), rows, answers, reviews)
+
+    def _process_events(
+        self, events: EventBatch, records: Sequence[Record], partition: str
+    ) -> PredictionBatch:
         source = records[0].file.name if records[0].file else partition
         for exclusion in self._exclusions:
             events = exclusion.apply(events, records, source)
@@ -158,6 +174,7 @@ class Task:
         explain: bool = False,
     ) -> PredictionBatch:
         """Return predictions without changing the model."""
+        self._shared_until = time.monotonic() + SHARED_SECONDS
         with self.lock:
             return self._answering.predict(events, k=k, threshold=threshold, explain=explain)
 
