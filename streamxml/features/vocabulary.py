@@ -42,6 +42,8 @@ class FeatureSettings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
     """How many words at the start of a text get pairs and prefixes."""
     signatures: Annotated[int, msgspec.Meta(ge=0, le=_MAX_SIGNATURES)] = 4
     """Terms that each stand for a few of the event's words, so similar events share some."""
+    settled: Annotated[int, msgspec.Meta(ge=0)] = 0
+    """After this many events, only those with named features get signatures. 0 is never."""
     spelling: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.7
     """The most credit that a known word gets for a rare one that resembles it."""
     analyser: Annotated[int, msgspec.Meta(ge=1, le=2)] = 2
@@ -55,6 +57,7 @@ class Vocabulary(NamedTuple):
     pairs: float
     prefixes: float
     signatures: int
+    settled: int
     young: int
     """A tenant's first events get no pairs or signatures."""
 
@@ -93,6 +96,7 @@ def make_vocabulary(
         f32(settings.pairs),
         f32(settings.prefixes),
         settings.signatures,
+        settings.settled,
         _YOUNG_TENANT if tenancy.extent else 0,
     )
 
@@ -165,7 +169,9 @@ def gather(
             key = combine(previous.stem, token.stem)
             size = _note(vocabulary, bench, mask, size, key, focus, focus * weight)
         before = i
-    for band in range(vocabulary.signatures if plain > 1 and is_grown else 0):
+    # Once pairs of words have been learned, a text's signatures add little but new features.
+    needs_signatures = named > 0 or not 0 < vocabulary.settled <= events
+    for band in range(vocabulary.signatures if plain > 1 and is_grown and needs_signatures else 0):
         key = _signature(bench.terms[:plain], named, band)
         size = _note(vocabulary, bench, mask, size, key, 1.0, _SIGNATURE_WEIGHT)
     return named, plain, size

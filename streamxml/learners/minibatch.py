@@ -31,6 +31,7 @@ replaces. Unless it is still true it is withdrawn, and then it is rejected too. 
 is neither right nor wrong, as every unlisted label is in a partial event."""
 
 NOWHERE = -1
+_NUMBERS_IN_LINE = 16
 _UNSCORED = f32(-6)
 """The anchor's logit for a label that is proposed after its turn."""
 
@@ -105,8 +106,7 @@ class Minibatch(NamedTuple):
 def open_row(batch: Minibatch, i: int) -> Record:
     """Copy a row's annotations and its candidates' positions to `notes`, and return the row."""
     row = batch.rows[i]
-    prefetch(batch.candidates, i + 1)
-    prefetch(batch.signals, i + 1)
+    _prefetch_following(batch, i)
     for annotation in batch.annotations[row.first : row.last]:
         note = batch.notes[annotation.label]
         note.kinds |= annotation.kind
@@ -114,6 +114,21 @@ def open_row(batch: Minibatch, i: int) -> Record:
     for position in range(row.size):
         batch.notes[batch.candidates[i, position]].place = position + 1
     return row
+
+
+@routine
+def _prefetch_following(batch: Minibatch, i: int) -> None:
+    """Fetch the next row's candidates and signals, which another core may have written.
+
+    Before the first source it has none, and will get about as many as the row before this one.
+    """
+    following = min(i + 1, batch.size - 1)
+    size = max(batch.rows[following].size, batch.rows[max(i - 1, 0)].size)
+    for position in range(0, size, _NUMBERS_IN_LINE):
+        prefetch(batch.candidates[following], position)
+    signals = batch.signals[following, 0]
+    for at in range(0, size * len(signals), _NUMBERS_IN_LINE):
+        prefetch(signals, at)
 
 
 @routine

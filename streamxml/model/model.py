@@ -34,7 +34,10 @@ class Model:
     ) -> None:
         self._frozen = frozen
         if arrays is not None:
-            kept = {"features.analyser": saved_analyser(arrays)}
+            kept = {"features.analyser": saved_analyser(arrays), "features.settled": 0}
+            # A model that was saved before an option existed must not get it from its preset.
+            if "sparse-index" in settings.learners:
+                kept["sparse-index.settled"] = 0
             settings = replace(settings, options=kept | settings.options)
         self._arena, self._pipeline = Arena.plan(
             lambda arena: Pipeline(arena, settings), settings.memory, arrays, adopt=frozen

@@ -20,6 +20,9 @@ _MAX_SLACK = 16
 
 
 class Workspace:
+    _batch: Minibatch
+    _incoming: Minibatch
+
     def __init__(self, pipeline: Pipeline, notes: Records) -> None:
         self._pipeline, self._notes = pipeline, notes
         self._longest = self._k = 0

@@ -99,7 +99,12 @@ def test_a_model_saved_without_a_version_keeps_the_first_analyser():
 
 def test_a_batch_is_read_once_for_each_analyser(monkeypatch):
     read, calls = texts._read_texts, []
-    monkeypatch.setattr(texts, "_read_texts", lambda *arguments: calls.append(read(*arguments)))
+
+    def counted(*arguments):
+        calls.append(arguments)
+        return read(*arguments)
+
+    monkeypatch.setattr(texts, "_read_texts", counted)
     batch = tokenise(EventBatch.of([Event(text="łódź", labels=["a"])]))
     for version in 1, 2, 1, 2:
         make(options={"features.analyser": version}).step(batch, 1)

@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 import grimp
+import pytest
 
 import streamxml
 from streamxml.kernels import jit
@@ -62,6 +63,7 @@ def test_the_digest_covers_all_that_a_kernels_module_imports_when_it_loads():
         assert graph.find_upstream_modules(module) <= jit.dependencies(module), module
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_module_of_constants_reaches_a_cached_kernel(tmp_path):
     package = tmp_path / "streamxml"
     (package / "kernels").mkdir(parents=True)
@@ -132,6 +134,7 @@ for way, last in enumerate([63, 39, 32, 32, 1, 3]):
 """
 
 
+@pytest.mark.slow
 def test_bounds_checks_catch_each_kind_of_overrun_and_have_a_cache_of_their_own(tmp_path):
     (tmp_path / "overruns.py").write_text(OVERRUNS)
     path = str(PACKAGE.parent)

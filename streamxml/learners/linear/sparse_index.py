@@ -69,6 +69,8 @@ _ADAGRAD_PRIOR = f32(0.02)
 label so far is weak evidence for it, so the entry's first steps are small."""
 _LEAST_ERROR = f32(0.03)
 """A wrong label moves its weights when its probability is above this."""
+_SETTLED_LEAST_ERROR, _SETTLED_ADMIT_FACTOR, _SETTLED_PROPOSED_SHARE = f32(0.075), f32(2), 2 / 3
+"""A young index needs every candidate and every step. A settled one ranks as well with fewer."""
 _COSINE_WEIGHT = f32(4)
 """What a cosine of 1 adds to the margin, in choosing candidates."""
 _LEAST_MASS = f32(1e-6)
@@ -103,6 +105,8 @@ class SparseIndex(base.Learner):
         faint: Annotated[float, msgspec.Meta(ge=0, le=1)] = 0.3
         """A full row is skipped when its feature's value is under this share of the event's
         uniform value."""
+        settled: Annotated[int, msgspec.Meta(ge=0)] = 0
+        """After this many events it proposes fewer labels and minds fewer mistakes. 0 is never."""
 
     signals = 7
     anchors = True
@@ -214,6 +218,11 @@ def _prefetch(state: State, batch: Minibatch, row: Record, j: int) -> None:
 
 
 @routine
+def _is_settled(state: State, row: Record) -> bool:
+    return 0 < state.settings.settled <= row.events
+
+
+@routine
 def _is_faint(state: State, row: Record, header: Record, x: float) -> bool:
     """Return whether a feature says too little about this event to pay for its long row."""
     least = state.settings.faint * row.uniform_value
@@ -261,8 +270,10 @@ def _propose(state: State, batch: Minibatch, i: int, touched: Ids) -> None:
             state.packed[u64(size)] = pack(priority, label)
             size += 1
     further = i64(state.settings.per_label * state.cardinality[row.tenant])
-    wanted = max(state.settings.proposals + min(further, _MAX_FURTHER_PROPOSALS), batch.depth)
-    minibatch.propose_best(batch, i, state.packed, size, wanted)
+    wanted = state.settings.proposals + min(further, _MAX_FURTHER_PROPOSALS)
+    if _is_settled(state, row):
+        wanted = i64(wanted * _SETTLED_PROPOSED_SHARE)
+    minibatch.propose_best(batch, i, state.packed, size, max(wanted, batch.depth))
 
 
 @routine
@@ -311,6 +322,9 @@ def _learn(state: State, batch: Minibatch, i: int) -> None:
     if row.events == 0:
         state.keywords[row.tenant, keywords.WEIGHT] = state.settings.keywords
     squared_length = _squared_length(batch, row)
+    least_error, admit = _LEAST_ERROR, state.settings.admit
+    if _is_settled(state, row):
+        least_error, admit = _SETTLED_LEAST_ERROR, admit * _SETTLED_ADMIT_FACTOR
 
     # Labels that deserve an entry for every feature go to the front.
     wanted = 0
@@ -323,11 +337,11 @@ def _learn(state: State, batch: Minibatch, i: int) -> None:
         sums.bias += adagrad.scaled(state.settings.bias_rate, error, extra.bias_squares, f32(1))
         if true:
             sums.error = max(error, f32(1e-6))
-        elif error < -_LEAST_ERROR:
+        elif error < -least_error:
             sums.error = error
         if true and row.mode == LEARN:
             _move_centroid(state, label, f32(1), squared_length)
-        if true or error < -state.settings.admit:
+        if true or error < -admit:
             taught[j], taught[wanted] = taught[wanted], label
             wanted += 1
 
