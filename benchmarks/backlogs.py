@@ -78,10 +78,8 @@ def fetches() -> None:
         topic = broker.topic(4)
         fill(broker, topic, ((time.time(), x) for x in records), batch_size=SMALL_BATCH_BYTES)
         for size in list(rates) * FETCH_ROUNDS:
-            settings, output = (
-                broker.settings(options={"fetch.max.bytes": str(size)}),
-                broker.topic(),
-            )
+            options = {} if size == FETCH_BYTES else {"fetch.max.bytes": str(size)}
+            settings, output = broker.settings(options=options), broker.topic()
             began = time.perf_counter()
             drain(settings, topic, output_topic=output, group=output)
             rates[size] = max(rates[size], len(records) / (time.perf_counter() - began))

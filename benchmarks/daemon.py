@@ -38,7 +38,8 @@ from streamxml.transport.kafka.settings import CLIENTS, GUARANTEES
 from tests.broker import Broker, until
 from tests.daemons import learner, spawned
 
-ROUNDS = {"ensemble": 15, "fast": 5}
+MODELS = ("ensemble", "fast")
+ROUNDS = 3
 RATE = 1000
 SPARSE_RATE = 100
 WARM_UP_SECONDS = 3
@@ -96,9 +97,9 @@ def cpu() -> None:
         topic = broker.topic()
         broker.send(topic, records, "confluent")
         for client, copy in zip(CLIENTS, (_bare_kafka_python, _bare_confluent), strict=True):
-            for name in ROUNDS:
+            for name in MODELS:
                 settings, rounds = EngineSettings(model=ModelSettings(name=name)), []
-                for _ in range(ROUNDS[name]):
+                for _ in range(ROUNDS):
                     alone = predict_and_learn(lines, name)
                     bare, _ = _cost(
                         partial(copy, broker.address, topic, broker.topic(), count), count
