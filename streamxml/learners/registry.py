@@ -41,6 +41,8 @@ class Preset(NamedTuple):
 _ENSEMBLE = Preset(
     ("sparse-index", "related-labels", "label-names", "popularity", "low-rank"),
     {
+        "features.settled": 16_000,
+        "sparse-index.settled": 16_000,
         "related-labels.proposals": 4,
         "popularity.proposals": 1,
         "low-rank.proposals": 0,
@@ -57,12 +59,12 @@ MODELS = {
         {
             "features.prefixes": 0,
             "features.signatures": 0,
+            "features.spelling": 0,
             "sparse-index.row_size": 16,
             "sparse-index.admit": 0.4,
             "sparse-index.bias_rate": 0.15,
             "sparse-index.faint": 0.45,
             "sparse-index.proposals": 6,
-            "sparse-index.rare": 1000,
             "sparse-index.per_label": 1,
             "label-names.proposals": 3,
         },
