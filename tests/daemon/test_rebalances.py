@@ -96,7 +96,11 @@ class Simulation:
         shutil.rmtree(self.folder, ignore_errors=True)
 
         self.faults.arm([moment], disturbance)
-        until_done(self.faults, lambda: self.learner(exit_at_end=True).run())
+        try:
+            until_done(self.faults, lambda: self.learner(exit_at_end=True).run())
+        finally:  # A learner that was not fenced may well fail later. This is the graver fault.
+            sources = [json.loads(x.value)["source"] for x in log.read("items.predictions")]
+            assert len(sources) == len(set(sources)), "not one prediction each"
         moments = self.faults.now
         self.faults.arm(())
         self.group.expel_all()

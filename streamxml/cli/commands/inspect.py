@@ -52,7 +52,6 @@ def command(
     Examples:
       streamxml inspect --state ./state
       streamxml inspect --state ./state --snapshot 41 --json
-      streamxml inspect --state ./state --tenant acme
     """
     from streamxml.cli.saved import frozen_tasks, saved_partitions
     from streamxml.service.routing import home_of
