@@ -20,7 +20,9 @@ from streamxml.model.tokenised import tokenise
 
 ENCODERS = (None, "static", "minilm")
 SCORED = ("clinc150", "se-cooking", "se-physics", "gutenberg-subjects")
-FEW = 1000
+LEARNED_EARLY = SCORED[:3]
+"""The sets whose first events have most of their labels."""
+FEW, NEXT = 1000, 2000
 BATCH = 1000
 TIMED = ("clinc150", "se-physics", "debian-depends")
 EVENTS = 10_000
@@ -29,7 +31,7 @@ TEXTS = {"static": EVENTS, "minilm": 200}
 
 
 def holdout(data: DataSet, encoder: str | None) -> str:
-    """Return P@1 and the calibration error on the test events, after one pass."""
+    """Return P@1 and the calibration error on the questions, after one pass."""
     engine = Engine(EngineSettings(encoder=encoder))
     for start in range(0, len(data.train), BATCH):
         engine.process(EventBatch.of(data.train[start : start + BATCH]))
@@ -42,10 +44,16 @@ def holdout(data: DataSet, encoder: str | None) -> str:
 def accuracy() -> None:
     rows = []
     for data in map(load, SCORED):
-        for part, train in (f"the first {FEW:,}", data.train[:FEW]), ("all", data.train):
-            cells = [holdout(data._replace(train=train), encoder) for encoder in ENCODERS]
-            rows.append([data.name, part, *cells])
-    publish("encoder-accuracy", ["Set", "Learned", "No encoder", "`static`", "`minilm`"], rows)
+        young, few = data._replace(train=data.train[:FEW]), f"the first {FEW:,}"
+        parts = {
+            (few, f"the next {NEXT:,}"): young._replace(test=data.train[FEW : FEW + NEXT]),
+            (few, "`test`"): young,
+        }
+        parts = (parts if data.name in LEARNED_EARLY else {}) | {("all", "`test`"): data}
+        for titles, part in parts.items():
+            rows.append([data.name, *titles, *(holdout(part, encoder) for encoder in ENCODERS)])
+    header = ["Set", "Learned", "Asked", "No encoder", "`static`", "`minilm`"]
+    publish("encoder-accuracy", header, rows)
 
 
 def microseconds(function, items) -> float:
