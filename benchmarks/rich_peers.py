@@ -24,6 +24,8 @@ LONG_TEXT = 32
 FASTTEXT_RATES = (0.1, 0.3, 1.0)
 FASTTEXT_TRIAL = 5000
 """Training events on which its rate is chosen."""
+FASTTEXT_THREADS = 11
+"""Each initialises a tenth of the weights, so with fewer some hold garbage."""
 FASTTEXT_FLAT = 1000
 """Up to this many labels it scores them all, and beyond that it uses its tree."""
 
@@ -89,7 +91,14 @@ def _fasttext_at(vectors: Vectors, rate: float, loss: str) -> Result:
     pairs = {"wordNgrams": 2, "bucket": 500_000} if data.train[0].text else {}
     with cpu_clock() as clock:
         model = fasttext.train_supervised(
-            str(path), lr=rate, epoch=epochs, dim=64, loss=loss, thread=1, verbose=0, **pairs
+            str(path),
+            lr=rate,
+            epoch=epochs,
+            dim=64,
+            loss=loss,
+            verbose=0,
+            thread=FASTTEXT_THREADS,
+            **pairs,
         )
     found, _ = model.predict([_words(event) for event in data.test], k=K)
     rankings = [[int(name.removeprefix("__label__")) for name in names] for names in found]
