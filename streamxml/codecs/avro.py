@@ -64,7 +64,7 @@ def _mark_connect_types(time_path: str | None, node: dict[str, Any]) -> dict[str
     return node
 
 
-def _read_connect_type(value: Any, schema: dict[str, Any], _: Any) -> Any:
+def _read_connect_type(value: Any, schema: Any, _: Any) -> Any:
     if schema[_CONNECT_NAME] == connect.VARIABLE_DECIMAL:
         return scaled_decimal(value["value"], value["scale"])
     if schema[_CONNECT_NAME] == connect.DECIMAL:

@@ -39,7 +39,8 @@ def last_line_read(path: str, mapping: FieldMapping, count: int, identity: str) 
     Rows that an unclosed quote took in at the end were never read, so they are still to come.
     """
     for encoding in _encodings(path, mapping):
-        checksum, broken = 0, []
+        checksum = 0
+        broken: list[str] = []
         with suppress(*_FAULTS), ExitStack() as stack:
             records = _cut(path, replace(mapping, encoding=encoding), count, stack)
             for number, record in enumerate(islice(records, count), 1):

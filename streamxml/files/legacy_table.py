@@ -87,9 +87,12 @@ def _batches(blocks: Iterable[list[bytes]], header: Header, quoted: bool) -> Ite
             yield line.decode(errors="surrogateescape").rstrip("\x1a") + "\n"
 
     csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_BYTES))
-    quoting = csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE
     reader = csv.reader(
-        texts(), delimiter=header.delimiter, skipinitialspace=True, strict=True, quoting=quoting
+        texts(),
+        delimiter=header.delimiter,
+        skipinitialspace=True,
+        strict=True,
+        quoting=csv.QUOTE_MINIMAL if quoted else csv.QUOTE_NONE,
     )
     rows: list[_Row] = []
     width = len(header.names)

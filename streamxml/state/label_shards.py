@@ -94,7 +94,7 @@ def _shared_traits(part: Part) -> dict[str, Any]:
     settings, checkpoint = part.engine.settings, part.checkpoint
     origin = checkpoint.origin
     topics = sorted(name for name, kind in origin.topics.items() if kind in ("EVENTS", "FEEDBACK"))
-    traits = {
+    traits: dict[str, Any] = {
         "--model": part.engine.first_report.published.name,
         "--source": settings.model.sources,
         "--set": settings.model.options,
