@@ -17,7 +17,7 @@ labels:
 images:
   - name: streamxml
     newName: streamxml
-    newTag: "0.1.0"
+    newTag: "0.2.0"
 
 # Passwords, the HTTP token and the object store's keys go in a Secret named streamxml, as
 # variables such as STREAMXML_SASL_PASSWORD, STREAMXML_TOKEN and AWS_SECRET_ACCESS_KEY.

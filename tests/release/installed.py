@@ -1,6 +1,6 @@
 """Install streamxml into a clean environment outside the checkout, and use it from there.
 
-python -m tests.release.installed dist/streamxml-0.1.0-py3-none-any.whl
+python -m tests.release.installed dist/*.whl
 python -m tests.release.installed git+file://$PWD
 """
 
