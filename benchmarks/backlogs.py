@@ -78,7 +78,7 @@ def fetches() -> None:
         topic = broker.topic(4)
         fill(broker, topic, ((time.time(), x) for x in records), batch_size=SMALL_BATCH_BYTES)
         for size in list(rates) * FETCH_ROUNDS:
-            options = {} if size == FETCH_BYTES else {"fetch.max.bytes": str(size)}
+            options = {"fetch.max.bytes": str(size)}
             settings, output = broker.settings(options=options), broker.topic()
             began = time.perf_counter()
             drain(settings, topic, output_topic=output, group=output)

@@ -105,6 +105,7 @@ def test_client_options_reach_the_library(broker, kafka):
     topic = broker.topic()
     broker.send(topic, events(5))
     options = ["--client-option", "linger.ms=1", "--client-option", "compression.type=zstd"]
+    options += ["--client-option", "fetch.max.bytes=262144"]
     assert run(kafka, topic, broker.address, *options).exit_code == 0
     assert len(broker.predictions(topic)) == 5
     with pytest.raises(SettingsError, match=r"no.such"):

@@ -184,6 +184,7 @@ class ConfluentAdmin:
         self.uses.group = group
         if group not in self._observers:
             fixed = {"group.id": group, "isolation.level": "read_uncommitted"}
+            fixed["message.max.bytes"] = "1000"  # It may not exceed the user's fetch.max.bytes.
             self._observers[group] = self._build(ck.Consumer, {}, client.READ_COMMITTED | fixed)
         observer = self._observers[group]
         # A poll is the only place where it says that it may not look for the coordinator.
