@@ -11,7 +11,13 @@ from tests.broker import HOST, Broker, free_port, require
 from tests.cluster import Cluster
 from tests.security import Security
 
-SLOW_FIXTURES = {"broker", "cluster", "browser"}
+SLOW_FIXTURES = {"broker", "cluster", "browser", "s3"}
+SLOW_PATHS = (
+    "tests/api/test_classifier.py::test_the_code_in_the_docs_runs",
+    "tests/api/test_river.py",
+    "tests/encoders/",
+    "tests/learners/",
+)
 SLOW_MODELS = {*MODELS, "fast+vectors"} - {"ensemble", "fast", "sparse-index", "popularity"}
 """These need kernels that the default model lacks."""
 
@@ -32,12 +38,13 @@ def runs_slow_tests(config):
 
 
 def is_slow(item):
-    """A test is slow if it says so, starts a costly program, or compiles a rarer model."""
+    """A test is slow if it is marked or listed, starts a server, or compiles a rarer model."""
     if item.get_closest_marker("quick"):
         return False
     parameters = f"-{item.callspec.id}-" if hasattr(item, "callspec") else ""
     return bool(
         item.get_closest_marker("slow")
+        or item.nodeid.startswith(SLOW_PATHS)
         or SLOW_FIXTURES.intersection(item.fixturenames)
         or any(f"-{name}-" in parameters for name in SLOW_MODELS)
     )

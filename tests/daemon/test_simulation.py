@@ -124,6 +124,7 @@ def test_a_failure_at_any_step_changes_nothing(tmp_path, faults, error):
 
 
 @pytest.mark.parametrize("error", [Killed, Interrupted])
+@pytest.mark.slow
 def test_failures_during_recovery_change_nothing(tmp_path, faults, error):
     expected = finish(filled_log(), tmp_path / "state", faults)
     for seed in range(15):
