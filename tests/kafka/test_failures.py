@@ -3,12 +3,13 @@
 import json
 import os
 import time
-from contextlib import closing
+from contextlib import closing, suppress
 
 import msgspec
 import pytest
 from confluent_kafka import Consumer, Producer, TopicPartition
 from confluent_kafka.admin import AdminClient
+from kafka import KafkaAdminClient
 
 from streamxml.state.checkpoint import WHOLE, Checkpoint
 from streamxml.transport.base import BrokerError, Interrupted
@@ -217,7 +218,7 @@ def test_only_moved_offsets_are_committed_and_all_of_them_now_and_then(broker, k
         until(lambda: len(sent) == 2)
         monkeypatch.setattr(log, "CLAIM_SECONDS", 0.2)
         until(lambda: len(sent) >= 4)
-    assert sent[1] == {f"{topic}/1": 1}
+    assert {name: commit.offset for name, commit in sent[1].items()} == {f"{topic}/1": 1}
     assert sent[2] == sent[3] == sent[0] | sent[1] and len(sent[0]) == 4
 
 
@@ -244,6 +245,26 @@ def test_a_poll_is_bounded_in_bytes(broker, kafka):
         polls.append(sum(len(batch.records) for batch in client.poll(0.5)))
     client.close()
     assert max(polls) * size < library.POLL_BYTES + library.CHUNK_BYTES
+
+
+def test_a_join_that_ends_between_two_polls_is_not_forgotten(broker):
+    topic = broker.topic(1)
+    settings = broker.settings("kafka-python", options={"metadata.max.age.ms": "500"})
+
+    def partitions(patience):
+        with suppress(Interrupted):
+            client.poll(patience)
+        time.sleep(0.2)
+        return len(client.positions())
+
+    admin = KafkaAdminClient(bootstrap_servers=broker.address)
+    with closing(connect(settings)) as client, closing(admin):
+        client.subscribe(topic, [topic])
+        until(lambda: partitions(0.5) == 1)
+        admin.create_partitions({topic: 2})
+        for _ in range(10):  # It hears of the partition and asks to join, and does not wait.
+            partitions(0.001)
+        until(lambda: partitions(0.5) == 2, "the new partition", seconds=30)
 
 
 def test_the_consumer_group_protocol_works_for_learners_and_replicas(broker, kafka):

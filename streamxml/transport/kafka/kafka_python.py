@@ -39,6 +39,7 @@ FETCH_BYTES = 1 << 23
 
 patches.tolerate_bad_header_names()
 patches.reuse_fetch_entries()
+patches.finish_every_join()
 
 
 class KafkaPythonClient(KafkaPythonAdmin):

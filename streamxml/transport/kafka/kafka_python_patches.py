@@ -12,6 +12,7 @@ from typing import Any
 
 from kafka import errors
 from kafka.consumer import fetcher
+from kafka.coordinator.consumer import ConsumerCoordinator
 from kafka.net.compat import KafkaNetClient
 from kafka.net.connection import KafkaConnection
 from kafka.record.default_records import DefaultRecordBatch
@@ -57,6 +58,16 @@ def reuse_fetch_entries() -> None:
     entry = fetcher.FetchRequest.FetchTopic.FetchPartition
     entry.__ne__ = lambda one, other: one is not other and not one.__eq__(other)
     fetcher._FetchPartition = functools.lru_cache(FETCH_ENTRIES)(entry)
+
+
+def finish_every_join() -> None:
+    """Have a member go on joining its group until it has taken its partitions.
+
+    The library forgets a join that ends between two polls. If new metadata was the cause of that
+    join, it sees none for another, and stays without partitions or heartbeats for good.
+    """
+    has_cause = ConsumerCoordinator.need_rejoin
+    ConsumerCoordinator.need_rejoin = lambda member: member.rejoining or has_cause(member)
 
 
 def enrol_partitions_once(producer: Any) -> Callable[[], None]:
