@@ -24,7 +24,7 @@ from streamxml.transport.base import Gap, RecordBatch, Transport
 
 log = logging.getLogger(__name__)
 
-READ_AHEAD = 4
+READ_AHEAD = 1
 START = Position(0, "0")
 Lines = Sequence[tuple[int, bytes]]
 Step = tuple[RecordBatch, dict[str, Position]]
