@@ -283,6 +283,8 @@ class Engine:
         if self.tenants.field:
             meta["tenants"] = self.tenants.state()
             arrays["tenant_scores"] = self._runner.tenant_scores.state()
+        if self.settings.label_shard:
+            meta["share"] = self._runner.share.state()
         for name, model in self._models.items():
             arrays |= {f"model.{name}.{part}": a for part, a in model.arrays().items()}
             policy = self._runner.policies[name].state()
@@ -313,6 +315,8 @@ class Engine:
             engine = cls(settings, models, taxonomy, database)
             if settings.tenant_field:
                 engine.tenants.restore(meta["tenants"])
+            if "share" in meta:
+                engine._runner.share.restore(meta["share"])
             for name, policy in engine._runner.policies.items():
                 if evidence := with_prefix(f"policy.{name}.", arrays):
                     policy.restore(evidence)

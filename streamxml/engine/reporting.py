@@ -96,7 +96,7 @@ def _model_report(runner: Runner, name: str, now: float) -> ModelReport:
         total=scoreboard.total(name),
         added=scoreboard.added(name),
         retracted=scoreboard.retracted(name),
-        labels=len(model.labels),
+        labels=len(model.labels) - sum(name in model.labels for name in runner.share.guests()),
         memory=model.memory(),
         evictions=model.evictions(),
     )

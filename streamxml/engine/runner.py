@@ -76,10 +76,8 @@ class Runner:
         taught = self.share.of(steps)
         tokens = tokenise(taught, self.learning, plan.replaced, unstated)
         tokens.learn[plan.unlearned] = False
-        ranked = [
-            model.step(tokens, self.settings.depth(self._layout.k))
-            for model in self.models.values()
-        ]
+        depth = self.settings.depth(self._layout.k)
+        ranked = [self.share.step(model, tokens, depth) for model in self.models.values()]
         versions = self.learned + tokens.learn.cumsum() - tokens.learn
         self.learned += int(tokens.learn.sum())
 
@@ -125,7 +123,7 @@ class Runner:
     def predict(self, name: str, events: EventBatch, k: int, threshold: float | None) -> Decisions:
         """Decide as `run` would now, and change nothing."""
         tokens = tokenise(events, learn=False)
-        labels = self.models[name].step(tokens, self.settings.depth(k))
+        labels = self.share.step(self.models[name], tokens, self.settings.depth(k))
         rules = self.policies[name].rules(tokens.tenants)
         if threshold is not None:
             rules = [(first, rule._replace(threshold=threshold)) for first, rule in rules]

@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 
 from streamxml.engine.engine import Engine
+from streamxml.engine.label_share import SURVEYED
 from streamxml.engine.merged import MergedEngine
 from streamxml.errors import SettingsError, StateError
 from streamxml.events.commands import LabelCommand
@@ -80,6 +81,32 @@ def test_each_label_is_in_one_shard_and_the_merge_has_the_best_of_all():
         assert answer.predictions == sorted(union, key=lambda scored: -scored.score)[:5]
         assert (names(answer)[0], answer.model_version) == (answer.id, 400)
     assert whole.report().published.labels == len(TOPICS)
+
+
+def test_a_shard_learns_the_commonest_labels_of_others_and_never_shows_them():
+    engine = Engine(settings(label_shard=SHARDS[home("bread")]))
+    own = [topic for topic in TOPICS if home(topic) == home("bread")]
+    rare = next(name for name in ("kale", "leek", "okra", "yam") if home(name) != home("bread"))
+    stream = [*labelled(SURVEYED + 200), Event("r", "seldom seen", labels=[rare])]
+    published = answers(engine, stream)
+    known = engine.state()[1]["model.sparse-index.labels.text"].tobytes().decode()
+    assert all(topic in known for topic in TOPICS) and rare not in known
+
+    assert {label for answer in published for label in names(answer)} == set(own)
+    feed(engine, [LabelCommand("rename", elsewhere("bread"), to=rare)])
+    for each in engine, restarted(engine), restarted(engine, frozen=True):
+        assert sorted(names(ask(each, [item("q", elsewhere("bread"))], k=8)[0])) == sorted(own)
+        assert each.report().published.labels == len(own)
+
+
+def test_guests_depend_neither_on_batches_nor_on_a_restart():
+    stream = labelled(SURVEYED + 100)
+    whole, cut = (Engine(settings(label_shard=SHARDS[0])) for _ in range(2))
+    feed(whole, stream)
+    feed(cut, stream[: SURVEYED - 7])
+    cut = restarted(cut)
+    feed(cut, stream[SURVEYED - 7 :])
+    assert fingerprint(cut) == fingerprint(whole)
 
 
 def test_an_event_without_a_shards_labels_teaches_it_that_they_are_wrong():
