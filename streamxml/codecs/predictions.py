@@ -15,7 +15,7 @@ from streamxml.kernels.hashing import end_of_string
 from streamxml.kernels.jit import kernel, routine
 from streamxml.kernels.types import Bytes, Longs, i64, u64
 
-_encode, _encode_lines = msgspec.json.Encoder().encode, msgspec.json.Encoder().encode_lines
+_encode = msgspec.json.Encoder().encode
 _ONE = 10**SCORE_DECIMALS
 _BEFORE_NAME, _BEFORE_SCORE = tuple(b'{"label":"'), tuple(b'","score":')
 _BEFORE_CONTROL, _HEX = tuple(b"\\u00"), tuple(b"0123456789abcdef")
@@ -33,7 +33,7 @@ def to_json(batch: PredictionBatch) -> list[bytes]:
     if batch.suggestions is not None:
         suggestions = map(msgspec.Raw, label_lists(batch.suggestions))
     tenants: Any = batch.tenants or repeat(None)
-    return _encode_lines(map(Prediction, *fields, suggestions, tenants)).split(b"\n")[:-1]
+    return list(map(_encode, map(Prediction, *fields, suggestions, tenants)))
 
 
 def label_lists(rankings: Rankings, members: bytes = b"") -> list[bytes]:

@@ -1,5 +1,6 @@
 """What a threshold chooses among: an item's best labels, and in a hierarchy their ancestors too."""
 
+import functools
 from collections import defaultdict
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -27,7 +28,7 @@ class Candidates(NamedTuple):
 
     @classmethod
     def flat(cls, labels: Rankings) -> "Candidates":
-        return cls(labels, np.zeros(labels.keys.shape), np.ones(labels.keys.shape, np.uint8))
+        return cls(labels, *_without_children(labels.keys.shape))
 
     @classmethod
     def with_ancestors(cls, labels: Rankings, separator: str, width: int) -> "Candidates":
@@ -35,7 +36,7 @@ class Candidates(NamedTuple):
         items = [_nodes(scored, separator)[:width] for scored in labels.labels()]
         padded = [node for nodes in items for node in nodes + [_NO_NODE] * (width - len(nodes))]
         shape, names = (len(items), width), [node.name for node in padded]
-        scores, floors, depths = np.array([node[1:] for node in padded]).T.reshape(3, *shape)
+        scores, floors, depths = np.array([node[1:] for node in padded]).T.reshape(3, *shape).copy()
         rankings = Rankings(
             counts=np.array(list(map(len, items)), np.int64),
             scores=scores,
@@ -54,12 +55,17 @@ class Candidates(NamedTuple):
             np.zeros(shape, np.uint64),
             np.zeros(shape, np.int64),
         )
-        _choose(scores, floors, keys.copy(), places.copy(), thresholds, *chosen)
+        _choose(scores, floors, keys, places, thresholds, *chosen)
         return Rankings(*chosen, self.rankings.spelled)
 
     def copy_to(self, held: Records) -> None:
         held["key"], held["score"] = self.rankings.keys, self.rankings.scores
         held["floor"], held["depth"] = self.floors, self.depths
+
+
+@functools.lru_cache(maxsize=4)
+def _without_children(shape: tuple[int, ...]) -> tuple[Array, Array]:
+    return np.zeros(shape), np.ones(shape, np.uint8)
 
 
 def best_labels(held: Records) -> Keys:

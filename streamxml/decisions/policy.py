@@ -128,12 +128,12 @@ def decide(
     labels: Rankings, candidates: Candidates, rules: list[tuple[int, Rule]], k: int
 ) -> Decisions:
     """Apply each rule from its first step on."""
-    parts = labels.scores, candidates.rankings.scores, candidates.floors
-    own, scores, floors = columns = [part.astype(np.float64, "C") for part in parts]
+    own, scores = labels.scores.astype(np.float64), candidates.rankings.scores.astype(np.float64)
+    floors = candidates.floors.copy()
     thresholds, stop = np.empty((len(scores), 1)), len(scores)
     for first, rule in reversed(rules):
         thresholds[first:stop] = rule.threshold
-        for column in columns if rule.knots.size else ():
+        for column in (own, scores, floors) if rule.knots.size else ():
             column[first:stop] = calibration.calibrate(rule.knots, column[first:stop])
         stop = first
     round_scores(own)

@@ -87,7 +87,8 @@ class Results:
         receipts = np.frombuffer(packed, RECEIPT).reshape(len(corrections), -1)
         revisions.receipts[np.searchsorted(scored, list(corrections))] = receipts
         labels = [corrections[n].labels if n in corrections else () for n in scored.tolist()]
-        return revisions._replace(labels=hash_labels(labels))
+        earlier = revisions.receipts["number"].max(axis=1)
+        return Revisions(hash_labels(labels), revisions.receipts, earlier)
 
     def shown(self, scored: Longs) -> Records:
         """Return what was published for the scored steps, by a replica where one did."""
@@ -101,6 +102,8 @@ class Results:
     def hold(self, published: Rankings, scored: Longs, receipts: Records) -> None:
         """Give the plan's entries their results."""
         kept, scoring = self._plan.kept, self._plan.scoring
+        if not (kept or scoring):
+            return
         rows = (
             _rows(table.take(list(kept), axis=0)) for table in (self.published, self.candidates)
         )

@@ -105,7 +105,8 @@ class Rankings(NamedTuple):
         if k >= self.keys.shape[1]:
             return self
         columns = self.scores[:, :k], self.keys[:, :k], self.places[:, :k]
-        return Rankings(np.minimum(self.counts, k), *columns, self.spelled)
+        scores, keys, places = map(np.ascontiguousarray, columns)
+        return Rankings(np.minimum(self.counts, k), scores, keys, places, self.spelled)
 
     def keep(self, wanted: Flags) -> "Rankings":
         """Return the flagged labels alone, in their order."""
@@ -150,7 +151,7 @@ class PredictionBatch(msgspec.Struct, frozen=True):
     def labels(self) -> list[list[ScoredLabel]]:
         """Return each prediction's labels as objects, for callers in Python."""
         predictions = self.rankings.labels()
-        for labels, reasons in zip(predictions, self.reasons or (), strict=False):
+        for labels, reasons in zip(predictions, self.reasons, strict=True) if self.reasons else ():
             for label, because in zip(labels, reasons, strict=True):
                 label.because = because
         return predictions

@@ -85,7 +85,9 @@ def read_records(
         with ExitStack() as stack:
             raw = streams.open_raw(os.fspath(path), stack)
             contents = _open(raw, mapping or NO_FLAGS, stack)
-            batches = filter(None, _gathered(contents.batches) if raw.seekable() else contents.batches)
+            batches = filter(
+                None, _gathered(contents.batches) if raw.seekable() else contents.batches
+            )
             first = next(batches, [])
             sample = records(first[:SAMPLE_RECORDS], None)
             file = InputFile(full_name(path), sample, contents.table, contents.own_names)

@@ -46,9 +46,9 @@ def kernel(function: Function) -> Function:
     @functools.wraps(compiled, updated=())
     def call(*arguments: Any) -> Any:
         classes = tuple(map(type, arguments))
-        if classes not in entries:
-            entries[classes] = _entry(compiled, arguments)
-        return entries[classes](*arguments)
+        if (entry := entries.get(classes)) is None:
+            entry = entries[classes] = _entry(compiled, arguments)
+        return entry(*arguments)
 
     return cast(Function, call)
 

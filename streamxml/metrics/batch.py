@@ -52,15 +52,18 @@ class Revisions(NamedTuple):
     labels: LabelSets
     receipts: Records
     """[events, models]. Zeros for an item that was not scored before."""
+    earlier: Longs
+    """The number of each item among all that were scored, or 0 for one that was not."""
 
     @classmethod
     def none(cls, events: int, models: int) -> "Revisions":
-        return cls(no_labels(events), np.zeros((events, models), RECEIPT))
+        receipts = np.zeros((events, models), RECEIPT)
+        return cls(no_labels(events), receipts, np.zeros(events, np.int64))
 
     def numbers(self, scored: int) -> Longs:
         """Return each item's place among all that were scored, if `scored` came before these."""
-        earlier = self.receipts["number"].max(axis=1, initial=0)
-        return np.where(earlier, earlier, scored + np.cumsum(earlier == 0))
+        is_new = self.earlier == 0
+        return np.where(is_new, is_new.cumsum() + scored, self.earlier)
 
     def corrects(self) -> Flags:
-        return self.receipts["number"].max(axis=1, initial=0) > 0
+        return self.earlier > 0

@@ -65,28 +65,17 @@ def tokenise(
     """
     size = len(events)
     learned = is_given(events.labels) if learn else np.zeros(size, np.bool_)
-    features = {row: events.features[row] or {} for row in _rows_with(events.features)}
-    annotations: defaultdict[int, dict[str, int]] = defaultdict(dict)
-    lists = events.rejected, events.known, events.allow, events.deny
-    for kind, column in compress(zip(_KINDS, lists, strict=True), map(any, lists)):
-        for row in _rows_with(column):
-            _annotate(annotations[row], column[row] or (), kind)
-    for row in _rows_with(events.known):
-        known = {f"\x01{name}": 1.0 for name in events.known[row] or ()}
-        features[row] = features.get(row, {}) | known
     corrects = np.zeros(size, np.bool_)
-    for row, names in (replaced or {}).items():
-        if learned[row]:
-            corrects[row] = True
-            _annotate(annotations[row], names, FORMER | REJECTED)
-    for row, names in (unstated or {}).items():
-        _annotate(annotations[row], names, UNSTATED)
+    former = {row: names for row, names in replaced.items() if learned[row]} if replaced else {}
+    if former:
+        corrects[list(former)] = True
+    features, annotations = _features(events), _annotations(events, former, unstated or {})
     feature_keys, feature_values, feature_starts = _ragged(features, size, np.float64)
     annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, size, np.uint8)
     labels = hash_labels(events.labels)
     longest = 2
-    for groups in features.values(), annotations.values(), filter(None, events.labels):
-        longest += max(map(len, groups), default=0)
+    for groups in filter(any, (features.values(), annotations.values(), events.labels)):
+        longest += max(map(len, filter(None, groups)))
     return Tokenised(
         texts=Texts([text or "" for text in events.text], labels.names, labels.name_starts),
         feature_keys=feature_keys,
@@ -105,6 +94,32 @@ def tokenise(
         any_restricted=events.allow.count(None) < size,
         longest=longest,
     )
+
+
+def _features(events: EventBatch) -> dict[int, dict[str, float]]:
+    """Return the named features by row. A known label is one too."""
+    features = {row: events.features[row] or {} for row in _rows_with(events.features)}
+    for row in _rows_with(events.known):
+        known = {f"\x01{name}": 1.0 for name in events.known[row] or ()}
+        features[row] = features.get(row, {}) | known
+    return features
+
+
+def _annotations(
+    events: EventBatch, former: Mapping[int, Sequence[str]], unstated: Mapping[int, Sequence[str]]
+) -> dict[int, dict[str, int]]:
+    """Return by row the labels that it names other than as true, each with its kinds."""
+    lists = events.rejected, events.known, events.allow, events.deny
+    if not (former or unstated or any(map(any, lists))):
+        return {}
+    annotations: defaultdict[int, dict[str, int]] = defaultdict(dict)
+    for kind, column in zip(_KINDS, lists, strict=True):
+        for row in _rows_with(column):
+            _annotate(annotations[row], column[row] or (), kind)
+    for kind, by_row in (FORMER | REJECTED, former), (UNSTATED, unstated):
+        for row, names in by_row.items():
+            _annotate(annotations[row], names, kind)
+    return annotations
 
 
 def _rows_with(column: Sequence[object]) -> Iterable[int]:
