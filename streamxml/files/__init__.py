@@ -9,7 +9,7 @@ Row = tuple[int, bytes, Parsed | None]
 Rows = list[Row]
 """Their lines always rise."""
 
-BATCH_RECORDS = 6000
+BATCH_RECORDS = 2000
 
 as_bytes = msgspec.json.Encoder(enc_hook=str, decimal_format="number").encode
 """What stands for a row of a binary format in a checksum or a dead letter."""

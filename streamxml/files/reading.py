@@ -16,7 +16,6 @@ from streamxml.errors import InputError
 from streamxml.events.event import EventBatch
 from streamxml.events.record import InputFile, Record, Table
 from streamxml.files import (
-    BATCH_RECORDS,
     Rows,
     arff,
     delimited,
@@ -31,9 +30,11 @@ from streamxml.files import (
 FilePath = str | os.PathLike[str]
 OnProgress = Callable[[int], None]
 
-BATCH_BYTES = 2**20
 SAMPLE_RECORDS = 1000
-"""A file's schema is inferred from this many records of its first batch."""
+SAMPLE_BYTES = 2**20
+"""A file's schema is inferred from about this much of its start."""
+MOST_RECORDS = 6000
+_GATHERED_RECORDS, _GATHERED_BYTES, _LONG_RECORD_BYTES = 3000, 2**20, 1024
 
 LINE_READERS = {
     "jsonl": lines.read_jsonl,
@@ -85,15 +86,13 @@ def read_records(
         with ExitStack() as stack:
             raw = streams.open_raw(os.fspath(path), stack)
             contents = _open(raw, mapping or NO_FLAGS, stack)
-            batches = filter(
-                None, _gathered(contents.batches) if raw.seekable() else contents.batches
+            sample, batches = _peek(contents.batches, whole=raw.seekable())
+            file = InputFile(
+                full_name(path), records(sample, None), contents.table, contents.own_names
             )
-            first = next(batches, [])
-            sample = records(first[:SAMPLE_RECORDS], None)
-            file = InputFile(full_name(path), sample, contents.table, contents.own_names)
-            for rows in chain([first], batches):
-                for start in range(0, len(rows), BATCH_RECORDS):
-                    yield records(rows[start : start + BATCH_RECORDS], file)
+            for rows in _gathered(batches) if raw.seekable() else batches:
+                for start in range(0, len(rows), MOST_RECORDS):
+                    yield records(rows[start : start + MOST_RECORDS], file)
                 if on_progress and raw.seekable():
                     on_progress(raw.tell())
     except (InputError, *streams.READ_ERRORS) as error:
@@ -121,15 +120,36 @@ def read_file(
     reader.watch.finish()
 
 
+def _peek(batches: Iterator[Rows], whole: bool) -> tuple[Rows, Iterator[Rows]]:
+    """Return the first rows, and every batch. Unless `whole`, wait for no more than one batch."""
+    first: Rows = []
+    size = 0
+    try:
+        for rows in batches:
+            first += rows
+            size += sum(len(value) for _, value, _ in rows)
+            if len(first) >= SAMPLE_RECORDS or size > SAMPLE_BYTES or (first and not whole):
+                break
+    except (InputError, *streams.READ_ERRORS) as error:
+        batches = _failing(error)  # The rows before a fault are read first.
+    return first[:SAMPLE_RECORDS], chain([first], batches)
+
+
+def _failing(error: Exception) -> Iterator[Rows]:
+    yield []
+    raise error
+
+
 def _gathered(batches: Iterator[Rows]) -> Iterator[Rows]:
-    """Join small batches. In a large one, a second core has more to do while the first is busy."""
+    """Join batches of short records, so that a model's pipeline fills and drains less often."""
     gathered: Rows = []
     size = 0
     try:
         for rows in batches:
             gathered += rows
             size += sum([len(value) for _, value, _ in rows])
-            if len(gathered) >= BATCH_RECORDS // 2 or size > BATCH_BYTES:
+            most_bytes = min(_GATHERED_BYTES, _LONG_RECORD_BYTES * len(gathered))
+            if len(gathered) >= _GATHERED_RECORDS or size > most_bytes:
                 yield gathered
                 gathered, size = [], 0
     except (InputError, *streams.READ_ERRORS):

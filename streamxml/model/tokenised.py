@@ -74,8 +74,9 @@ def tokenise(
     annotation_keys, annotation_kinds, annotation_starts = _ragged(annotations, size, np.uint8)
     labels = hash_labels(events.labels)
     longest = 2
-    for groups in filter(any, (features.values(), annotations.values(), events.labels)):
-        longest += max(map(len, filter(None, groups)))
+    for groups in features.values(), annotations.values(), events.labels:
+        if any(groups):
+            longest += max([len(group) for group in groups if group])
     return Tokenised(
         texts=Texts([text or "" for text in events.text], labels.names, labels.name_starts),
         feature_keys=feature_keys,

@@ -6,7 +6,7 @@ import pytest
 from msgspec.structs import replace
 
 from streamxml.events.predictions import Review
-from streamxml.files import BATCH_RECORDS
+from streamxml.files.reading import MOST_RECORDS
 from streamxml.service import notices
 from streamxml.service.reviews import encode_review
 from streamxml.state.store import Store
@@ -68,6 +68,6 @@ def test_the_log_says_why_nothing_is_published_and_when_that_ends(tmp_path, monk
     run = ["run", *SMALL_FLAGS, "--precision", 0.9, "--input"]
     said = streamxml(*run, write_lines(tmp_path / "few", events(5))).stderr
     assert said.count("no label is being published: only") == 2
-    stream = [*events(BATCH_RECORDS, labelled=False), *events(2000, BATCH_RECORDS)]
+    stream = [*events(MOST_RECORDS, labelled=False), *events(2000, MOST_RECORDS)]
     said = streamxml(*run, write_lines(tmp_path / "many", stream)).stderr
     assert said.count("no label is being published") == said.count("are being published, from") == 1
