@@ -26,7 +26,7 @@ from benchmarks.report import publish
 from streamxml import Classifier
 
 PRESETS = ("fast", "ensemble")
-ROUNDS = 3
+ROUNDS = 5
 CALL_ROUNDS, CALLS = 9, 1000
 
 
@@ -82,25 +82,24 @@ def whole_command(name: str, folder: Path) -> tuple[list[list[str]], list[list[s
     two_events = ours.write_lines(folder / "start-up.jsonl", lines[:2])
     vw: list[float] = []
     runs: dict[tuple[str, int], list[Run]] = defaultdict(list)
-    start_ups: list[Run] = []
+    start_ups: dict[tuple[str, int], list[Run]] = defaultdict(list)
     for _ in range(ROUNDS):
         with on_cores(1):
             vw.append(peers.vw_microseconds(vectors))
         for preset in PRESETS:
-            start_ups.append(run_command(two_events, preset, 1))
             for cores in 1, 2:
+                start_ups[preset, cores].append(run_command(two_events, preset, cores))
                 runs[preset, cores].append(run_command(events, preset, cores))
 
     beside_vw, two_cores = [], []
-    for number, preset in enumerate(PRESETS):
+    for preset in PRESETS:
         if len({run.output for cores in (1, 2) for run in runs[preset, cores]}) > 1:
             raise SystemExit(f"the predictions of {preset} on {name} differ between runs")
-        own_start_ups = start_ups[number :: len(PRESETS)]
-        idle_cpu = median(run.cpu for run in own_start_ups)
-        idle_wall = median(run.wall for run in own_start_ups)
+        idle_cpu = median(run.cpu for run in start_ups[preset, 1])
+        idle_wall = {n: median(run.wall for run in start_ups[preset, n]) for n in (1, 2)}
         cpu = [1e6 * (run.cpu - idle_cpu) / len(lines) for run in runs[preset, 1]]
         one, two = (
-            [len(lines) / (run.wall - idle_wall) for run in runs[preset, cores]] for cores in (1, 2)
+            [len(lines) / (run.wall - idle_wall[n]) for run in runs[preset, n]] for n in (1, 2)
         )
         case = [name, f"`{preset}`"]
         beside_vw.append([*case, f"{median(vw):.0f}", f"{median(cpu):.1f}", ratio_cell(vw, cpu)])
