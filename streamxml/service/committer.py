@@ -23,6 +23,7 @@ class Committer:
         self._runs: dict[Task, list[Run]] = {}
         self._arrivals = array("d")
         self._deadline = math.inf
+        self._last_commit = time.monotonic()
 
     @property
     def is_empty(self) -> bool:
@@ -31,7 +32,7 @@ class Committer:
     def add(self, task: Task, batch: RecordBatch) -> None:
         """Make a task's batch part of the next commit."""
         if self.is_empty:
-            self._deadline = time.monotonic() + self._transport.commit_interval()
+            self._deadline = self._last_commit + self._transport.commit_interval()
         runs = self._runs.setdefault(task, [])
         if runs and runs[-1][0] == batch.partition:
             runs.pop()
@@ -63,3 +64,4 @@ class Committer:
         self._stats.commits += 1
         self._stats.latency.observe(np.maximum(time.time() - np.array(self._arrivals), 0))
         self._runs, self._arrivals, self._deadline = {}, array("d"), math.inf
+        self._last_commit = time.monotonic()

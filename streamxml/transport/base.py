@@ -136,7 +136,7 @@ class Transport:
         """Send a record to the dead letters."""
 
     def commit_interval(self) -> float:
-        """Return the seconds for which work that begins now may stay uncommitted."""
+        """Return the seconds from one commit to the next, while there is work to commit."""
         return 0.0
 
     def flush(self) -> None:
