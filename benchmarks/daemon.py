@@ -11,7 +11,7 @@ import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +31,7 @@ from streamxml.service.settings import LearnerSettings
 from streamxml.state.store import Store
 from streamxml.transport.files import StreamTransport
 from streamxml.transport.kafka.client import POLL_RECORDS
+from streamxml.transport.kafka.connection import connect
 from streamxml.transport.kafka.kafka_python import BATCH_BYTES
 from streamxml.transport.kafka.producer import Sender
 from streamxml.transport.kafka.publisher import TRANSACTION_LINGER_MS
@@ -147,7 +148,8 @@ def _delays(job: Job, events: list[dict], rate: int) -> np.ndarray:
             producer.produce(job.topic, value, partition=number % job.partitions)
         producer.flush()
 
-    with job.broker.client() as reader:
+    at_once = job.broker.settings(options={"fetch.min.bytes": "1"})
+    with closing(connect(at_once)) as reader:
         reader.assign("latency", {f"{job.topic}.predictions/{n}": 0 for n in range(job.partitions)})
         threading.Thread(target=send, daemon=True).start()
         while not seen.all():
@@ -178,9 +180,10 @@ def latency() -> None:
 
 
 def partitions() -> None:
+    """Each client has its own broker, whose small heap would not hold the topics of both."""
     events, rows = physics(), []
-    with broker_in_folder() as (broker, folder):
-        for client in CLIENTS:
+    for client in CLIENTS:
+        with broker_in_folder() as (broker, folder):
             jobs = (Job(broker, folder, count, "--client", client) for count in (4, 1000))
             few, many = (_percentiles(job, events, SPARSE_RATE)[0] for job in jobs)
             rows.append([client, f"{few:.0f}", f"{many:.0f}", f"**{many / few:.1f}**"])

@@ -40,6 +40,10 @@ PREFETCH_KIB = 4096
 PREFETCH_BACKOFF_MS = 25
 FETCH_BYTES = 1 << 15
 """The library decompresses all that it fetches at once. A larger batch still comes whole."""
+MANY_PARTITIONS = 200
+GATHERED_FETCHES = {"fetch.min.bytes": FETCH_BYTES // 2, "fetch.wait.max.ms": 50}
+"""The library names every partition in every fetch. With many partitions, a fetch for each record
+would take all of a broker's time, so the broker is asked to gather a few."""
 CLASSIC_GROUP = client.CONSUMER | {"partition.assignment.strategy": "range"}
 """With group.protocol=consumer these are the brokers' to set."""
 UNDECIDED = (KafkaError.UNSTABLE_OFFSET_COMMIT, KafkaError._TIMED_OUT)
@@ -94,13 +98,16 @@ class ConfluentClient(ConfluentAdmin):
         """A consumer that reads committed records asks for stable offsets."""
         wanted = list(map(to_partition, partitions))
         try:
-            return commits_of(self._reader(group).committed(wanted, timeout))
+            return commits_of(self._reader(group, len(wanted)).committed(wanted, timeout))
         except KafkaException as error:
             if error.args[0].code() in UNDECIDED:
                 return None
             raise
 
-    def _new_consumer(self, group: str, reset: str, group_settings: Mapping[str, Any] = {}) -> Any:
+    def _new_consumer(
+        self, group: str, reset: str, partitions: int = 0, group_settings: Mapping[str, Any] = {}
+    ) -> Any:
+        """`partitions` is how many it may fetch from."""
         self.uses.group = group
         defaults: dict[str, Any] = {
             "fetch.wait.max.ms": client.FETCH_WAIT_MS,
@@ -108,6 +115,8 @@ class ConfluentClient(ConfluentAdmin):
             "queued.max.messages.kbytes": PREFETCH_KIB,
             "fetch.max.bytes": FETCH_BYTES,
         }
+        if partitions > MANY_PARTITIONS:
+            defaults |= GATHERED_FETCHES
         if group_settings or self.settings.options.get("group.protocol", "classic") == "classic":
             defaults |= CLASSIC_GROUP
         fixed = client.READ_COMMITTED | {
@@ -118,15 +127,16 @@ class ConfluentClient(ConfluentAdmin):
         }
         return self._build(ck.Consumer, defaults, {**fixed, **group_settings})
 
-    def _reader(self, group: str) -> Any:
+    def _reader(self, group: str, partitions: int) -> Any:
         if self._consumer is None:
-            self._consumer = self._new_consumer(group, reset="error")
+            self._consumer = self._new_consumer(group, "error", partitions)
         return self._consumer
 
     @translated
     def assign(self, group: str, positions: Mapping[str, int]) -> None:
         self.uses.topics |= {(client.split(name)[0], "Read") for name in positions}
-        self._reader(group).incremental_assign([to_partition(*item) for item in positions.items()])
+        added = [to_partition(*item) for item in positions.items()]
+        self._reader(group, len(added)).incremental_assign(added)
         self._membership = self._consumer.consumer_group_metadata()
 
     def unassign(self) -> None:
@@ -136,7 +146,7 @@ class ConfluentClient(ConfluentAdmin):
     @translated
     def join(self, group: str, topic: str) -> None:
         self.uses.topics.add((topic, "Read"))
-        self._member = Member(self._new_consumer(group, "latest", EAGER_GROUP), topic)
+        self._member = Member(self._new_consumer(group, "latest", 0, EAGER_GROUP), topic)
 
     @translated
     def assignment(self, timeout: float) -> Assignment | None:
@@ -151,7 +161,8 @@ class ConfluentClient(ConfluentAdmin):
 
     @translated
     def subscribe(self, group: str, topics: Collection[str]) -> None:
-        self._consumer = self._new_consumer(group, reset="earliest")
+        partitions = sum(topic.partitions for topic in self.describe(topics).values())
+        self._consumer = self._new_consumer(group, "earliest", partitions)
         self.uses.topics |= {(topic, "Read") for topic in topics}
         self._consumer.subscribe(list(topics), on_revoke=self._on_revoke)
 
