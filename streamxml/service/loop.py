@@ -16,6 +16,7 @@ from functools import partial
 from typing import TypeVar
 
 from streamxml.codecs.registry import RegistryUnavailable
+from streamxml.engine.settings import EngineSettings
 from streamxml.errors import StateError
 from streamxml.service.committer import Committer
 from streamxml.service.keeper import Keeper
@@ -34,6 +35,8 @@ CLAIM_SECONDS = 1.0
 BACKOFF_SECONDS = 1.0
 ENCODED_RECORDS = 256
 """An encoder can take 20 ms a text, and a poll's records must fit in one transaction's time."""
+BUDGET_PER_RECORD = 1 << 16
+"""A record takes about 4 kB on its way through, so a batch stays within a sixteenth of --memory."""
 
 Result = TypeVar("Result")
 Observer = Callable[[RecordBatch, Sequence[int], Sequence[bytes]], None]
@@ -100,8 +103,8 @@ class Loop:
         """Bring the tasks up to their commits, and run them for as long as they are ours."""
         service, transport = self.service, self._transport
         self._keeper.restore(claimed)
-        if any(task.engine.settings.encoder for task in service.tasks.values()):
-            transport.most_records = ENCODED_RECORDS
+        sizes = (_most_records(task.engine.settings) for task in service.tasks.values())
+        transport.most_records = min(sizes, default=None)
         jumped = transport.open({task.id: task.checkpoint() for task in service.tasks.values()})
         service.stats.skipped = transport.skipped
         service.health.waiting = "replaying committed events"
@@ -191,3 +194,9 @@ class Loop:
             else:
                 health.waiting = waiting
                 return result
+
+
+def _most_records(settings: EngineSettings) -> int:
+    if settings.encoder:
+        return ENCODED_RECORDS
+    return max(settings.memory // BUDGET_PER_RECORD, ENCODED_RECORDS)

@@ -8,7 +8,6 @@ from streamxml.state.checkpoint import Checkpoint, TaskId
 from streamxml.transport.base import RecordBatch
 from streamxml.transport.kafka.checks import replica_rights
 from streamxml.transport.kafka.client import (
-    POLL_RECORDS,
     Client,
     Commit,
     Mark,
@@ -55,7 +54,7 @@ class GroupTransport(Publisher):
             self._lag = {name: max(end - positions[name], 0) for name, end in ends.items()}
             if self._settings.exit_at_end and self._group_has_finished():
                 return None
-        batches = self._client.poll(timeout, self.most_records or POLL_RECORDS) or [
+        batches = self._client.poll(timeout, self._poll_records) or [
             RecordBatch(name, [], position)
             for name, position in self._client.positions().items()
             if position > self._committed.get(name, 0)

@@ -15,7 +15,6 @@ from streamxml.state.order import Run
 from streamxml.transport.base import Fenced, Gap, Interrupted, Kind, RecordBatch
 from streamxml.transport.kafka.checks import learner_rights
 from streamxml.transport.kafka.client import (
-    POLL_RECORDS,
     Client,
     Commit,
     Mark,
@@ -175,7 +174,7 @@ class KafkaTransport(Publisher):
         return self._read(timeout)
 
     def _read(self, timeout: float) -> list[RecordBatch]:
-        return self._reader.poll(timeout, self.most_records or POLL_RECORDS)
+        return self._reader.poll(timeout, self._poll_records)
 
     def _has_finished(self) -> bool:
         offsets = (pair for task in self._committed for pair in self._offsets(task).items())

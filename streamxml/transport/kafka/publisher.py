@@ -6,7 +6,15 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 
 from streamxml.transport.base import Interrupted, RecordBatch, Transport, Unreachable
 from streamxml.transport.kafka import checks
-from streamxml.transport.kafka.client import Client, Commit, Mark, Topic, message_limit, split
+from streamxml.transport.kafka.client import (
+    POLL_RECORDS,
+    Client,
+    Commit,
+    Mark,
+    Topic,
+    message_limit,
+    split,
+)
 from streamxml.transport.kafka.connection import await_topics, ensure_topic
 from streamxml.transport.kafka.messages import prediction_headers
 from streamxml.transport.kafka.open_transactions import OpenTransactions
@@ -34,6 +42,10 @@ class Publisher(Transport):
         self._open_transactions = OpenTransactions()
         self._finish: dict[str, int] = {}
         """Where the partitions ended at the first start, for `exit_at_end`."""
+
+    @property
+    def _poll_records(self) -> int:
+        return min(self.most_records or POLL_RECORDS, POLL_RECORDS)
 
     def _open_client(self, rights: Mapping[str, str]) -> None:
         """Connect, and check the cluster and the topics on which these rights are needed."""
