@@ -75,15 +75,15 @@ class Group:
         try:
             checked: Column = msgspec.convert(column, ready)
             has_names = ready is LABELS or ready is FEATURES
-            if not has_names or "\0" not in all_names(checked):
+            if not has_names or "\0" not in "".join(all_names(checked)):
                 return checked
         except msgspec.ValidationError:
             pass
         return self.each(function, map(convert.plain, column))
 
 
-def all_names(column: Column) -> str:
-    return "".join(chain.from_iterable(filter(None, column)))
+def all_names(column: Column) -> Iterable[str]:
+    return chain.from_iterable(filter(None, column))
 
 
 def _tidy_cell(cell: str | None) -> str | None:

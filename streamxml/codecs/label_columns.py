@@ -1,6 +1,7 @@
 """The columns of a group that hold labels."""
 
 from functools import partial
+from itertools import filterfalse
 from typing import Any
 
 from streamxml.codecs import annotations, convert, labels
@@ -76,6 +77,7 @@ def _split(group: Group, value: Any) -> Any:
 
 def _spelled(group: Group, column: Column) -> Column:
     """Give each label its one spelling. A state of release 0.1.0 keeps those that it has."""
-    if group.schema.legacy or annotations.is_canonical(all_names(column)):
+    beyond_ascii = "".join(filterfalse(str.isascii, all_names(column)))
+    if group.schema.legacy or annotations.is_canonical(beyond_ascii):
         return column
     return [names and list(map(annotations.canonical, names)) for names in column]

@@ -6,7 +6,7 @@ import numpy as np
 
 from streamxml.features.folding import fold
 from streamxml.features.text import WORD, read_layout, read_words
-from streamxml.kernels.hashing import as_bytes, pack_strings
+from streamxml.kernels.hashing import pack_strings
 from streamxml.kernels.jit import kernel
 from streamxml.kernels.types import Bytes, Longs, Records
 
@@ -52,7 +52,7 @@ def _folded(texts: list[str], analyser: int) -> Bytes:
 def _folded_names(names: Bytes, starts: Longs, analyser: int) -> tuple[Bytes, Longs]:
     if (packed := names.tobytes()).isascii():
         return names, starts
-    folded = as_bytes(fold(packed.decode(), analyser))
+    folded = _folded(packed.decode().split("\0")[:-1], analyser)
     numbers = np.searchsorted(np.flatnonzero(names == 0), starts)
     return folded, np.concatenate([[0], np.flatnonzero(folded == 0) + 1])[numbers]
 

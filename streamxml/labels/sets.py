@@ -23,8 +23,10 @@ class LabelSets(NamedTuple):
     name_starts: Longs
     """Where each key's name begins."""
 
-    def name(self, at: int) -> str:
-        return self.names[self.name_starts[at] : _name_end(self, at)].tobytes().decode()
+    def names_at(self, places: Longs) -> list[str]:
+        """Return the names of some of `keys`."""
+        names, starts = self.names.tobytes(), self.name_starts[places].tolist()
+        return [names[start : names.index(0, start)].decode() for start in starts]
 
     def event_numbers(self) -> Longs:
         """Return the event that each key belongs to."""
@@ -90,12 +92,6 @@ def _hash_distinct(sizes: Longs, latest: Longs, sets: LabelSets) -> int:
             start = stop + 1
         sets.starts[event + 1] = size
     return size
-
-
-@kernel
-def _name_end(sets: LabelSets, at: int) -> int:
-    """Return where in `sets.names` the name of `sets.keys[at]` ends."""
-    return end_of_string(sets.names, sets.name_starts[at])
 
 
 @routine

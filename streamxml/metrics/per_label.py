@@ -38,8 +38,9 @@ class LabelTracker:
     def update(self, truth: Truth, rankings: Records, revisions: Revisions) -> None:
         taken = np.empty(len(truth.labels.keys), np.int64)
         _track(self._rows, truth, rankings, revisions.labels, revisions.corrects(), taken)
-        for at in np.flatnonzero(taken != NOT_FOUND).tolist():
-            self._names[taken[at]] = truth.labels.name(at)[:MAX_NAME]
+        places = np.flatnonzero(taken != NOT_FOUND)
+        for row, name in zip(taken[places].tolist(), truth.labels.names_at(places), strict=True):
+            self._names[row] = name[:MAX_NAME]
 
     def forget(self, name: str) -> None:
         [key] = label_keys([name]).view(np.int64)

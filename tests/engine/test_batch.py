@@ -25,7 +25,7 @@ def test_a_batch_gives_back_its_events():
 def test_an_event_has_each_label_once():
     sets = hash_labels([["a", "b", "a"], [], ["b", "é", "b", "a"]])
     assert sets.starts.tolist() == [0, 2, 2, 5]
-    assert [sets.name(at) for at in range(5)] == ["a", "b", "b", "é", "a"]
+    assert sets.names_at(range(5)) == ["a", "b", "b", "é", "a"]
 
 
 def test_text_and_labels_are_hashed_once_however_many_models_there_are(monkeypatch):
