@@ -34,7 +34,7 @@ SAMPLE_RECORDS = 1000
 SAMPLE_BYTES = 2**20
 """A file's schema is inferred from about this much of its start."""
 MOST_RECORDS = 6000
-_GATHERED_RECORDS, _GATHERED_BYTES, _LONG_RECORD_BYTES = 3000, 2**20, 1024
+_GATHERED_RECORDS, _LONG_RECORD_BYTES = 3000, 1024
 
 LINE_READERS = {
     "jsonl": lines.read_jsonl,
@@ -86,11 +86,11 @@ def read_records(
         with ExitStack() as stack:
             raw = streams.open_raw(os.fspath(path), stack)
             contents = _open(raw, mapping or NO_FLAGS, stack)
-            sample, batches = _peek(contents.batches, whole=raw.seekable())
-            file = InputFile(
-                full_name(path), records(sample, None), contents.table, contents.own_names
-            )
-            for rows in _gathered(batches) if raw.seekable() else batches:
+            batches = _gathered(contents.batches, waits=raw.seekable())
+            first = next(batches)
+            sample = records(first[:SAMPLE_RECORDS], None)
+            file = InputFile(full_name(path), sample, contents.table, contents.own_names)
+            for rows in chain([first], batches):
                 for start in range(0, len(rows), MOST_RECORDS):
                     yield records(rows[start : start + MOST_RECORDS], file)
                 if on_progress and raw.seekable():
@@ -120,38 +120,21 @@ def read_file(
     reader.watch.finish()
 
 
-def _peek(batches: Iterator[Rows], whole: bool) -> tuple[Rows, Iterator[Rows]]:
-    """Return the first rows, and every batch. Unless `whole`, wait for no more than one batch."""
-    first: Rows = []
-    size = 0
-    try:
-        for rows in batches:
-            first += rows
-            size += sum(len(value) for _, value, _ in rows)
-            if len(first) >= SAMPLE_RECORDS or size > SAMPLE_BYTES or (first and not whole):
-                break
-    except (InputError, *streams.READ_ERRORS) as error:
-        batches = _failing(error)  # The rows before a fault are read first.
-    return first[:SAMPLE_RECORDS], chain([first], batches)
+def _gathered(batches: Iterator[Rows], waits: bool) -> Iterator[Rows]:
+    """Yield a first batch that holds the sample, and then short records a few thousand at a time.
 
-
-def _failing(error: Exception) -> Iterator[Rows]:
-    yield []
-    raise error
-
-
-def _gathered(batches: Iterator[Rows]) -> Iterator[Rows]:
-    """Join batches of short records, so that a model's pipeline fills and drains less often."""
+    A model's pipeline fills and drains for each. Unless it `waits`, rows go on as they arrive.
+    """
     gathered: Rows = []
-    size = 0
+    size, has_sample = 0, False
     try:
-        for rows in batches:
+        for rows in filter(None, batches):
             gathered += rows
             size += sum([len(value) for _, value, _ in rows])
-            most_bytes = min(_GATHERED_BYTES, _LONG_RECORD_BYTES * len(gathered))
-            if len(gathered) >= _GATHERED_RECORDS or size > most_bytes:
+            are_long = has_sample and size > _LONG_RECORD_BYTES * len(gathered)
+            if len(gathered) >= _GATHERED_RECORDS or size > SAMPLE_BYTES or are_long or not waits:
                 yield gathered
-                gathered, size = [], 0
+                gathered, size, has_sample = [], 0, True
     except (InputError, *streams.READ_ERRORS):
         yield gathered  # The rows before a fault are read first.
         raise
