@@ -139,6 +139,8 @@ class Loop:
             service.health.beat()
             batches = transport.poll(min(committer.seconds_left(), POLL_SECONDS))
             if batches is None:
+                for task in service.tasks.values():
+                    task.reader.watch.finish()
                 self._guard.finish()
                 break
             for batch in batches:

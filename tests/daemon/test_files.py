@@ -10,6 +10,7 @@ import pytest
 from click.testing import CliRunner
 
 from streamxml.cli import main
+from streamxml.service.task import Task
 from streamxml.state.store import Store
 from tests.broker import DEADLINE_SECONDS, until
 from tests.daemons import (
@@ -156,3 +157,16 @@ def test_the_watchdog_ends_a_process_that_is_blocked_for_ever():
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, timeout=120)
     assert done.returncode == 8
     assert b"the loop has not run" in done.stderr
+
+
+def test_a_doubt_is_voiced_however_short_the_file(tmp_path):
+    (tmp_path / "short.csv").write_text("text,tags\noak,wood\ntin,metal\n")
+    said = run("--input", "short.csv", "--no-header", "--text-field", 1, "--labels-field", 2).stderr
+    assert "looks like a header" in said
+
+
+def test_a_small_budget_takes_small_batches(tmp_path, monkeypatch):
+    sizes, process = [], Task.process
+    monkeypatch.setattr(Task, "process", lambda *x: sizes.append(len(x[1].records)) or process(*x))
+    run("--input", write_lines(tmp_path / "events", events(3000)), "--memory", "64MiB")
+    assert sizes == [1024, 1024, 952]
