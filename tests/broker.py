@@ -1,7 +1,6 @@
 """A real Apache Kafka for tests and benchmarks, and the plain ways to fill and read it."""
 
 import json
-import os
 import shutil
 import socket
 import subprocess
@@ -17,7 +16,7 @@ from streamxml.transport.kafka.client import Mark, partitions_of
 from streamxml.transport.kafka.connection import connect, ensure_topic
 from streamxml.transport.kafka.producer import Sender
 from streamxml.transport.kafka.settings import KafkaSettings
-from tests.data import ROOT
+from tests.data import ROOT, skip_outside_ci
 
 HOST = "127.0.0.1"
 DEADLINE_SECONDS = 180
@@ -40,13 +39,8 @@ def until(condition, what="a condition", seconds=DEADLINE_SECONDS):
 
 
 def require(program, package):
-    """Skip a test whose program is missing, except in CI."""
-    import pytest
-
     if not shutil.which(program):
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(
-            f"{program} is missing: apt install {package}"
-        )
+        skip_outside_ci(f"{program} is missing: apt install {package}")
 
 
 class Broker:

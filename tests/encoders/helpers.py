@@ -1,15 +1,14 @@
 """Real pretrained encoders, and a tiny one that needs no download."""
 
 import json
-import os
 
 import numpy as np
-import pytest
 from safetensors.numpy import save_file
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from streamxml.encoders.encoder import load_encoder
 from streamxml.errors import SettingsError
+from tests.data import skip_outside_ci
 
 MEANINGS = [("bread", "loaf", "dough"), ("fish", "trout", "cod"), ("coffee", "espresso", "mocha")]
 WIDTH = 32
@@ -20,9 +19,9 @@ def pretrained(name):
     try:
         return load_encoder(name)
     except SettingsError as error:
-        if os.environ.get("CI") or "cannot be downloaded" not in str(error):
+        if "cannot be downloaded" not in str(error):
             raise
-        pytest.skip(str(error))
+        skip_outside_ci(str(error))
 
 
 def tiny_table(folder, seed=0, **tensors):

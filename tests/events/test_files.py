@@ -10,10 +10,12 @@ from contextlib import suppress
 from datetime import UTC, datetime
 
 import lz4.frame
+import pyarrow
 import pytest
 import zstandard
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from streamxml.codecs.reader import Reader
 from streamxml.codecs.settings import FieldMapping
@@ -107,7 +109,6 @@ def test_zstandard_frames_in_a_row(read):
 
 
 def test_parquet(read):
-    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     times = pyarrow.array([1704067200 * 10**9 + 1] * 2, pyarrow.timestamp("ns"))
     table = pyarrow.Table.from_pylist(OBJECTS).append_column("ts", times)
     table = table.append_column("took", pyarrow.array([1, 1], pyarrow.duration("ns")))
@@ -123,7 +124,6 @@ def test_parquet(read):
 def test_a_parquet_value_that_python_cannot_hold_is_an_error_of_the_file(
     read, value, stored, meant
 ):
-    pyarrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
     column = pyarrow.array([value], stored).view(meant)
     parquet.write_table(pyarrow.table({"text": ["a"], "other": column}), buffer := io.BytesIO())
     with pytest.raises(InputError, match="the Parquet data cannot be read"):
