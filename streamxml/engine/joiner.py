@@ -131,7 +131,7 @@ class Joiner:
     def _pass_through(self, planner: Planner, events: EventBatch, start: int, stop: int) -> None:
         if times := [ts for ts in events.ts[start:stop] if ts is not None]:
             self.items.advance(times)
-            self.items.expire()
+            self._expire(planner)
         planner.plan.add_items(range(start, stop))
 
     def _take(self, id: str) -> Entry:
@@ -146,7 +146,7 @@ class Joiner:
             self.items.advance([event.ts])
             if settings.confirm_after:
                 self._confirm(planner, self.items.clock.elapsed - settings.confirm_after)
-            self.items.expire()
+            self._expire(planner)
         if event.id is None:
             planner.plan.add_item(row)
             return
@@ -232,6 +232,8 @@ class Joiner:
     def _confirm(self, planner: Planner, deadline: float) -> None:
         """Learn the predictions that have stood since this time on the event clock."""
         while self.items.oldest_time(UNCONFIRMED) <= deadline:
+            if self.items.needs_commit:
+                self._commit_midway(planner)
             for id, entry in self.items.take_oldest(UNCONFIRMED):
                 if entry.published is None:
                     planner.settle()
@@ -242,6 +244,16 @@ class Joiner:
                 else:  # An empty prediction confirms nothing, so the item goes on waiting.
                     entry.confirmable = False
                     self.items.put(id, entry, entry.touched)
+
+    def _expire(self, planner: Planner) -> None:
+        while not self.items.expire():
+            self._commit_midway(planner)
+
+    def _commit_midway(self, planner: Planner) -> None:
+        """Do as between two batches, since a gap in time can make millions of entries fall due."""
+        planner.settle()
+        self.items.commit()
+        self.items.prefetch(set(map(str, planner.events.id)))
 
     def state(self) -> tuple[dict[str, Any], Array]:
         meta, entries = self.items.state()

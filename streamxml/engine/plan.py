@@ -104,9 +104,9 @@ class Planner:
 
     def __init__(self, events: EventBatch, run: Run) -> None:
         self.plan = Plan(events)
-        self._events, self._run = events, run
+        self.events, self._run = events, run
 
     def settle(self) -> None:
         """Take the steps so far, so that their results are known, and begin a new plan."""
         self._run(self.plan)
-        self.plan = Plan(self._events)
+        self.plan = Plan(self.events)

@@ -41,8 +41,7 @@ class DiskEntries:
     def prefetch(self, ids: Iterable[str]) -> None:
         """Read these ids' entries. Only then can `take` and `has` find them."""
         if self._stored:
-            wanted = [id for id in ids if id not in self._changed and id not in self._fetched]
-            self._fetched |= self.read(wanted)
+            self._fetched |= self.read(self._unfetched(ids))
 
     def read(self, ids: list[str]) -> dict[str, Entry]:
         """Return the entries that the database has for these ids."""
@@ -86,7 +85,9 @@ class DiskEntries:
     def take_oldest_page(self, stage: int) -> list[tuple[str, Entry]]:
         number = next(iter(self._pages[stage]))
         ids = self._changed_pages.get(number) or self._read_page(number)
-        self.prefetch(ids)
+        # Most of its ids may have moved on to other pages, and those are not kept in memory.
+        stored = self.read(self._unfetched(ids))
+        self._fetched |= {id: entry for id, entry in stored.items() if entry.page == number}
         entries = [(id, self._fetched.get(id)) for id in ids]
         live = [(id, entry) for id, entry in entries if entry and entry.page == number]
         for id, _ in live:
@@ -108,6 +109,9 @@ class DiskEntries:
         for number in (number for pages in self._pages for number in pages):
             entries = self.read(self._read_page(number))
             yield from ((id, entry) for id, entry in entries.items() if entry.page == number)
+
+    def _unfetched(self, ids: Iterable[str]) -> list[str]:
+        return [id for id in ids if id not in self._changed and id not in self._fetched]
 
     def _verify(self) -> None:
         """Make sure, once, that a restored table of pages has come with its database."""

@@ -22,6 +22,8 @@ from streamxml.kernels.types import Array
 
 PAGE_ENTRIES = 256
 MAX_DATABASE_MEMORY = 32 << 20
+MAX_SWEPT_BYTES = 8 << 20
+"""The oldest entries stay in memory from when they are taken until a commit: at most this much."""
 
 _MEMORY_OVERHEAD = 620
 """What CPython spends on an entry beyond its bytes, its place in an ordered dict included."""
@@ -59,6 +61,7 @@ class ItemStore:
         self._losses = losses
         self._recent: list[OrderedDict[str, Entry]] = [OrderedDict() for _ in STAGES]
         self._recent_bytes = 0
+        self._swept_bytes = 0
         self._recent_budget = limits.memory - database.memory
         self._item_bytes = _DISK_OVERHEAD + limits.results
         self._names_bytes = _BYTES_PER_NAME * limits.top_k
@@ -72,6 +75,11 @@ class ItemStore:
     @property
     def memory(self) -> int:
         return self._recent_bytes + self._database.memory * any(self.disk.counts)
+
+    @property
+    def needs_commit(self) -> bool:
+        """Whether a batch has taken so many old entries that it should commit before it goes on."""
+        return self._swept_bytes > MAX_SWEPT_BYTES
 
     def prefetch(self, ids: set[str]) -> set[str]:
         """Make these ids' entries ready to take, and return the ids that have one."""
@@ -113,6 +121,7 @@ class ItemStore:
 
     def commit(self) -> None:
         self.disk.commit()
+        self._swept_bytes = 0
 
     def advance(self, times: Iterable[float]) -> None:
         """Move the clock by items' event times, in order."""
@@ -123,15 +132,18 @@ class ItemStore:
         """Return the ids of a stage's latest entries in memory."""
         return list(islice(reversed(self._recent[stage]), count))
 
-    def expire(self) -> None:
-        """Drop what has waited too long."""
+    def expire(self) -> bool:
+        """Drop what has waited too long. Return False if a commit must come before the rest."""
         limit, stages = self.clock.elapsed - self._limits.seconds, self._limits.expiring
         if limit <= self._none_older:
-            return
+            return True
         for stage in stages:
             while self.oldest_time(stage) < limit:
+                if self.needs_commit:
+                    return False
                 self._drop_oldest(stage, "expired")
         self._none_older = min(self.clock.elapsed, *map(self.oldest_time, STAGES))
+        return True
 
     def oldest_time(self, stage: int) -> float:
         """Return when the entries that `take_oldest` would give were last touched."""
@@ -146,8 +158,10 @@ class ItemStore:
             oldest = self.disk.take_oldest_page(stage)
         else:
             oldest = self._take_recent(stage, 1)
-        for id, _ in oldest if stage in self._shares else ():
-            self._shares[stage].add(id, -1)
+        for id, entry in oldest:
+            self._swept_bytes += entry.size + _MEMORY_OVERHEAD
+            if stage in self._shares:
+                self._shares[stage].add(id, -1)
         return oldest
 
     def entries(self) -> Iterator[tuple[str, Entry]]:

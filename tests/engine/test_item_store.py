@@ -10,6 +10,7 @@ from streamxml.items.database import ItemDatabase
 from tests.engine.helpers import (
     feed,
     feedback,
+    fingerprint,
     gains,
     item,
     joins,
@@ -17,6 +18,7 @@ from tests.engine.helpers import (
     restarted,
     settings,
     tombstone,
+    trained,
 )
 
 SMALL = 40_000
@@ -46,6 +48,29 @@ def test_items_on_disk_expire_and_leave_nothing_behind():
     feed(engine, [item("last", ts=2000)])
     assert (joins(engine), engine.report().held_disk_bytes) == ({"expired": 900}, 0)
     assert not list(engine.database._rocks.keys())
+
+
+@pytest.mark.parametrize(("confirm_after", "outcome"), [(None, "expired"), (500, "confirmed")])
+def test_what_falls_due_in_a_gap_passes_through_memory_in_parts(
+    monkeypatch, confirm_after, outcome
+):
+    def across_a_gap():
+        fields = {"hold_memory": SMALL, "hold_seconds": 1000, "confirm_after": confirm_after}
+        engine = trained(**fields)
+        feed(engine, [item(n, ts=n / 100) for n in range(2000)])
+        feed(engine, [item(f"recent{n}", ts=490.0) for n in range(100)])
+        sizes, write = [], engine.database.write
+        engine.database.write = lambda changes: (sizes.append(len(changes)), write(changes))
+        after = [item("next", ts=1200.0), *(feedback(f"recent{n}", "fish") for n in range(100))]
+        published = feed(engine, [item("before", ts=491.0), *after])
+        return max(sizes), joins(engine), published, fingerprint(engine)
+
+    largest_at_once, *at_once = across_a_gap()
+    monkeypatch.setattr("streamxml.items.store.MAX_SWEPT_BYTES", SMALL)
+    largest_in_parts, *in_parts = across_a_gap()
+    assert largest_in_parts < 300 < 1900 < largest_at_once
+    assert in_parts == at_once
+    assert at_once[0][outcome] > 1900
 
 
 def test_a_full_disk_drops_joined_items_then_orphans_then_the_oldest_that_wait():
