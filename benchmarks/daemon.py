@@ -201,7 +201,8 @@ def _novel(number: int, words: int) -> bytes:
 def snapshot() -> None:
     """Fill a model, then time the gaps between small batches' answers while it is saved."""
     settings, answered = EngineSettings(memory=SNAPSHOT_BUDGET, hold_memory=16 * MIB), []
-    records = [json.dumps(event).encode() for event in physics()[:20_000]]
+    # With their times, these would expire all that the filling left held, and that would be timed.
+    records = [json.dumps(event | {"ts": None}).encode() for event in physics()[:20_000]]
 
     def filling() -> Iterator[list]:
         for start in range(0, FILLING_EVENTS, 1000):
