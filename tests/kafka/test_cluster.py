@@ -4,7 +4,7 @@ import itertools
 import re
 import threading
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 
 import pytest
@@ -15,6 +15,7 @@ from streamxml.cli import main
 from streamxml.state.checkpoint import WHOLE, Checkpoint
 from streamxml.transport.base import BrokerError, Interrupted
 from streamxml.transport.kafka import log
+from streamxml.transport.kafka.client import partitions_of
 from streamxml.transport.kafka.connection import connect
 from streamxml.transport.kafka.group import GroupTransport
 from streamxml.transport.kafka.producer import send_commands
@@ -153,6 +154,20 @@ def test_a_right_that_is_taken_away_stops_a_running_learner_and_is_named(cluster
         until(lambda: not any(run.is_alive() for run in runs), "every learner to stop", seconds=60)
     for run, right in zip(runs, lost, strict=True):
         assert names_the_right(str(run.error), right), (right, run.error)
+
+
+@pytest.mark.parametrize("client", CLIENTS)
+def test_a_survey_that_is_first_to_miss_a_right_names_it_and_not_describe(cluster, client):
+    topic = cluster.topic()
+    right = ("Read", "topic", topic)
+    cluster.grant([right])
+    with closing(connect(cluster.user(client))) as reader:
+        starts = dict.fromkeys(partitions_of(reader.describe([topic])), 0)
+        reader.assign(f"streamxml.{topic}", starts)
+        cluster.revoke([right])
+        with pytest.raises(BrokerError) as refusal:
+            reader.describe([topic])
+    assert names_the_right(str(refusal.value), right)
 
 
 def test_a_rolling_restart_is_retried_in_place(cluster, monkeypatch):

@@ -27,6 +27,7 @@ from streamxml.transport.kafka.failures import (
     LoginRefused,
     Report,
     Uses,
+    hidden,
     repeatable,
 )
 from streamxml.transport.kafka.settings import KafkaSettings
@@ -135,7 +136,7 @@ class ConfluentAdmin:
         for name, future in futures.items():
             failure = self._settle(future)
             if _has_code(failure, Code.TOPIC_AUTHORIZATION_FAILED):
-                raise Denied("Describe", f"the topic {name}")
+                raise hidden(name, self.uses)
             if not _has_code(failure, KafkaError.UNKNOWN_TOPIC_OR_PART):
                 found[name] = topic_of(future.result())
         return found

@@ -120,6 +120,15 @@ class Uses(msgspec.Struct):
     """Each with the right that it takes."""
 
 
+def hidden(topic: str, uses: Uses) -> Denied:
+    """Return the error for a topic that this user may not see.
+
+    Read and Write each bring Describe with them, so a right that was in use is the one to grant.
+    """
+    rights = sorted(right for name, right in uses.topics if name == topic)
+    return Denied(" and ".join(rights) or "Describe", f"the topic {topic}")
+
+
 def lacks(client: Client, topic: str, right: str) -> bool:
     """Return whether the cluster says that this user does not have a right on a topic."""
     try:

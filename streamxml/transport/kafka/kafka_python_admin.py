@@ -21,6 +21,7 @@ from streamxml.transport.kafka.failures import (
     LoginRefused,
     Report,
     Uses,
+    hidden,
     repeatable,
     translated,
 )
@@ -133,7 +134,7 @@ class KafkaPythonAdmin:
             if error is errors.NoError:
                 found[topic["name"]] = topic_of(topic)
             elif error is errors.TopicAuthorizationFailedError:
-                raise Denied("Describe", f"the topic {topic['name']}")
+                raise hidden(topic["name"], self.uses)
             elif error is not errors.UnknownTopicOrPartitionError:
                 raise error(topic["name"])
         return found
